@@ -2,6 +2,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/kernels/formats.h"
+#include "encoding/q6_0.h"
 
 // Rounding weights to a narrower encoding, for users who ask for that and for a draft copy. Nothing is fused,
 // so that every path rounds alike.
@@ -43,18 +44,15 @@ void narrow_to_halves(const std::byte* strip, size_t inputs, bool to_f16, std::b
   }
 }
 
-// The bits of 32 codes above their fourth, as Q5_0 or Q6_0 keeps them. Returns the end of what it wrote.
+// Returns the end of what it wrote.
 template <typename Words>
-SNUG_INLINE Words* write_high_bits(const Words (&codes)[32], uint32_t bits, Words* halves) {
-  for (size_t half = 0; half < 2 * (bits - 4); ++half) {
-    Words fields{};
-    if (bits == 5) {
-      for (uint32_t i = 0; i < 16; ++i) fields |= codes[16 * half + i] >> 4 << i;
-    } else {
-      const Words* const first = codes + half / 2 * 16 + half % 2 * 2;
-      for (uint32_t i = 0; i < 16; i += 4) fields |= (first[i] >> 4 | first[i + 1] >> 4 << 8) << i / 2;
-    }
-    *halves++ = fields;
+SNUG_INLINE Words* write_six_bits(const Words (&codes)[32], Words* halves) {
+  Words pairs[8][2];
+  for (uint32_t i = 0; i < 32; i += 2)
+    pairs[blocks::Q60::set_of(i)][i / 2 % 2] = codes[i] | codes[i + 1] << 8;
+  for (size_t set = 0; set < 8; ++set) {
+    for (size_t half = 0; half < 2 && set % 4 < 3; ++half)
+      *halves++ = pairs[set][half] | (pairs[set | 3][half] >> set % 4 * 2 & 0x0303U) << 6;
   }
   return halves;
 }
@@ -95,7 +93,12 @@ typename Lanes::Words* quantise_block(const typename Lanes::Floats (&weights)[32
     codes[i] = bits_as<Words>(__builtin_convertvector(
         smaller(weights[i] * inverse + (zero + 0.5F), splat<Lanes>(2 * zero - 1)), Integers));
   }
-  halves = write_high_bits(codes, bits, halves);
+  if (bits == 6) return write_six_bits(codes, halves);
+  for (size_t first = 0; bits == 5 && first < 32; first += 16) {
+    Words fifth_bits{};
+    for (uint32_t i = 0; i < 16; ++i) fifth_bits |= codes[first + i] >> 4 << i;
+    *halves++ = fifth_bits;
+  }
   for (size_t i = 0; i < 16; i += 2) {
     *halves++ = ((codes[i] | codes[i + 1] << 8) & 0x0f0fU) | ((codes[i + 16] | codes[i + 17] << 8) & 0x0f0fU)
                                                                  << 4;
