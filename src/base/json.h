@@ -11,8 +11,7 @@
 
 namespace snug {
 
-// A JSON value whose objects keep their order. It is a light front for nlohmann-json, which does the
-// parsing and printing in one file, because its header costs seconds wherever it is included.
+// A JSON value whose objects keep their order. RapidJSON parses it, and is kept out of our headers.
 class Json {
  public:
   using Array = std::vector<Json>;

@@ -1,98 +1,58 @@
 // Json to and from text.
 
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+
 #include <algorithm>
-#include <array>
-#include <limits>
-#include <nlohmann/json.hpp>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/string_util.h"
+#include "base/utf8.h"
 
 namespace snug {
 namespace {
 
-// Python writes these bare. Each is swapped for a number of the same length with "0E" in it, which in the
-// text's own numbers becomes "0e".
-struct NonFinite {
-  std::string_view word;
-  std::string_view stand_in;
-  double value;
-};
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr std::array<NonFinite, 3> kNonFinite = {{{"-Infinity", "-0E+00000", -kInfinity},
-                                                  {"Infinity", "0E+00000", kInfinity},
-                                                  {"NaN", "0E7", std::numeric_limits<double>::quiet_NaN()}}};
-
-bool stands_alone(std::string_view text, size_t at, std::string_view word) {
-  const auto is_boundary = [&](size_t index) {
-    return index >= text.size() ||
-           std::string_view(" \t\r\n,:[]}").find(text[index]) != std::string_view::npos;
-  };
-  return text.substr(at).starts_with(word) && (at == 0 || is_boundary(at - 1)) &&
-         is_boundary(at + word.size());
-}
-
-// Empty if nothing had to change.
-std::string with_stand_ins(std::string_view text) {
-  std::string changed;
-  const auto replace = [&](size_t at, std::string_view spelling) {
-    if (changed.empty()) changed = text;
-    changed.replace(at, spelling.size(), spelling);
-  };
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '"') in_string = !in_string;
-    if (in_string && text[at] == '\\') ++at;
-    if (in_string) continue;
-    if (text[at] == 'E' && at > 0 && text[at - 1] == '0') replace(at, "e");
-    if (text[at] != 'I' && text[at] != 'N' && text[at] != '-') continue;
-    for (const NonFinite& special : kNonFinite) {
-      if (stands_alone(text, at, special.word)) replace(at, special.stand_in);
-    }
-  }
-  return changed;
-}
-
-// Receives nlohmann's parsing events.
-class TreeBuilder {
+// RapidJSON names this class's methods.
+// NOLINTBEGIN(readability-identifier-naming)
+class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeBuilder> {
  public:
   TreeBuilder(std::string_view text, std::string_view source, const Json::Consumer& consumer)
-      : text_(text), source_(source), consumer_(consumer) {}
+      : text_(text), input_(text.data(), text.size()), source_(source), consumer_(consumer) {}
 
-  Json take_root() { return std::move(root_); }
+  Json run() {
+    constexpr unsigned kFlags = rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
+    const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(input_, *this);
+    if (result.IsError()) refuse_syntax(result.Offset(), rapidjson::GetParseError_En(result.Code()));
+    if (input_.Tell() < text_.size()) refuse_syntax(input_.Tell(), "It holds a zero byte.");
+    return std::move(root_);
+  }
 
-  bool null() { return add(Json()); }
-  bool boolean(bool value) { return add(value); }
-  bool number_integer(int64_t value) { return add(value); }
-  bool number_unsigned(uint64_t value) {
-    return value > std::numeric_limits<int64_t>::max() ? add(static_cast<double>(value)) : add(value);
+  bool Null() { return add(Json()); }
+  bool Bool(bool value) { return add(value); }
+  bool RawNumber(const char* text, size_t bytes, bool /*copy*/) {
+    int64_t integer = 0;
+    const auto [end, error] = std::from_chars(text, text + bytes, integer);
+    if (error == std::errc() && end == text + bytes) return add(integer);
+    const std::string spelling(text, bytes);
+    const double number = std::strtod(spelling.c_str(), nullptr);
+    const bool is_pythons = spelling == "NaN" || spelling == "Infinity" || spelling == "-Infinity";
+    if (!is_pythons && (!std::isfinite(number) || spelling.find_first_of("NI") != std::string::npos))
+      refuse_syntax(input_.Tell(), "A number is malformed or too large.");
+    return add(number);
   }
-  bool number_float(double value, const std::string& spelling) {
-    for (const NonFinite& special : kNonFinite) {
-      if (spelling == special.stand_in) return add(special.value);
-    }
-    return add(value);
-  }
-  bool string(std::string& value) { return add(value); }
-  static bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
-  bool key(std::string& name) {
-    path_.back() = name;
+  bool String(const char* text, size_t bytes, bool /*copy*/) { return add(checked({text, bytes})); }
+  bool Key(const char* text, size_t bytes, bool /*copy*/) {
+    path_.back() = checked({text, bytes});
     return true;
   }
-  bool start_object(size_t /*size*/) { return open(true); }
-  bool start_array(size_t /*size*/) { return open(false); }
-  bool end_object() { return close(); }
-  bool end_array() { return close(); }
-
-  bool parse_error(size_t position, const std::string& /*token*/, const nlohmann::json::exception& error) {
-    std::string_view reason = error.what();
-    if (const size_t dash = reason.find(" - "); dash != std::string_view::npos)
-      reason.remove_prefix(dash + 3);
-    const std::string_view before = text_.substr(0, position > 0 ? position - 1 : 0);
-    refuse("{}: line {} is not valid JSON ({}). Correct it, or get the file again.", source_,
-           std::count(before.begin(), before.end(), '\n') + 1, printable(reason));
-  }
+  bool StartObject() { return open(true); }
+  bool StartArray() { return open(false); }
+  bool EndObject(size_t /*members*/) { return close(); }
+  bool EndArray(size_t /*items*/) { return close(); }
 
  private:
   struct Container {
@@ -100,6 +60,18 @@ class TreeBuilder {
     Json::Array items;
     Json::Object members;
   };
+
+  [[noreturn]] void refuse_syntax(size_t offset_bytes, std::string_view reason) const {
+    refuse("{}: line {} is not valid JSON. {} Correct it, or get the file again.", source_,
+           std::ranges::count(text_.substr(0, offset_bytes), '\n') + 1, reason);
+  }
+
+  // The parser's own check lets an escaped half of a surrogate pair through.
+  [[nodiscard]] std::string checked(std::string_view text) const {
+    if (find_invalid_utf8(text) != std::string_view::npos)
+      refuse_syntax(input_.Tell(), "A string is not valid Unicode.");
+    return std::string(text);
+  }
 
   bool open(bool is_object) {
     if (open_.size() == Json::kMostDepth) {
@@ -125,7 +97,7 @@ class TreeBuilder {
     } else if (consumer_ && consumer_(path_, value)) {
       return true;
     } else if (open_.back().is_object) {
-      open_.back().members.emplace_back(path_.back(), std::move(value));
+      open_.back().members.emplace_back(std::move(path_.back()), std::move(value));
     } else {
       open_.back().items.push_back(std::move(value));
     }
@@ -133,15 +105,32 @@ class TreeBuilder {
   }
 
   std::string_view text_;
+  rapidjson::MemoryStream input_;
   std::string_view source_;
   const Json::Consumer& consumer_;
   std::vector<Container> open_;
   std::vector<std::string> path_;
   Json root_;
 };
+// NOLINTEND(readability-identifier-naming)
 
-void append_scalar(const nlohmann::json& value, std::string& text) {
-  text += value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+// A token's bytes may be part of a character, which RapidJSON's writer would pass on as they are.
+void append_string(std::string_view value, std::string& text) {
+  constexpr std::string_view kEscaped = "\"\\\b\f\n\r\t";
+  constexpr std::string_view kEscapes = "\"\\bfnrt";
+  text += '"';
+  while (!value.empty()) {
+    const Utf8Character character = decode_utf8(value);
+    if (const size_t index = kEscaped.find(value.front()); index != std::string_view::npos) {
+      text += {'\\', kEscapes[index]};
+    } else if (character.code_point < ' ') {
+      text += fmt::format("\\u{:04x}", static_cast<int>(character.code_point));
+    } else {
+      append_utf8(text, character.code_point);
+    }
+    value.remove_prefix(character.bytes);
+  }
+  text += '"';
 }
 
 void append(const Json& value, std::string& text) {
@@ -157,30 +146,28 @@ void append(const Json& value, std::string& text) {
     text += '{';
     for (const auto& [key, member] : value.object()) {
       text += std::exchange(separator, ", ");
-      append_scalar(key, text);
+      append_string(key, text);
       text += ": ";
       append(member, text);
     }
     text += '}';
   } else if (value.is_string()) {
-    append_scalar(value.string(), text);
+    append_string(value.string(), text);
   } else if (value.is_integer()) {
-    append_scalar(value.integer(), text);
-  } else if (value.is_number()) {
-    append_scalar(value.number(), text);
+    text += std::to_string(value.integer());
+  } else if (value.is_number() && std::isfinite(value.number())) {
+    const std::string digits = fmt::format("{}", value.number());
+    text.append(digits).append(digits.find_first_of(".e") == std::string::npos ? ".0" : "");
   } else {
-    text += value.is_null() ? "null" : value.boolean() ? "true" : "false";
+    text += !value.is_bool() ? "null" : value.boolean() ? "true" : "false";
   }
 }
 
 }  // namespace
 
 Json Json::parse(std::string_view text, std::string_view source, const Consumer& consumer) {
-  const std::string changed = with_stand_ins(text);
-  if (!changed.empty()) text = changed;
-  TreeBuilder builder(text, source, consumer);
-  nlohmann::json::sax_parse(text.begin(), text.end(), &builder);
-  return builder.take_root();
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  return TreeBuilder(text, source, consumer).run();
 }
 
 std::string Json::dump() const {

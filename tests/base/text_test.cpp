@@ -41,6 +41,9 @@ TEST(Json, KeepsOrderTypesAndDigits) {
   const std::string text =
       R"({"z": [1, -2.5, 0.1, true, null, {}], "a": "é\n\"", "n": -9223372036854775808})";
   EXPECT_EQ(parse(text).dump(), text);
+  const std::string edges = R"(["\u0000\u001f\t\\/", 1.0, -0.0, 1e-05, 0.0001, 1e+22, 5e-324])";
+  EXPECT_EQ(parse(edges).dump(), edges);
+  EXPECT_EQ(parse("[NaN, -Infinity]").dump(), "[null, null]");
   EXPECT_TRUE(parse("9223372036854775807").is_integer());
   EXPECT_EQ(parse("9223372036854775808").number(), 0x1p63);
   EXPECT_EQ(parse(R"("\ud83d\ude00")").string(), "😀");
@@ -68,7 +71,8 @@ TEST(Json, ReadsPythonsWordsForNumbersThatAreNotFinite) {
 
 TEST(Json, RefusesWhatIsNotJson) {
   for (const std::string_view text : {""sv, "{"sv, "[1,]"sv, "{} {}"sv, "\"\\"sv, "\"\xff\""sv, "1e999"sv,
-                                      "[1NaN]"sv, "[NaN5]"sv, "[-NaN]"sv, "[1.Infinity]"sv, "{NaN: 1}"sv}) {
+                                      "[1NaN]"sv, "[NaN5]"sv, "[-NaN]"sv, "[1.Infinity]"sv, "{NaN: 1}"sv,
+                                      "[Inf]"sv, "[NaN.5]"sv, "[NInf]"sv, "1\0 2"sv, R"("\udc00")"sv}) {
     EXPECT_TRUE(is_refused({"a.json", "line 1"}, [&] { parse(text); })) << text;
   }
   EXPECT_TRUE(is_refused({"line 3"}, [] { parse("[NaN,\r\n1,\r\nx]"); }));
