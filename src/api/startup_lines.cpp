@@ -172,12 +172,12 @@ std::string guess_line(const SpeculativePlan& planned, const std::optional<std::
 std::string speed_line(const SpeculativePlan& planned, const Bandwidths& measured,
                        std::string_view kernel_name) {
   const Plan& plan = planned.plan;
-  const bool drafts = planned.method == GuessMethod::self || planned.method == GuessMethod::draft_model;
   const DecodeSpeed speed = expected_decode_speed(plan.models[0], measured);
   const Binding binding = binding_of(speed, measured);
   return fmt::format("speed  expect up to {}{}, bound by {} at {:.2f} GB/s; {} kernels, {} thread{}",
-                     format_speed(speed.tokens_per_second), drafts ? " before guesses" : "", binding.name,
-                     binding.bytes_per_second / 1e9, kernel_name, plan.threads, plan.threads == 1 ? "" : "s");
+                     format_speed(speed.tokens_per_second), planned.has_draft() ? " before guesses" : "",
+                     binding.name, binding.bytes_per_second / 1e9, kernel_name, plan.threads,
+                     plan.threads == 1 ? "" : "s");
 }
 
 }  // namespace snug

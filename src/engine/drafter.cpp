@@ -20,7 +20,7 @@ Sequence& Drafter::own_sequence(const Sequence* owner) {
   return sequences_[place - owners_.begin()];
 }
 
-size_t Drafter::backlog(const Prospect& prospect) {
+size_t Drafter::rewind_to_known(const Prospect& prospect) {
   if (is_copy()) return 0;
   Sequence& own = own_sequence(prospect.sequence);
   const std::span<const TokenId> seen = prospect.tokens.first(prospect.known - 1);

@@ -16,8 +16,8 @@ class Drafter {
 
   [[nodiscard]] bool is_copy() const { return part_ == Part::draft; }
 
-  // How many known tokens it must read before it can guess, having forgotten those that proved wrong.
-  size_t backlog(const Prospect& prospect);
+  // Forgets the guesses that proved wrong. Returns how many known tokens it must read before it can guess.
+  size_t rewind_to_known(const Prospect& prospect);
   // Its part of the next pass, which gives logits for the token after `length`. Empty if it cannot go on. May
   // run passes to catch up, and throw.
   std::optional<Step> step_for(const Prospect& prospect, size_t length);

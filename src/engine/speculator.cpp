@@ -137,9 +137,9 @@ void Speculator::choose_drafted(std::span<Prospect> prospects) {
     if (chain.most == 0 ||
         chain.expected_tokens * token_seconds_ - as_number(prospect.guesses) * row_seconds > draft_gain)
       continue;
+    const size_t unread_tokens = drafter_->rewind_to_known(prospect);
     // Reading a long prompt is not worth it for a short answer.
-    const double reading_seconds =
-        as_number(drafter_->backlog(prospect)) * draft_clock_.row_seconds(kFewestPassRows);
+    const double reading_seconds = as_number(unread_tokens) * draft_clock_.row_seconds(kFewestPassRows);
     if (reading_seconds > as_number(prospect.tokens.size() - prospect.known) * token_seconds_) continue;
     cancel(prospect, chain);
     chain.proposed = 0;

@@ -1,5 +1,6 @@
 #include "graph/description.h"
 
+#include <algorithm>
 #include <map>
 
 namespace snug {
@@ -14,6 +15,13 @@ std::pair<size_t, size_t> ModelDescription::stages_of(Part part) const {
   if (part == Part::encoder) return {0, encoder_stages.size()};
   if (part == Part::decoder) return {encoder_stages.size(), first_draft_stage()};
   return {first_draft_stage(), stage_count()};
+}
+
+bool ModelDescription::makes_logits(WeightId matrix) const {
+  return std::ranges::any_of(stages.back().operations(), [&](const Operation& operation) {
+    const auto* const linear = std::get_if<Linear>(&operation.action);
+    return linear != nullptr && linear->weight == matrix;
+  });
 }
 
 uint64_t ModelDescription::parameter_count() const {

@@ -82,6 +82,7 @@ struct ModelDescription {
   [[nodiscard]] bool is_head(size_t index) const {
     return index + 1 == first_draft_stage() || index + 1 == stage_count();
   }
+  [[nodiscard]] bool makes_logits(WeightId matrix) const;
   // These three leave copies out.
   [[nodiscard]] uint64_t parameter_count() const;
   [[nodiscard]] uint64_t stored_bytes() const;

@@ -164,8 +164,7 @@ Value ModelBuilder::look_up(WeightId table, Lookup::Key key) {
   if (weight.input_major || weight.groups) {
     refuse(
         "{}: the table '{}' is stored quantised or transposed, so its rows cannot be read one at a time. Use "
-        "a "
-        "checkpoint that stores it plainly.",
+        "a checkpoint that stores it plainly.",
         folder_of(config_.path()), weight.name);
   }
   return append(Lookup{table, key}, {}, weight.inputs);

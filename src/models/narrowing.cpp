@@ -1,18 +1,9 @@
 #include "models/narrowing.h"
 
-#include <algorithm>
-
 #include "models/quantisation.h"
 
 namespace snug {
 namespace {
-
-bool makes_logits(const ModelDescription& model, WeightId id) {
-  return std::ranges::any_of(model.stages.back().operations(), [&](const Operation& operation) {
-    const auto* const linear = std::get_if<Linear>(&operation.action);
-    return linear != nullptr && linear->weight == id;
-  });
-}
 
 const Encoding& narrowed_encoding(const ModelDescription& model, WeightId id, const Narrowing& narrowing) {
   const Weight& weight = model.weights[id];
@@ -22,7 +13,7 @@ const Encoding& narrowed_encoding(const ModelDescription& model, WeightId id, co
   if (narrowing.quantise != nullptr && weight.inputs % narrowing.quantise->block_inputs() == 0 &&
       !is_router(weight.name)) {
     // Four bits cost the most accuracy where tokens go in and come out.
-    return is_table || makes_logits(model, id) ? kQ80 : *narrowing.quantise;
+    return is_table || model.makes_logits(id) ? kQ80 : *narrowing.quantise;
   }
   return narrowing.dtype != nullptr && &stored == &kF32 ? *narrowing.dtype : stored;
 }

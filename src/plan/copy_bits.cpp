@@ -6,8 +6,8 @@
 namespace snug {
 namespace {
 
-// After such a norm, as in GPT-2, a few of the head's inputs are a hundred times the rest. They magnify its
-// rounding so much that even eight bits lose one token in twenty.
+// After a norm with a bias, as in GPT-2, a few of the head's inputs are a hundred times the rest. They
+// magnify its rounding so much that even eight bits lose one token in twenty.
 constexpr double kOutlierWeighting = 200;
 
 bool has_biased_last_norm(const ModelDescription& model) {
@@ -48,7 +48,7 @@ std::vector<MatrixCopy> choose_copy_bits(const ModelDescription& model, std::spa
     const uint64_t count = count_of(matrix);
     const Encoding* from = can_copy_as(matrix, kQ40) ? &kQ40 : matrix.encoding;
     copies.push_back({id, from});
-    const bool is_head = matrix.outputs >= model.vocabulary_size;
+    const bool is_head = model.makes_logits(id);
     const bool has_outliers = is_head && has_biased_last_norm(model);
     // Errors in the head go straight into the logits. Elsewhere, small matrices gain the most from a byte.
     const double weighting = has_outliers ? kOutlierWeighting : is_head ? 1 : 2048 / std::sqrt(count);

@@ -1,6 +1,5 @@
 #include "plan/pass_cost.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace snug {
@@ -73,14 +72,12 @@ PassCost::PassCost(const ModelDescription& model, Part part, const ModelPlan& pl
 double PassCost::seconds(size_t rows) const {
   const auto count = static_cast<double>(rows);
   const double used = 1 - std::pow(1 - expert_chance_, count);
-  // Two tasks that share the cores and RAM overlap by about half of the shorter.
-  const auto together = [](double a, double b) { return std::max(a, b) + std::min(a, b) / 2; };
   const double host_seconds =
       rows >= send_from_rows_
           ? sending_seconds_ + count * sent_row_seconds_
-          : together(dense_.ram_seconds + used * experts_.ram_seconds, count * host_row_seconds_);
+          : overlapped_seconds(dense_.ram_seconds + used * experts_.ram_seconds, count * host_row_seconds_);
   return fixed_seconds_ + dense_.vram_seconds + used * experts_.vram_seconds + count * gpu_row_seconds_ +
-         together(host_seconds, dense_.disk_seconds + used * experts_.disk_seconds);
+         overlapped_seconds(host_seconds, dense_.disk_seconds + used * experts_.disk_seconds);
 }
 
 }  // namespace snug

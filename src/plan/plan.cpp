@@ -42,7 +42,7 @@ Ring ring_for(uint64_t room_bytes, uint64_t model_bytes) {
 
 uint64_t overhead_outside_arenas(const PlanRequest& request) {
   uint64_t bytes = kProgramBytes + request.held_bytes + request.threads * kThreadBytes;
-  for (const auto& [model, workload] : request.models) {
+  for (const auto& [model, workload, is_held_whole] : request.models) {
     bytes +=
         kReaderThreads * kThreadBytes + model->weights.size() * kBytesPerWeight +
         model->vocabulary_size * kSamplerBytesPerEntry +
@@ -182,6 +182,13 @@ ModelPlan best_plan(const ModelDemand& demand, const GpuPlan& gpu, Packing packi
   return ModelPlanner(demand, gpu, true).best_within(room_bytes);
 }
 
+ModelPlan whole_plan(const ModelDemand& demand, Packing packing) {
+  ModelPlan plan = best_plan(demand, {}, packing, uint64_t{1} << 50);
+  // In place of a reserve, which depends on what is left over: five times the usual spill.
+  plan.resident_bytes += Arena::block_bytes(plan.packed_weight_bytes / 32);
+  return plan;
+}
+
 uint64_t ram_for_gpus(const GpuRequest& request, const GpuPlan& plan) {
   uint64_t bytes = request.driver_bytes;
   for (size_t gpu = 0; gpu < plan.gpus.size(); ++gpu) {
@@ -215,7 +222,8 @@ Plan smallest_plan(const PlanRequest& request, uint64_t spare_bytes) {
   for (const ModelDemand& demand : request.models) {
     GpuPlan gpu =
         plan.models.empty() ? plan_gpus(*demand.model, demand.workload, gpus, request.threads) : GpuPlan{};
-    plan.models.push_back(ModelPlanner(demand, std::move(gpu)).smallest());
+    plan.models.push_back(demand.is_held_whole ? whole_plan(demand, request.packing)
+                                               : ModelPlanner(demand, std::move(gpu)).smallest());
   }
   add_up(request, plan);
   return plan;
@@ -269,13 +277,16 @@ std::optional<Plan> make_plan(const PlanRequest& request, uint64_t budget_bytes)
   for (const ModelPlan& model : plan.models) spare_bytes -= model.arena_bytes();
   spare_bytes -= ceil_div(spare_bytes, kPageTableShare);
   for (size_t index = 0; index < plan.models.size(); ++index) {
+    if (request.models[index].is_held_whole) continue;
     const uint64_t room_bytes = plan.models[index].arena_bytes() + spare_bytes;
     plan.models[index] =
         best_plan(request.models[index], plan.models[index].gpu, request.packing, room_bytes);
     spare_bytes = room_bytes - plan.models[index].arena_bytes();
   }
-  for (size_t index = 0; index < plan.models.size(); ++index)
-    spare_bytes -= reserve_for_spill(*request.models[index].model, spare_bytes, plan.models[index]);
+  for (size_t index = 0; index < plan.models.size(); ++index) {
+    if (!request.models[index].is_held_whole)
+      spare_bytes -= reserve_for_spill(*request.models[index].model, spare_bytes, plan.models[index]);
+  }
   add_up(request, plan);
   add_gather_buffer(*request.models[0].model, budget_bytes, plan);
   SNUG_CHECK(plan.peak_bytes <= budget_bytes);

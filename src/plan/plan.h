@@ -20,6 +20,7 @@ inline constexpr uint32_t kReaderThreads = 4;
 struct ModelDemand {
   const ModelDescription* model = nullptr;
   Workload workload;
+  bool is_held_whole = false;  // In RAM, as a draft must be to be of any use.
 };
 
 struct PlanRequest {

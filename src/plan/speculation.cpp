@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/arena.h"
 #include "plan/copy_bits.h"
 
 namespace snug {
@@ -30,20 +29,20 @@ class SpeculationPlanner {
       : request_(std::move(request)), model_(*request_.models[0].model), wish_(wish) {
     if (!can_speculate(model_)) wish_ = Speculate::off;
     if (wish_ == Speculate::self && !can_draft_for_itself(model_)) wish_ = Speculate::lookup;
-    if (wish_ == Speculate::automatic && request_.models.size() > 1) set_draft_aside();
-    request_.models.resize(1);
+    if (wish_ != Speculate::automatic) request_.models.resize(1);
+    if (has_draft()) size_draft(request_.models[1]);
   }
 
   [[nodiscard]] uint64_t smallest() const {
     if (wish_ != Speculate::self) return smallest_budget_bytes(with_rows(fewest_rows()));
     const PlanRequest request = with_rows(fewest_rows());
     const bool on_gpus = fits_on_gpus(request);
-    const ModelDescription copied = copy_within(request, 0, on_gpus);
+    const ModelDescription copied = copy_within(matrices_to_copy(request, on_gpus), 0, on_gpus);
     return smallest_budget_bytes(for_copy(request, copied, on_gpus));
   }
 
   [[nodiscard]] std::optional<SpeculativePlan> best(uint64_t budget_bytes) const {
-    if (wish_ == Speculate::automatic && !draft_) return automatic(budget_bytes);
+    if (wish_ == Speculate::automatic && !has_draft()) return automatic(budget_bytes);
     for (uint32_t rows = most_rows(budget_bytes, true);; rows = std::max(rows / 2, fewest_rows())) {
       const PlanRequest request = with_rows(rows);
       std::optional<SpeculativePlan> plan = wish_ == Speculate::self
@@ -56,22 +55,14 @@ class SpeculationPlanner {
  private:
   [[nodiscard]] const Workload& workload() const { return request_.models[0].workload; }
 
-  // The draft is planned alone, with ample room, and the model gets what is left.
-  void set_draft_aside() {
-    ModelDemand demand = request_.models[1];
-    Workload& own = demand.workload = workload();
-    own.context_tokens = std::min(own.context_tokens, demand.model->context_limit);
+  [[nodiscard]] bool has_draft() const { return request_.models.size() > 1; }
+
+  void size_draft(ModelDemand& draft) const {
+    Workload& own = draft.workload = workload();
+    own.context_tokens = std::min(own.context_tokens, draft.model->context_limit);
     own.prompt_tokens = std::min({own.prompt_tokens, own.context_tokens, kDraftChunkTokens});
     own.logit_rows = 1;
-    Plan alone = *make_plan({.models = {demand}, .threads = request_.threads, .packing = request_.packing},
-                            uint64_t{1} << 50);
-    request_.held_bytes += alone.peak_bytes - kProgramBytes - alone.workspace_bytes;
-    draft_ = std::move(alone.models[0]);
-    // A draft that streamed would be of no use, so in place of a reserve it gets five times the usual spill.
-    const uint64_t spill_bytes = Arena::block_bytes(draft_->packed_weight_bytes / 32);
-    draft_->spill_reserve_bytes = 0;
-    draft_->resident_bytes += spill_bytes;
-    request_.held_bytes += spill_bytes + spill_bytes / 512;
+    draft.is_held_whole = true;
   }
 
   // Beyond those that the workload has to spare, and inside a chunk that the user fixed.
@@ -84,7 +75,7 @@ class SpeculationPlanner {
   }
 
   [[nodiscard]] uint32_t fewest_rows() const {
-    return wish_ == Speculate::automatic && !draft_ ? 0 : rows_to_add(kFewestGuessRows);
+    return wish_ == Speculate::automatic && !has_draft() ? 0 : rows_to_add(kFewestGuessRows);
   }
 
   [[nodiscard]] uint32_t most_rows(uint64_t budget_bytes, bool are_cheap) const {
@@ -104,13 +95,9 @@ class SpeculationPlanner {
                                                             uint64_t budget_bytes) const {
     std::optional<Plan> plan = make_plan(request, budget_bytes);
     if (!plan) return std::nullopt;
-    if (!draft_) {
-      const bool has_rows = wish_ != Speculate::off && plan->models[0].logit_rows > 1;
-      return SpeculativePlan{std::move(*plan), has_rows ? GuessMethod::lookup : GuessMethod::off};
-    }
-    plan->overhead_bytes -= draft_->arena_bytes();
-    plan->models.push_back(*draft_);
-    return SpeculativePlan{std::move(*plan), GuessMethod::draft_model};
+    if (has_draft()) return SpeculativePlan{std::move(*plan), GuessMethod::draft_model};
+    const bool has_rows = wish_ != Speculate::off && plan->models[0].logit_rows > 1;
+    return SpeculativePlan{std::move(*plan), has_rows ? GuessMethod::lookup : GuessMethod::off};
   }
 
   [[nodiscard]] PlanRequest for_copy(PlanRequest request, const ModelDescription& copied,
@@ -126,10 +113,15 @@ class SpeculationPlanner {
   }
 
   // A copy in RAM leaves out the matrices that a GPU holds, and its passes use those as they are.
-  [[nodiscard]] ModelDescription copy_within(const PlanRequest& request, uint64_t bytes, bool on_gpus) const {
+  [[nodiscard]] std::vector<WeightId> matrices_to_copy(const PlanRequest& request, bool on_gpus) const {
     std::vector<WeightId> matrices = copyable_matrices(model_);
     const GpuPlan gpu = on_gpus ? GpuPlan{} : gpu_plan(request);
     std::erase_if(matrices, [&](WeightId id) { return gpu.site_of(id) != kHost; });
+    return matrices;
+  }
+
+  [[nodiscard]] ModelDescription copy_within(std::span<const WeightId> matrices, uint64_t bytes,
+                                             bool on_gpus) const {
     return with_draft_copy(model_, choose_copy_bits(model_, matrices, bytes, on_gpus));
   }
 
@@ -142,7 +134,7 @@ class SpeculationPlanner {
 
   [[nodiscard]] bool fits_on_gpus(const PlanRequest& request) const {
     if (request.gpus.gpus.empty()) return false;
-    const ModelDescription copied = copy_within(request, 0, true);
+    const ModelDescription copied = copy_within(matrices_to_copy(request, true), 0, true);
     return is_all_on_gpus(copied, gpu_plan(for_copy(request, copied, true)));
   }
 
@@ -164,8 +156,9 @@ class SpeculationPlanner {
   // The narrowest copy first, to learn how much room there is.
   [[nodiscard]] std::optional<SpeculativePlan> with_copy(const PlanRequest& request, uint64_t budget_bytes,
                                                          bool on_gpus) const {
+    const std::vector<WeightId> matrices = matrices_to_copy(request, on_gpus);
     const auto within = [&](uint64_t bytes) -> std::optional<SpeculativePlan> {
-      auto copied = std::make_shared<const ModelDescription>(copy_within(request, bytes, on_gpus));
+      auto copied = std::make_shared<const ModelDescription>(copy_within(matrices, bytes, on_gpus));
       std::optional<Plan> plan = make_plan(for_copy(request, *copied, on_gpus), budget_bytes);
       if (!plan) return std::nullopt;
       return SpeculativePlan{std::move(*plan), GuessMethod::self, std::move(copied)};
@@ -240,17 +233,17 @@ class SpeculationPlanner {
     for (const bool on_gpus : {false, true}) {
       if (on_gpus && !(overflows && fits_on_gpus(request))) continue;
       std::optional<SpeculativePlan> plan = with_copy(request, budget_bytes, on_gpus);
-      if (!plan || request_seconds(*plan) >= seconds_to_beat) continue;
-      seconds_to_beat = request_seconds(*plan);
+      const double seconds = plan ? request_seconds(*plan) : seconds_to_beat;
+      if (seconds >= seconds_to_beat) continue;
+      seconds_to_beat = seconds;
       best = std::move(plan);
     }
     return best;
   }
 
-  PlanRequest request_;  // Without the draft model.
+  PlanRequest request_;
   const ModelDescription& model_;
   Speculate wish_;
-  std::optional<ModelPlan> draft_;
 };
 
 }  // namespace

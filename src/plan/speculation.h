@@ -19,6 +19,10 @@ struct SpeculativePlan {
   Plan plan;
   GuessMethod method = GuessMethod::off;
   std::shared_ptr<const ModelDescription> with_copy;
+
+  [[nodiscard]] bool has_draft() const {
+    return method == GuessMethod::self || method == GuessMethod::draft_model;
+  }
 };
 
 // A recurrent state cannot take a wrong guess back.

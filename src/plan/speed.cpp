@@ -17,6 +17,10 @@ double conversion_seconds(const Weight& matrix, gpu_costs::Form form) {
 
 }  // namespace
 
+double overlapped_seconds(double first_seconds, double second_seconds) {
+  return std::max(first_seconds, second_seconds) + std::min(first_seconds, second_seconds) / 2;
+}
+
 DecodeSpeed expected_decode_speed(const ModelPlan& plan, const Bandwidths& bandwidths) {
   using Limit = DecodeSpeed::Limit;
   const double ram_seconds = seconds_for(plan.bytes_per_pass, bandwidths.ram_bytes_per_second);
@@ -24,10 +28,8 @@ DecodeSpeed expected_decode_speed(const ModelPlan& plan, const Bandwidths& bandw
   const double vram_seconds = seconds_for(plan.gpu_bytes_per_pass, bandwidths.vram_bytes_per_second);
   const double host_seconds = std::max(ram_seconds, disk_seconds);
   const Limit host_limit = disk_seconds > ram_seconds ? Limit::disk : Limit::ram;
-  // Readers and arithmetic share the cores and RAM, so about half of the shorter task is not hidden.
-  const double unhidden_seconds = std::min(ram_seconds, disk_seconds) / 2;
   return {1 / (host_seconds + vram_seconds), vram_seconds > host_seconds ? Limit::vram : host_limit,
-          1 / (host_seconds + unhidden_seconds + vram_seconds)};
+          1 / (overlapped_seconds(ram_seconds, disk_seconds) + vram_seconds)};
 }
 
 OverflowRates typical_rates(const GpuBudget& gpu, uint32_t threads) {

@@ -21,6 +21,9 @@ struct DecodeSpeed {
   double likely_tokens_per_second = 0;
 };
 
+// For two tasks that share the cores and RAM, such as reading and arithmetic: half of the shorter is hidden.
+double overlapped_seconds(double first_seconds, double second_seconds);
+
 // A token moves every matrix once through its GPU or the processor, which take turns. The streamed ones are
 // read alongside the processor's turn.
 DecodeSpeed expected_decode_speed(const ModelPlan& plan, const Bandwidths& bandwidths);

@@ -27,7 +27,7 @@ JobOrder random_order(const TinyModel& tiny, const std::vector<TokenId>& stem, R
 Speculator* start_guessing(Bench& bench, const Guessing& guessing, cpu::Device& device) {
   Runner* draft_runner = bench.runner.model().draft_stages.empty() ? nullptr : &bench.runner;
   if (guessing.draft != nullptr) {
-    bench.draft_plan = guessing.draft->plan(100, bench.plan.workload);
+    bench.draft_plan = guessing.draft->plan(guessing.draft_streams ? 0 : 100, bench.plan.workload);
     draft_runner = &bench.draft_runner.emplace(guessing.draft->description, bench.draft_plan,
                                                guessing.draft->open(), device, bench.silent);
   }

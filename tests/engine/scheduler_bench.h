@@ -17,6 +17,7 @@ struct Guessing {
   PassCost check_cost{1, 0.001};
   TinyModel* draft = nullptr;
   PassCost draft_cost{0.01, 0};
+  bool draft_streams = false;
 };
 
 // A tiny model behind a scheduler.

@@ -131,12 +131,15 @@ TEST_F(Speculation, GivesUpADraftThatIsUsuallyWrong) {
   TinyModel stranger(kInputsFirst);
   order.sampling.temperature = 0.05;
   order.penalties.frequency = 2;
-  Bench bench = guessing(dense, {.check_cost = {1, 0.2}, .draft = &stranger, .draft_cost = {0.2, 0}});
+  Bench bench = guessing(
+      dense, {.check_cost = {1, 0.2}, .draft = &stranger, .draft_cost = {0.2, 0}, .draft_streams = true});
+  // By what it reads, since guesses may also come from the text.
+  const auto draft_passes = [&] { return stranger.read_bytes / bench.draft_plan.streamed_bytes_per_pass; };
   bench.finish(order);
-  const uint64_t while_learning = bench.scheduler.counts().guessed_tokens;
-  EXPECT_GT(while_learning, 0U);
+  const uint64_t while_learning = draft_passes();
+  EXPECT_GT(while_learning, 2U);
   for (int repeat = 0; repeat < 3; ++repeat) bench.finish(order);
-  EXPECT_LT(bench.scheduler.counts().guessed_tokens - while_learning, 3 * order.most_new_tokens / 20);
+  EXPECT_LT(draft_passes() - while_learning, 3 * order.most_new_tokens / 10);
 }
 
 TEST_F(Speculation, LooksUpOnlyWhatIsWorthItsRow) {
