@@ -9,8 +9,6 @@
 namespace snug::advise {
 namespace {
 
-constexpr std::string_view kNames[] = {"snug", "vllm", "tgi", "nim", "transformers"};
-
 std::string exact_size(uint64_t bytes) {
   if (bytes % kGiB == 0) return fmt::format("{}GiB", bytes / kGiB);
   if (bytes % 1'000'000'000 == 0) return fmt::format("{}GB", bytes / 1'000'000'000);
@@ -19,7 +17,7 @@ std::string exact_size(uint64_t bytes) {
 
 }  // namespace
 
-std::string_view name_of(Engine engine) { return kNames[static_cast<size_t>(engine)]; }
+std::string_view name_of(Engine engine) { return kEngineNames[static_cast<size_t>(engine)]; }
 
 std::string_view title_of(Engine engine) {
   constexpr std::string_view kTitles[] = {"snug", "vLLM", "TGI", "NIM", "transformers"};
@@ -47,14 +45,14 @@ bool Version::is_before(uint32_t first, uint32_t second, uint32_t third) const {
 
 void Setup::choose_engine(std::string_view text) {
   const size_t at = text.find('@');
-  const auto* const found = std::ranges::find(kNames, to_lower(trim(text.substr(0, at))));
+  const auto* const found = std::ranges::find(kEngineNames, to_lower(trim(text.substr(0, at))));
   version = at == std::string_view::npos ? std::nullopt : Version::parse(trim(text.substr(at + 1)));
-  if (found == std::end(kNames) || (at != std::string_view::npos && !version))
+  if (found == std::end(kEngineNames) || (at != std::string_view::npos && !version))
     refuse(
         "--engine is '{}', but must be snug, vllm, tgi, nim or transformers, with a version if you like: "
         "vllm@0.19.0.",
         printable(text));
-  engine = static_cast<Engine>(found - std::begin(kNames));
+  engine = static_cast<Engine>(found - std::begin(kEngineNames));
 }
 
 std::vector<std::string> Setup::arguments() const {

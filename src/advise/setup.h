@@ -11,6 +11,7 @@
 namespace snug::advise {
 
 enum class Engine { snug, vllm, tgi, nim, transformers };
+inline constexpr std::string_view kEngineNames[] = {"snug", "vllm", "tgi", "nim", "transformers"};
 std::string_view name_of(Engine engine);
 // As it is written in a sentence.
 std::string_view title_of(Engine engine);

@@ -4,11 +4,11 @@
 
 #include "api/gpu_set.h"
 #include "base/arena.h"
-#include "base/disk.h"
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/string_util.h"
 #include "base/uncached_file.h"
+#include "checkpoint/cache_room.h"
 #include "checkpoint/hub/settings.h"
 #include "cpu/probes.h"
 
@@ -20,9 +20,10 @@ constexpr double kProbeSeconds = 0.06;
 // As the engine's readers do it.
 double measure_disk_bytes_per_second(const std::string& path) {
   constexpr uint64_t kReadBytes = kMiB;
-  const uint64_t pieces = InputFile(path).size_bytes() / kReadBytes;
+  const InputFile input(path);
+  const uint64_t pieces = input.size_bytes() / kReadBytes;
   if (pieces == 0) return 0;
-  const UncachedFile file(path);
+  const UncachedFile file({path, input.stamp()});
   Arena arena(kReaderThreads * BlockSource::buffer_bytes(kReadBytes));
   const std::span<std::byte> buffers = arena.take_bytes(arena.unused_bytes());
   ThreadPool readers(kReaderThreads);
@@ -43,8 +44,8 @@ double measure_disk_bytes_per_second(const std::string& path) {
 // Of the folder, or the nearest above it that exists.
 std::optional<uint64_t> free_disk_bytes_at(std::string folder) {
   while (!is_folder(folder) && folder_of(folder) != folder) folder = folder_of(folder);
-  const std::optional<DiskSpace> space = find_disk_space(folder);
-  return space ? std::optional(space->free_bytes) : std::nullopt;
+  const uint64_t free_bytes = find_cache_room(folder).free_bytes;
+  return free_bytes != UINT64_MAX ? std::optional(free_bytes) : std::nullopt;
 }
 
 }  // namespace
@@ -55,7 +56,9 @@ ThisMachine ThisMachine::probe(const ModelFacts& model, const ModelOptions& opti
                       .cores = options.threads ? *options.threads : count_usable_cores()};
   // This forks, so it comes before any thread is started.
   GpuSet gpus(options, reporter);
-  gpus.open(Budget(options.ram_bytes, machine.memory, reporter));
+  const Budget budget(options.ram_bytes, machine.memory);
+  budget.warn_if_lowered(reporter);
+  gpus.open(budget);
   machine.gpu_request = gpus.request();
   for (const gpu::FoundGpu& found : gpus.found()) {
     const GpuModel* const known = catalogue.gpu_named(found.name);

@@ -8,14 +8,17 @@
 
 namespace snug {
 
-Budget::Budget(std::optional<uint64_t> asked_bytes, FreeMemory free, Reporter& reporter)
-    : free_(std::move(free)),
+Budget::Budget(std::optional<uint64_t> asked_bytes, FreeMemory free)
+    : asked_bytes_(asked_bytes),
+      free_(std::move(free)),
       is_users_(asked_bytes && *asked_bytes <= free_.free_bytes),
       bytes_(is_users_ ? *asked_bytes : free_.default_budget_bytes()),
-      ceiling_bytes_(is_users_ ? bytes_ : free_.free_bytes) {
-  if (asked_bytes && !is_users_) {
+      ceiling_bytes_(is_users_ ? bytes_ : free_.free_bytes) {}
+
+void Budget::warn_if_lowered(Reporter& reporter) const {
+  if (asked_bytes_ && !is_users_) {
     reporter.warn(fmt::format("--ram {} is more than {} allows, so the budget is lowered to {}.",
-                              format_byte_size(*asked_bytes), free_.limited_by, format_byte_size(bytes_)));
+                              format_byte_size(*asked_bytes_), free_.limited_by, format_byte_size(bytes_)));
   }
 }
 

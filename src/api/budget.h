@@ -13,8 +13,9 @@ namespace snug {
 // How much RAM the process may use, from what the user asked for and what is free.
 class Budget {
  public:
-  // More than is free is lowered to the default, with a warning.
-  Budget(std::optional<uint64_t> asked_bytes, FreeMemory free, Reporter& reporter);
+  // More than is free is lowered to the default.
+  Budget(std::optional<uint64_t> asked_bytes, FreeMemory free);
+  void warn_if_lowered(Reporter& reporter) const;
 
   [[nodiscard]] uint64_t bytes() const { return bytes_; }
   [[nodiscard]] uint64_t free_bytes() const { return free_.free_bytes; }
@@ -27,6 +28,7 @@ class Budget {
   void require(uint64_t floor_bytes, std::string_view what, std::string_view other_advice);
 
  private:
+  std::optional<uint64_t> asked_bytes_;
   FreeMemory free_;
   bool is_users_;
   uint64_t bytes_;

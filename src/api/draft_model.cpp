@@ -38,8 +38,7 @@ bool wants_draft(const ModelOptions& options, const ModelDescription& model, Rep
   if (options.speculate == Speculate::self && !can_draft_for_itself(model)) {
     reporter.warn(
         "--speculate self only looks guesses up here: the matrices are quantised already, or have rows that "
-        "are "
-        "no multiple of 32 long.");
+        "are no multiple of 32 long.");
   }
   if (options.draft && options.speculate == Speculate::off)
     reporter.warn("--draft has no effect with --speculate off.");
@@ -63,7 +62,7 @@ DraftModel open_draft(const std::string& name, const ModelDescription& model, Re
   ModelHeaders headers = read_config(location);
   if (!headers.checkpoint) headers.checkpoint = read_checkpoint(location.weights);
   describe(headers);
-  draft.files = std::move(headers.checkpoint->files);
+  draft.files = std::move(headers.checkpoint->stamped_files);
   draft.is_from_hub = location.from_hub;
   return draft;
 }

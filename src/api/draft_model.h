@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "api/sizing.h"
+#include "base/file.h"
 #include "base/reporter.h"
 
 namespace snug {
@@ -11,7 +12,7 @@ namespace snug {
 // The model that --draft names.
 struct DraftModel {
   ModelDescription description;
-  std::vector<std::string> files;
+  std::vector<StampedPath> files;
   bool is_from_hub = false;
   bool was_downloaded = false;
 };

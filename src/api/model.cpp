@@ -20,9 +20,9 @@ namespace snug {
 
 namespace {
 
-WeightFiles open_files(const std::vector<std::string>& paths) {
+WeightFiles open_files(const std::vector<StampedPath>& paths) {
   WeightFiles files;
-  for (const std::string& path : paths) files.push_back(std::make_unique<UncachedFile>(path));
+  for (const StampedPath& path : paths) files.push_back(std::make_unique<UncachedFile>(path));
   return files;
 }
 
@@ -78,7 +78,7 @@ Model::Model(ModelOptions options, Reporter& reporter)
     : options_(std::move(options)),
       reporter_(reporter),
       kernels_(cpu::choose_kernels()),
-      budget_(options_.ram_bytes, find_free_memory(), reporter),
+      budget_(options_.ram_bytes, find_free_memory()),
       gpus_(options_, reporter),
       sizing_{description_, options_, options_.threads ? *options_.threads : count_usable_cores()},
       location_(locate_model(
@@ -96,7 +96,7 @@ Model::Model(ModelOptions options, Reporter& reporter)
   description_ = describe_model(config, &*checkpoint, reporter);
   apply_lossy_options(description_, options_.narrowing, reporter);
   description_.has_q8_cache = options_.has_q8_cache;
-  files_ = std::move(checkpoint->files);
+  files_ = std::move(checkpoint->stamped_files);
   defaults_.emplace(location_.folder, config, reporter);
   if (defaults_->decoder_start_token() >= description_.vocabulary_size && description_.has_encoder()) {
     refuse("{}: decoder_start_token_id is {}, which is beyond the vocabulary. Correct it.", location_.folder,
@@ -120,6 +120,9 @@ Model::Model(ModelOptions options, Reporter& reporter)
     sizing_.uses_hub = sizing_.uses_hub || draft_->is_from_hub;
     sizing_.downloads_weights = sizing_.downloads_weights || draft_->was_downloaded;
   }
+  // Afresh: a download takes time, and onto tmpfs it takes memory too.
+  budget_ = Budget(options_.ram_bytes, find_free_memory());
+  budget_.warn_if_lowered(reporter);
   open_gpus();
 }
 
@@ -166,8 +169,7 @@ void Model::check_prompt(const std::vector<TokenId>& tokens, const Request& requ
   if (const TokenId highest = std::ranges::max(tokens); highest >= description_.vocabulary_size) {
     refuse(
         "the prompt holds the token id {}, but the model's vocabulary has {} entries ({}). Check the ids, or "
-        "that "
-        "the tokenizer belongs to this model.",
+        "that the tokenizer belongs to this model.",
         highest, description_.vocabulary_size, location_.config_path());
   }
   if (tokens.size() + request.max_new_tokens.value_or(1) <= context_tokens) return;
@@ -254,8 +256,6 @@ void Model::load_for_scoring() {
   }
   use_tokenizer({}, [&] { sizing_.tokenizer = Tokenizer::measure(location_.folder); });
   options_.speculate = Speculate::off;
-  sizing_.draft = nullptr;
-  draft_.reset();
   load(sizing_.for_scoring(budget_.bytes()), {});
 }
 

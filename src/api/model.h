@@ -107,7 +107,7 @@ class Model {
   Sizing sizing_;
   ModelLocation location_;
   PromptEncoder encoder_;
-  std::vector<std::string> files_;
+  std::vector<StampedPath> files_;
   std::optional<GenerationDefaults> defaults_;
   bool makes_text_ = true;
   uint32_t usual_new_tokens_ = kUsualNewTokens;

@@ -1,6 +1,7 @@
 #include "api/service.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "api/answer_reader.h"
 #include "base/error.h"
@@ -17,7 +18,7 @@ uint32_t rows_beside_streams(const ModelPlan& plan) {
 
 }  // namespace
 
-Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting,
+Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting, Reporter& reporter,
                  std::function<void(const Job&)> on_end, std::function<void()> on_progress)
     : model_(model),
       tokenizer_(model.encoder().tokenizer()),
@@ -26,6 +27,7 @@ Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting,
       on_progress_(std::move(on_progress)),
       scheduler_(model.runner(), model.sampler(), model.concurrency(),
                  rows_beside_streams(model.plan().models[0]), std::move(on_end), model.speculator()),
+      disk_(model.runner().weights().files_in_use(), reporter),
       counts_(scheduler_.counts()) {}
 
 JobOrder Service::make_order(const Request& request, std::vector<TokenId> prompt) {
@@ -97,13 +99,15 @@ Scheduler::Counts Service::counts() const {
 void Service::run() {
   std::unique_lock lock(mutex_);
   while (true) {
-    has_news_.wait(lock, [&] { return is_stopping_ || !arrivals_.empty() || !scheduler_.is_idle(); });
+    has_news_.wait_for(lock, std::chrono::duration<double>(DiskWatch::kSecondsBetweenChecks),
+                       [&] { return is_stopping_ || !arrivals_.empty() || !scheduler_.is_idle(); });
     if (is_stopping_) return;
     for (std::shared_ptr<Job>& job : arrivals_) scheduler_.add(std::move(job));
     arrivals_.clear();
     counts_ = scheduler_.counts();
     lock.unlock();
     scheduler_.step();
+    disk_.check_if_due();
     lock.lock();
     counts_ = scheduler_.counts();
     on_progress_();

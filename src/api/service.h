@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "api/disk_watch.h"
 #include "api/grammar_enforcer.h"
 #include "api/model.h"
 #include "chat/chat_format.h"
@@ -18,7 +19,7 @@ namespace snug {
 class Service {
  public:
   // Both are called on the engine's thread: for each job as it ends, and after each pass.
-  Service(Model& model, const ChatFormat& format, uint32_t most_waiting,
+  Service(Model& model, const ChatFormat& format, uint32_t most_waiting, Reporter& reporter,
           std::function<void(const Job&)> on_end, std::function<void()> on_progress);
 
   [[nodiscard]] Model& model() const { return model_; }
@@ -33,6 +34,7 @@ class Service {
   [[nodiscard]] size_t free_places();
   // As of the last pass.
   [[nodiscard]] Scheduler::Counts counts() const;
+  [[nodiscard]] bool can_read_weights() const { return disk_.is_readable(); }
 
   // Works until stop().
   void run();
@@ -46,6 +48,7 @@ class Service {
   size_t most_open_;
   std::function<void()> on_progress_;
   Scheduler scheduler_;
+  DiskWatch disk_;
 
   mutable std::mutex mutex_;
   std::condition_variable has_news_;

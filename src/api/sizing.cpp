@@ -5,6 +5,7 @@
 
 #include "api/prompt_encoder.h"
 #include "checkpoint/hub/hub_model.h"
+#include "checkpoint/reading_room.h"
 #include "cpu/kernels.h"
 #include "plan/speculation.h"
 #include "text/token_reader.h"
@@ -37,7 +38,7 @@ PlanRequest make_request(const Sizing& sizing, Workload workload, uint64_t promp
           .threads = sizing.threads,
           .held_bytes = lasting_bytes + request_bytes,
           .startup_bytes =
-              std::max({sizing.downloads_weights ? kHubPeakBytes : 0,
+              std::max({sizing.downloads_weights ? kHubPeakBytes : 0, hub_bytes + most_reading_room_bytes(),
                         hub_bytes + sizing.tokenizer.loading_peak_bytes + 2 * prompt_bytes,
                         lasting_bytes + (prompt_bytes > 0 ? PromptEncoder::working_bytes(prompt_bytes) : 0)}),
           .gpus = sizing.gpus,

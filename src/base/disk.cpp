@@ -2,9 +2,7 @@
 
 #include <fcntl.h>
 #include <ftw.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -27,13 +25,6 @@ void remove_tree(const std::string& path) {
     return 0;
   };
   nftw(path.c_str(), remove_one, kMostOpenFolders, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-}
-
-std::optional<DiskSpace> find_disk_space(const std::string& folder) {
-  struct statfs disk{};
-  // Some network file systems report no blocks at all.
-  if (statfs(folder.c_str(), &disk) != 0 || disk.f_blocks == 0) return std::nullopt;
-  return DiskSpace{disk.f_bavail * static_cast<uint64_t>(disk.f_frsize), disk.f_type == TMPFS_MAGIC};
 }
 
 // From the start each time: a page that was busy, or part of a larger folio, is caught by a later call.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,13 +14,6 @@ bool make_folders(const std::string& path);
 
 // Removes a file, or a folder with all in it, as far as it can. Links are removed, never followed.
 void remove_tree(const std::string& path);
-
-struct DiskSpace {
-  uint64_t free_bytes;
-  bool is_in_ram;  // tmpfs
-};
-// Empty where the file system does not say.
-std::optional<DiskSpace> find_disk_space(const std::string& folder);
 
 // Takes the start of a file out of the page cache, as far as it has reached the disk.
 void drop_pages_before(int descriptor, uint64_t end_bytes);

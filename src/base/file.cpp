@@ -17,9 +17,25 @@
 namespace snug {
 namespace {
 
+[[noreturn]] void fail_to_read(std::string_view path) {
+  fail("{}: reading failed: {}. Check the disk, then try again.", path, describe_errno(errno));
+}
+
+// A file that is taken to be absent or at its end would change the answer in silence.
+void fail_if_disk_did(std::string_view path) {
+  if (errno == EIO || errno == ESTALE || errno == ENOTCONN || errno == ETIMEDOUT) fail_to_read(path);
+}
+
+struct stat status_of(const InputFile& file) {
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0) fail_to_read(file.path());
+  return status;
+}
+
 Descriptor open_or_refuse(const std::string& path, int flags) {
-  Descriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags));
+  Descriptor descriptor(TEMP_FAILURE_RETRY(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags)));
   if (!descriptor) {
+    fail_if_disk_did(path);
     refuse("{}: cannot be opened: {}. Check the path and its permissions.", path, describe_errno(errno));
   }
   return descriptor;
@@ -49,7 +65,9 @@ std::optional<PathInArchive> enter_archive(const std::string& path) {
 
 bool has_type(const std::string& path, mode_t type) {
   struct stat status{};
-  return stat(path.c_str(), &status) == 0 && (status.st_mode & S_IFMT) == type;
+  if (stat(path.c_str(), &status) == 0) return (status.st_mode & S_IFMT) == type;
+  fail_if_disk_did(path);
+  return false;
 }
 
 [[noreturn]] void refuse_size(std::string_view source, uint64_t most_bytes) {
@@ -84,10 +102,8 @@ InputFile::InputFile(std::string path) : path_(std::move(path)) {
   } else {
     descriptor_ =
         open_or_refuse(path_, O_NONBLOCK);  // Opening a named pipe would otherwise wait for a writer.
-    struct stat status{};
-    if (fstat(descriptor(), &status) != 0 || !S_ISREG(status.st_mode)) {
-      refuse("{}: this is not a regular file. Check the path.", path_);
-    }
+    const struct stat status = status_of(*this);
+    if (!S_ISREG(status.st_mode)) refuse("{}: this is not a regular file. Check the path.", path_);
     size_bytes_ = static_cast<uint64_t>(status.st_size);
   }
   // One small read can set the kernel reading megabytes ahead through the whole file, all charged to us.
@@ -96,10 +112,14 @@ InputFile::InputFile(std::string path) : path_(std::move(path)) {
 
 // Programs can put the time of modification back, but not the time of change.
 std::string InputFile::version() const {
-  struct stat status{};
-  fstat(descriptor(), &status);
+  const struct stat status = status_of(*this);
   return fmt::format("{} {}.{} {}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
                      status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+FileStamp InputFile::stamp() const {
+  const struct stat status = status_of(*this);
+  return {static_cast<uint64_t>(status.st_size), status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
 
 void InputFile::read_widened(uint64_t offset_bytes, size_t bytes, void* destination, size_t lead_bytes,
@@ -107,12 +127,16 @@ void InputFile::read_widened(uint64_t offset_bytes, size_t bytes, void* destinat
   if (offset_bytes > size_bytes_ || bytes > size_bytes_ - offset_bytes) fail_at_early_end(path_, size_bytes_);
   const uint64_t first_bytes = start_bytes_ + offset_bytes - lead_bytes;
   const size_t needed_bytes = lead_bytes + bytes;
+  bool may_be_direct = true;
   for (size_t done = 0; done < needed_bytes;) {
     const ssize_t got = pread(descriptor(), static_cast<char*>(destination) + done,
                               needed_bytes + tail_bytes - done, static_cast<off_t>(first_bytes + done));
     if (got < 0 && errno == EINTR) continue;
-    if (got < 0)
-      fail("{}: reading failed: {}. Check the disk, then try again.", path_, describe_errno(errno));
+    // Some file systems accept the flag and refuse the reads, or the rest of one that they cut short.
+    if (got < 0 && errno == EINVAL && std::exchange(may_be_direct, false) &&
+        fcntl(descriptor(), F_SETFL, 0) == 0)
+      continue;
+    if (got < 0) fail_to_read(path_);
     if (got == 0) fail_at_early_end(path_, std::max(first_bytes + done, start_bytes_) - start_bytes_);
     done += static_cast<size_t>(got);
   }
@@ -144,14 +168,19 @@ std::vector<std::string> list_folder(const std::string& folder) {
   if (const auto inside = enter_archive(join_path(folder, ""))) return inside->index->list(inside->rest);
   DIR* const listing = opendir(folder.c_str());
   if (listing == nullptr) {
+    fail_if_disk_did(folder);
     refuse("{}: cannot be listed: {}. Check the path and its permissions.", folder, describe_errno(errno));
   }
   std::vector<std::string> names;
-  while (const dirent* entry = readdir(listing)) {
+  errno = 0;
+  for (const dirent* entry = nullptr; (entry = readdir(listing)) != nullptr; errno = 0) {
     const std::string_view name = entry->d_name;
     if (name != "." && name != "..") names.emplace_back(name);
   }
+  const int cause = errno;
   closedir(listing);
+  errno = cause;
+  fail_if_disk_did(folder);
   std::sort(names.begin(), names.end());
   return names;
 }
@@ -177,13 +206,20 @@ std::string folder_of(std::string_view path) {
 std::string name_of(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
 
 std::string read_to_end(int descriptor, uint64_t most_bytes, std::string_view source) {
+  struct stat status{};
+  if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) &&
+      static_cast<uint64_t>(status.st_size) > most_bytes)
+    refuse_size(source, most_bytes);
   std::string content;
   std::array<char, 16 * kKiB> buffer{};
   while (true) {
     const ssize_t got = ::read(descriptor, buffer.data(), buffer.size());
     if (got == 0) return content;
     if (got < 0 && errno == EINTR) continue;
-    if (got < 0) refuse("{}: cannot be read: {}. Check that it is a file.", source, describe_errno(errno));
+    if (got < 0) {
+      fail_if_disk_did(source);
+      refuse("{}: cannot be read: {}. Check that it is a file.", source, describe_errno(errno));
+    }
     if (content.size() + static_cast<size_t>(got) > most_bytes) {
       refuse_size(source, most_bytes);
     }

@@ -29,6 +29,21 @@ class Descriptor {
   int number_;
 };
 
+// What writing to a file changes. Its time of change would also move when it is renamed or given away.
+struct FileStamp {
+  uint64_t size_bytes = 0;
+  int64_t modified_seconds = 0;
+  int64_t modified_nanoseconds = 0;
+
+  bool operator==(const FileStamp&) const = default;
+};
+
+// A file as it was when its header was read.
+struct StampedPath {
+  std::string path;
+  FileStamp stamp;
+};
+
 // A regular file, open for reading at any offset, from any thread. The kernel does not read ahead.
 class InputFile {
  public:
@@ -41,13 +56,15 @@ class InputFile {
   [[nodiscard]] uint64_t start_bytes() const { return start_bytes_; }
   // A text that changes whenever the file is written to or replaced.
   [[nodiscard]] std::string version() const;
+  // As it is now. For a member of an archive, the archive's.
+  [[nodiscard]] FileStamp stamp() const;
   // All of the range, or an error.
   void read(uint64_t offset_bytes, void* destination, size_t bytes) const {
     read_widened(offset_bytes, bytes, destination, 0, 0);
   }
   [[nodiscard]] std::string read(uint64_t offset_bytes, size_t bytes) const;
   // Also reads `lead_bytes` before the range and up to `tail_bytes` after it, as direct I/O must for whole
-  // blocks. In an archive they may belong to other members.
+  // blocks. In an archive they may belong to other members. Gives direct I/O up if a read is refused.
   void read_widened(uint64_t offset_bytes, size_t bytes, void* destination, size_t lead_bytes,
                     size_t tail_bytes) const;
   // Git leaves a short text file in place of a large one when cloning without LFS.
@@ -60,7 +77,7 @@ class InputFile {
   uint64_t size_bytes_ = 0;
 };
 
-// Both follow symbolic links.
+// Both follow symbolic links, and throw if the disk fails to say.
 bool is_file(const std::string& path);
 bool is_folder(const std::string& path);
 

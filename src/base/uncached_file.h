@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <string>
 
 #include "base/arithmetic.h"
 #include "base/file.h"
+#include "base/stopwatch.h"
 
 namespace snug {
 
@@ -24,22 +26,38 @@ class BlockSource {
   // Reads the range into `buffer`, which starts on a block and holds buffer_bytes(bytes), and returns where
   // in it the range begins. Any thread may call it. Allocates only to throw.
   virtual const std::byte* read(uint64_t offset_bytes, uint64_t bytes, std::span<std::byte> buffer) const = 0;
+  // Throws if the file has changed, or if the last range that could not be read still cannot.
+  virtual void check() const {}
+  // How long reads have been under way without one ending. Never waits.
+  [[nodiscard]] virtual double stalled_seconds() const { return 0; }
 };
 
 // Reads past the page cache, which a container's limit would charge us for: with direct I/O, or where
-// that is refused, by dropping the pages after each read.
+// that is refused, by dropping the pages after each read. Once the file has been written to, reads fail.
 class UncachedFile final : public BlockSource {
  public:
-  enum class Mode { direct_if_possible, buffered };
-
-  explicit UncachedFile(std::string path, Mode mode = Mode::direct_if_possible);
+  explicit UncachedFile(const StampedPath& seen);
 
   const std::byte* read(uint64_t offset_bytes, uint64_t bytes, std::span<std::byte> buffer) const override;
-  [[nodiscard]] bool is_direct() const { return direct_; }
+  void check() const override;
+  [[nodiscard]] double stalled_seconds() const override;
 
  private:
+  class Wait;
+  struct Range {
+    uint64_t offset_bytes = 0;
+    uint64_t bytes = 0;
+  };
+
+  const std::byte* read_blocks(Range range, std::span<std::byte> buffer) const;
+  void require_unchanged() const;
+
   InputFile file_;
-  bool direct_ = false;
+  FileStamp stamp_;
+  mutable std::mutex mutex_;  // For the rest.
+  mutable Range failed_;
+  mutable size_t waiting_ = 0;
+  mutable Stopwatch since_progress_;
 };
 
 }  // namespace snug

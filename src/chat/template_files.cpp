@@ -5,6 +5,7 @@
 #include "base/string_util.h"
 #include "base/utf8.h"
 #include "checkpoint/gguf/vocabulary.h"
+#include "checkpoint/reading_room.h"
 
 namespace snug {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 constexpr uint64_t kMostSettingsBytes = 32 * kMiB;
 // Of the values that are kept: real files have a few dozen.
 constexpr size_t kMostKeptValues = 4096;
+constexpr uint64_t kMostTokenBytes = 128 * kKiB;
 
 bool is_token_table(std::string_view key) {
   return key == "extra_special_tokens" || key == "model_specific_special_tokens";
@@ -23,20 +25,24 @@ struct Settings {
   Settings(const std::string& folder, std::string_view name) : path(join_path(folder, name)) {
     if (!is_file(path)) return;
     size_t kept_values = 0;
-    json =
-        Json::read_file(path, kMostSettingsBytes, [&](const std::vector<std::string>& keys, Json& /*value*/) {
-          const std::string& key = keys.front();
-          if (key == "added_tokens_decoder") lists_added_tokens = true;
-          const bool is_named_token = is_token_table(key) && (keys.size() == 1 || !keys[1].empty());
-          if (key != "chat_template" && !key.ends_with("_token") && !is_named_token) return true;
-          if (++kept_values > kMostKeptValues) {
-            refuse(
-                "{}: its templates and special tokens hold more than {} values. Check that it is the right "
-                "file.",
-                path, kMostKeptValues);
-          }
-          return false;
-        });
+    uint64_t kept_bytes = 0;
+    const auto drop = [&](const std::vector<std::string>& keys, Json& value) {
+      const std::string& key = keys.front();
+      if (key == "added_tokens_decoder") lists_added_tokens = true;
+      const bool is_named_token = is_token_table(key) && (keys.size() == 1 || !keys[1].empty());
+      if (key != "chat_template" && !key.ends_with("_token") && !is_named_token) return true;
+      if (key != "chat_template")
+        kept_bytes += keys.back().size() + (value.is_string() ? value.string().size() : 0);
+      if (++kept_values > kMostKeptValues || kept_bytes > kMostTokenBytes) {
+        refuse(
+            "{}: its templates and special tokens hold more than {} values, or the tokens more than {}. "
+            "Check "
+            "that it is the right file.",
+            path, kMostKeptValues, format_byte_size(kMostTokenBytes));
+      }
+      return false;
+    };
+    json = Json::parse(read_json_text(path, kMostSettingsBytes), path, drop);
     if (!json.is_object()) refuse("{}: expected a JSON object. Correct it, or get the file again.", path);
   }
 

@@ -4,5 +4,5 @@ find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 
 find_package(ZLIB REQUIRED)
 
-snug_component(checkpoint USES base encoding LIBRARIES ZLIB::ZLIB ${CMAKE_DL_LIBS})
+snug_component(checkpoint USES base hardware encoding LIBRARIES ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_include_directories(snug_checkpoint SYSTEM PRIVATE ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIR})

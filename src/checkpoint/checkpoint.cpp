@@ -7,6 +7,7 @@
 #include "checkpoint/gguf/metadata.h"
 #include "checkpoint/gguf/tensors.h"
 #include "checkpoint/pytorch/pytorch.h"
+#include "checkpoint/reading_room.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/weight_set.h"
 
@@ -15,6 +16,7 @@ namespace {
 
 void read_tensors(uint32_t file, Checkpoint& checkpoint) {
   const InputFile input(checkpoint.files[file]);
+  checkpoint.stamped_files.push_back({input.path(), input.stamp()});
   const FileFormat format = detect_format(input);
   // All the parts of a GGUF model must be GGUF.
   if (file == 0 ? format == FileFormat::gguf : checkpoint.gguf != nullptr) {
@@ -31,8 +33,7 @@ void read_tensors(uint32_t file, Checkpoint& checkpoint) {
   }
   refuse(
       "{}: this is not a safetensors, GGUF or PyTorch file. Give a model's folder, its weights or its Hub "
-      "id; if "
-      "this should be one, download it again.",
+      "id; if this should be one, download it again.",
       input.path());
 }
 
@@ -43,6 +44,11 @@ void Checkpoint::add(const std::string& name, StoredTensor tensor) {
   if (tensors.size() == kMostTensors) {
     refuse("{}: the checkpoint has more than {} tensors. Check that it is a model.", path, kMostTensors);
   }
+  if (name.size() > kMostNameBytes) {
+    refuse("{}: the name of the tensor '{}' has more than {} bytes. Check that it is a model.", path,
+           printable(name), kMostNameBytes);
+  }
+  ask_reading_room(kTensorBytes * tensors.size(), path);
   const auto [place, added] = tensors.try_emplace(name);
   if (!added && place->second.file == tensor.file) {
     refuse("{}: the file is damaged: it holds the tensor '{}' twice. Download it again.", path,

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
 #include "encoding/encoding.h"
 
 namespace snug {
@@ -27,9 +28,12 @@ struct StoredTensor {
 // What the headers of a model's weight files say. No weight has been read.
 struct Checkpoint {
   static constexpr size_t kMostTensors = 250'000;
+  static constexpr size_t kMostNameBytes = 256;
+  static constexpr uint64_t kTensorBytes = 2048;  // With its description, as the plan counts it.
 
   std::string source;  // The file or index that messages name.
   std::vector<std::string> files;
+  std::vector<StampedPath> stamped_files;  // The same, if they are on this machine.
   std::map<std::string, StoredTensor, std::less<>> tensors;
   std::shared_ptr<const gguf::Metadata> gguf;  // Null for any other format.
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "checkpoint/reading_room.h"
 
 namespace snug {
 
@@ -18,7 +19,7 @@ class FileTree {
   virtual bool has_folder(const std::string& path) { return is_folder(path); }
   virtual std::vector<std::string> list(const std::string& folder) { return list_folder(folder); }
   virtual std::string read_text(const std::string& path, uint64_t most_bytes) {
-    return read_text_file(path, most_bytes);
+    return read_json_text(path, most_bytes);
   }
 };
 

@@ -166,7 +166,8 @@ void refuse_other_weights(FileTree& tree, const std::string& folder) {
 
 void refuse_adapter(FileTree& tree, const std::string& folder, const std::string& source) {
   const std::string path = join_path(folder, "adapter_config.json");
-  const Json config = tree.has_file(path) ? Json::parse(tree.read_text(path, kMiB), path) : Json();
+  const Json config =
+      tree.has_file(path) ? parse_model_settings(tree.read_text(path, kMostSettingsFileBytes), path) : Json();
   const Json& type = config["peft_type"];
   const Json& base = config["base_model_name_or_path"];
   refuse(

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/string_util.h"
 #include "checkpoint/dtype.h"
+#include "checkpoint/reading_room.h"
 
 namespace snug {
 namespace {
@@ -65,6 +66,7 @@ std::string read_safetensors_header(const SafetensorsFile& input, ByteStream& st
                    fmt::format("its size is beyond the limit of {}", format_byte_size(kMostHeaderBytes)));
   }
   if (kLengthBytes + header_bytes > input.size_bytes) refuse_truncated(input, kLengthBytes + header_bytes);
+  ask_room_for_json(header_bytes, input.name);
   return start.read(header_bytes);
 }
 

@@ -4,18 +4,16 @@
 #include <map>
 #include <set>
 
-#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/string_util.h"
 #include "checkpoint/file_format.h"
 #include "checkpoint/model_folder.h"
+#include "checkpoint/shard_index.h"
 
 namespace snug {
 namespace {
 
-constexpr uint64_t kMostIndexBytes = 32 * kMiB;
-constexpr size_t kMostShards = 4096;
 constexpr std::string_view kIndexSuffix = ".index.json";
 constexpr std::string_view kDigits = "0123456789";
 
@@ -55,33 +53,11 @@ std::vector<std::string> shards_beside(FileTree& tree, const std::string& folder
   return shards;
 }
 
-// Only the set of files is taken from an index: their own headers say what they hold.
-std::vector<std::string> shards_in_index(FileTree& tree, const std::string& index) {
-  std::set<std::string> names;
-  const auto take = [&](const std::vector<std::string>& path, Json& value) {
-    if (path.size() != 2 || path[0] != "weight_map" || !value.is_string()) return true;
-    const std::string& name = value.string();
-    if (name.starts_with('/') || ("/" + name + "/").find("/../") != std::string::npos ||
-        name.find('\0') != std::string::npos) {
-      refuse("{}: the shard '{}' lies outside the model's folder. Move it in, and correct the index.", index,
-             printable(name));
-    }
-    names.insert(name);
-    if (names.size() > kMostShards) {
-      refuse("{}: it names more than {} shards. Check that it is the right file.", index, kMostShards);
-    }
-    return true;
-  };
-  Json::parse(tree.read_text(index, kMostIndexBytes), index, take);
-  if (names.empty()) refuse("{}: it has no 'weight_map' that names the shards. Get the file again.", index);
-  return {names.begin(), names.end()};
-}
-
 // Its shards may not exist.
 WeightSet set_for(FileTree& tree, const std::string& folder, const std::string& entry) {
-  return {folder, entry,
-          is_index_name(entry) ? shards_in_index(tree, join_path(folder, entry))
-                               : shards_beside(tree, folder, entry)};
+  if (!is_index_name(entry)) return {folder, entry, shards_beside(tree, folder, entry)};
+  const std::string index = join_path(folder, entry);
+  return {folder, entry, parse_shard_names(tree.read_text(index, kMostIndexBytes), index)};
 }
 
 size_t count_present(FileTree& tree, const WeightSet& set) {
@@ -94,8 +70,7 @@ WeightSet require_shards(FileTree& tree, WeightSet set) {
     if (tree.has_file(join_path(set.folder, set.shards[shard]))) continue;
     refuse(
         "{}: this file of weights ({} of {}) is missing. The download or copy may be unfinished; get the "
-        "file "
-        "again.",
+        "file again.",
         join_path(set.folder, printable(set.shards[shard])), shard + 1, set.shards.size());
   }
   return set;
@@ -105,7 +80,8 @@ WeightSet require_shards(FileTree& tree, WeightSet set) {
 std::optional<std::string> read_gptq_base_name(FileTree& tree, const std::string& folder) {
   const std::string path = join_path(folder, "quantize_config.json");
   if (!tree.has_file(path)) return std::nullopt;
-  const Json name = Json::parse(tree.read_text(path, kMiB), path)["model_file_base_name"];
+  const Json name =
+      parse_model_settings(tree.read_text(path, kMostSettingsFileBytes), path)["model_file_base_name"];
   return name.is_string() ? to_lower(name.string()) : "";
 }
 
@@ -196,8 +172,7 @@ WeightSet choose_in_folder(FileTree& tree, const std::string& folder) {
   refuse_other_weights(tree, folder);
   refuse(
       "{}: it holds no model.safetensors, pytorch_model.bin, shards of either or GGUF file. Give the folder "
-      "with the "
-      "weights, or the model's Hub id.",
+      "with the weights, or the model's Hub id.",
       folder);
 }
 

@@ -274,6 +274,8 @@ void add_bench(CLI::App& app, BenchCommand& command) {
 
 void add_perplexity(CLI::App& app, PerplexityCommand& command) {
   add_model_options(app, command.model);
+  for (const char* const only_for_new_tokens : {"--speculate", "--draft"})
+    app.remove_option(app.get_option(only_for_new_tokens));
   add(app, "FILE", "", "A text file of any length, or - for standard input", [&](const Argument& value) {
     command.file = value.text;
   })->required();

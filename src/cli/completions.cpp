@@ -1,8 +1,12 @@
 #include "cli/completions.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+
+#include "advise/setup.h"
+#include "base/string_util.h"
+#include "hardware/catalogue.h"
 
 namespace snug::cli {
 namespace {
@@ -13,8 +17,8 @@ constexpr std::string_view kShells = "bash zsh fish";
 
 // Apart by spaces. Empty if the value is not one of a few words.
 std::string choices_of(const OptionOutline& option) {
-  if (option.name == "engine") return "snug vllm tgi nim transformers";
-  if (option.name == "cheapest") return "aws sagemaker gcp azure hf-endpoints hf-spaces";
+  if (option.name == "engine") return fmt::format("{}", fmt::join(advise::kEngineNames, " "));
+  if (option.name == "cheapest") return join(Catalogue::load().clouds(), " ");
   std::string words = option.value.find('|') != std::string::npos ? option.value : "";
   std::ranges::replace(words, '|', ' ');
   return words;

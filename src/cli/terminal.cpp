@@ -143,7 +143,15 @@ void Terminal::print_json(Json::Object members) {
 
 std::string argument_or_stdin(const std::optional<std::string>& argument) {
   if (argument) return *argument;
-  return decode_text(read_to_end(STDIN_FILENO, kMostPromptBytes, "standard input"), "standard input");
+  std::string text =
+      decode_text(read_to_end(STDIN_FILENO, kMostPromptBytes, "standard input"), "standard input");
+  // Windows' line ends would be other tokens, and so give another answer.
+  size_t kept = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at];
+  }
+  text.resize(kept);
+  return text;
 }
 
 }  // namespace snug::cli

@@ -123,6 +123,12 @@ void WeightStore::relay_tile(WeightId id, const Placement& placement, uint32_t t
   ring_.release(id, tile);
 }
 
+std::span<const WeightFiles::value_type> WeightStore::files_in_use() const {
+  const uint64_t disk_bytes = plan_.streamed_bytes_per_pass + plan_.streamed_encoder_bytes +
+                              plan_.table_bytes_on_disk + plan_.expert_bytes_on_disk + overrun_.dropped_bytes;
+  return std::span(files_).first(disk_bytes > 0 ? files_.size() : 0);
+}
+
 bool WeightStore::is_resident(const Mixture& mixture) const {
   return plan_.placements[mixture.experts[0].gate].is_all_resident();
 }

@@ -47,6 +47,9 @@ class WeightStore final : public WeightSource {
   // For when the next pass is not the one that was read ahead for. Not during a pass.
   void forget_prefetches() { ring_.restart(TileRing::Wanted::streamed, placements_); }
 
+  // Those that passes read: none, if all weights are in memory. For any thread, once loaded.
+  [[nodiscard]] std::span<const WeightFiles::value_type> files_in_use() const;
+
   [[nodiscard]] Overrun overrun() const { return overrun_; }
   [[nodiscard]] ExpertCounts expert_counts() const { return expert_counts_; }
   [[nodiscard]] std::span<const std::byte> resident_memory() const { return resident_; }

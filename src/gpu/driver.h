@@ -29,7 +29,8 @@ struct DriverReport {
 };
 
 inline constexpr std::string_view kNoGpuSupport =
-    "this snug was built without GPU support. Build it again with 'scripts/build --gpu'";
+    "this snug was built without GPU support. Install a wheel that has it, or build again: 'scripts/build "
+    "--gpu', or pip install with SNUG_GPU=cuda or vulkan";
 
 // "CUDA" or "Vulkan"; empty in a build without ggml.
 std::string_view back_end_name();

@@ -78,7 +78,9 @@ std::vector<SurveyedGpu> survey(const std::vector<PresentGpu>& present, const Dr
     std::string why = driver.trouble;
     if (back_end_name() == "CUDA" && gpu.is_nvidia && visible) why = fmt::format("{}, or {}", kHidden, why);
     if (back_end_name() == "CUDA" && !gpu.is_nvidia)
-      why = "this snug was built for CUDA. Build it again with 'scripts/build --gpu vulkan'";
+      why =
+          "this snug was built for CUDA. Install the Vulkan wheel, or build with 'scripts/build --gpu "
+          "vulkan'";
     if (!gpu.has_driver) why = "no kernel driver is loaded for it. Install its maker's driver";
     all.push_back({.name = gpu.name, .why_unusable = why});
   }

@@ -211,18 +211,24 @@ const Instance& Catalogue::find_instance(std::string_view name, std::vector<std:
   return *found;
 }
 
+std::vector<std::string> Catalogue::clouds() const {
+  std::vector<std::string> names;
+  for (const Instance& instance : instances_) {
+    if (std::ranges::find(names, instance.cloud) == names.end()) names.push_back(instance.cloud);
+  }
+  return names;
+}
+
 std::vector<const Instance*> Catalogue::instances_of(std::string_view cloud) const {
   std::vector<const Instance*> found;
-  std::vector<std::string> clouds;
   for (const Instance& instance : instances_) {
-    if (std::ranges::find(clouds, instance.cloud) == clouds.end()) clouds.push_back(instance.cloud);
     const std::string key = key_of(instance.cloud);
     if ((key == key_of(cloud) || key == "hf" + key_of(cloud)) && instance.usd_per_hour)
       found.push_back(&instance);
   }
   if (found.empty())
     refuse("--cheapest: the catalogue has no prices for '{}'. Use one of: {}.", printable(cloud),
-           join(clouds, ", "));
+           join(clouds(), ", "));
   std::ranges::stable_sort(found, {}, &Instance::usd_per_hour);
   return found;
 }

@@ -47,6 +47,7 @@ class Catalogue {
   [[nodiscard]] const GpuModel* gpu_named(std::string_view name) const;
   // NAME or CLOUD/NAME.
   [[nodiscard]] const Instance& find_instance(std::string_view name, std::vector<std::string>& notes) const;
+  [[nodiscard]] std::vector<std::string> clouds() const;
   // Those with a price, cheapest first.
   [[nodiscard]] std::vector<const Instance*> instances_of(std::string_view cloud) const;
   [[nodiscard]] const std::vector<GpuModel>& gpus() const { return gpus_; }

@@ -13,7 +13,8 @@ constexpr size_t kSpareConnections = 48;  // For health checks, and clients that
 constexpr uint64_t kConnectionBytes = 4 * kPieceBytes + 2 * kMostHeaderBytes + 2 * kPieceBytes;
 // A member's key and value, in a list that has just doubled, and a copy.
 constexpr uint64_t kJsonValueBytes = 256;
-constexpr uint64_t kThreadBytes = 4 * kMiB;  // Two stacks, one of them deep, and the server's own code.
+constexpr uint64_t kRequestBytes = 28 * kKiB;  // What a usual one is charged, besides its tokens.
+constexpr uint64_t kThreadBytes = 4 * kMiB;    // Two stacks, one of them deep, and the server's own code.
 
 }  // namespace
 
@@ -23,7 +24,8 @@ Limits::Limits(uint32_t context_tokens, uint32_t concurrency, uint32_t most_wait
       // JSON may spell a character in six bytes. SageMaker's own limit is the upper one.
       body_bytes(std::clamp(4 * text_bytes, 2 * kMiB, 6400 * kKiB)),
       json_values(size_t{context_tokens} + 32768),
-      ledger_bytes(4 * kMiB + 2 * body_bytes +
+      ledger_bytes(std::max(4 * kMiB, kRequestBytes * (uint64_t{concurrency} + most_waiting)) +
+                   2 * body_bytes +
                    uint64_t{context_tokens} * (12 * (concurrency + most_waiting) + 8 * kMostTopLogprobs)) {}
 
 uint64_t Limits::total_bytes(uint32_t vocabulary_size) const {

@@ -16,8 +16,8 @@ inline constexpr size_t kMostStopBytes = 256;
 inline constexpr size_t kMostBiases = 1024;
 inline constexpr uint32_t kMostTopLogprobs = 20;
 inline constexpr double kMostIdleSeconds = 75;  // Between requests.
-inline constexpr double kMostStalledSeconds =
-    60;  // For a whole body to arrive, or any of a response to be taken.
+// For a whole body to arrive, or any of a response to be taken.
+inline constexpr double kMostStalledSeconds = 60;
 
 // All that clients can make us hold.
 struct Limits {

@@ -97,6 +97,10 @@ uint64_t Router::admit(Exchange& exchange) {
   if (!is_static && !is_ready()) throw Rejection{Kind::unavailable, "the model is loading."};
   if (!is_static && is_draining() && (is_open || has_body(request)))
     throw Rejection{Kind::unavailable, "the server is shutting down."};
+  // Liveness too, since only a restart mends a changed file or a stale mount.
+  const bool is_page = path == "/" && request.wants_html;
+  if (is_open && !is_page && is_ready() && !context_.load()->service.can_read_weights())
+    throw Rejection{Kind::unavailable, "the model's weights cannot be read. See the server's log."};
   return has_body(request) ? context_.load()->limits.body_bytes : kPieceBytes;
 }
 

@@ -87,7 +87,10 @@ bool has_usable_template(Model& model, Reporter& reporter) {
 Json read_task_settings(const Model& model, const std::string& task, Reporter& reporter) {
   const std::string config = join_path(model.folder(), "config.json");
   if (task.empty() || !is_file(config)) return {};
-  Json all = Json::read_file(config, 16 * kMiB)["task_specific_params"];
+  Json all = Config::read(config).values()["task_specific_params"];
+  // The server keeps them. Real ones take a few hundred bytes.
+  if (all.dump().size() > 16 * kKiB)
+    refuse("{}: task_specific_params is larger than the limit of 16 KiB. Remove it.", config);
   if (all[task == "translation" ? "translation_en_to_de" : task]["num_beams"].is_number())
     reporter.warn(fmt::format(
         "the config asks for beam search for {}. snug takes only its prefix, and decodes greedily.", task));
@@ -96,7 +99,7 @@ Json read_task_settings(const Model& model, const std::string& task, Reporter& r
 
 Json read_generation_config(const Model& model) {
   const std::string path = join_path(model.folder(), "generation_config.json");
-  const Json all = is_file(path) ? Json::read_file(path, 16 * kMiB) : Json();
+  const Json all = is_file(path) ? Config::read(path).values() : Json();
   Json::Object stated;
   for (const char* const name : {"do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty",
                                  "max_new_tokens", "max_length"}) {
@@ -137,6 +140,7 @@ void serve(const Settings& settings, Reporter& reporter) {
   PromptEncoder& encoder = model->encoder();
   service.emplace(
       *model, encoder.format_for(has_template ? Prompt(Messages()) : Prompt()), settings.most_waiting,
+      reporter,
       [&](const Job& job) {
         metrics.count_end(job);
         if (job.progress().ending == Ending::failed) reporter.warn("a request failed: " + job.failure);

@@ -32,8 +32,7 @@ std::unique_ptr<TokenizerSource> open_source(const std::string& folder, Tokenize
   if (name.empty()) {
     refuse(
         "{}: there is no tokenizer.json, tokenizer.model, spiece.model, or vocab.json with merges.txt. Copy "
-        "the "
-        "tokenizer's files from the original model, or give the prompt with --token-ids.",
+        "the tokenizer's files from the original model, or give the prompt with --token-ids.",
         folder);
   }
   const std::string path = join_path(folder, name);

@@ -77,8 +77,7 @@ const TokenizerClass& TokenizerConfig::require_class(std::string_view otherwise,
   if (class_ == nullptr || class_->is_byte_level() != TokenizerClass::named(otherwise)->is_byte_level()) {
     refuse(
         "{}: snug does not know how {} uses this file. Add a tokenizer.json to the folder: transformers "
-        "writes "
-        "one with save_pretrained().",
+        "writes one with save_pretrained().",
         vocabulary_path, stated_class_);
   }
   return *class_;

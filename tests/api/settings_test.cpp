@@ -13,7 +13,9 @@ namespace {
 class Budgets : public testing::Test {
  protected:
   Budget asking(std::optional<uint64_t> bytes) {
-    return {bytes, {1000 * kMiB, 50 * kMiB, "the limit"}, warnings};
+    Budget budget(bytes, {1000 * kMiB, 50 * kMiB, "the limit"});
+    budget.warn_if_lowered(warnings);
+    return budget;
   }
 
   Warnings warnings;

@@ -1,5 +1,6 @@
 #include "base/uncached_file.h"
 
+#include <cstdio>
 #include <random>
 
 #include "base/arena.h"
@@ -20,21 +21,26 @@ TEST(UncachedFile, ReadsAnyRangeOfAFileOrOfATarMember) {
   Arena arena(BlockSource::buffer_bytes(content.size()));
   const std::span<std::byte> memory = arena.take_bytes(arena.unused_bytes());
 
-  for (const auto mode : {UncachedFile::Mode::direct_if_possible, UncachedFile::Mode::buffered}) {
-    for (const std::string& path : {plain, archive + "/b"}) {
-      const UncachedFile file(path, mode);
-      EXPECT_EQ(file.is_direct(), UncachedFile(plain, mode).is_direct());
-      for (int round = 0; round < 100; ++round) {
-        const size_t first = round == 0 ? 0 : random() % content.size();
-        const size_t bytes = round < 10 ? content.size() - first : random() % (content.size() - first);
-        const std::byte* const got = file.read(first, bytes, memory.first(BlockSource::buffer_bytes(bytes)));
-        ASSERT_TRUE(std::string_view(reinterpret_cast<const char*>(got), bytes) ==
-                    content.substr(first, bytes))
-            << path << " at " << first;
-      }
-      EXPECT_TRUE(fails_with(ErrorKind::failed, {path, "ends early"}, [&] { file.read(20'000, 2, memory); }));
+  for (const std::string& path : {plain, archive + "/b"}) {
+    const UncachedFile file({path, InputFile(path).stamp()});
+    for (int round = 0; round < 100; ++round) {
+      const size_t first = round == 0 ? 0 : random() % content.size();
+      const size_t bytes = round < 10 ? content.size() - first : random() % (content.size() - first);
+      const std::byte* const got = file.read(first, bytes, memory.first(BlockSource::buffer_bytes(bytes)));
+      ASSERT_TRUE(std::string_view(reinterpret_cast<const char*>(got), bytes) == content.substr(first, bytes))
+          << path << " at " << first;
     }
+    EXPECT_TRUE(fails_with(ErrorKind::failed, {path, "ends early"}, [&] { file.read(20'000, 2, memory); }));
   }
+}
+
+TEST(UncachedFile, RefusesAFileThatWasReplacedAfterItsHeaderWasRead) {
+  const TempFolder folder;
+  const std::string path = folder.write("weights", "old");
+  const StampedPath seen{path, InputFile(path).stamp()};
+  ASSERT_EQ(std::rename(folder.write("other", "newer").c_str(), path.c_str()), 0);
+  EXPECT_TRUE(
+      fails_with(ErrorKind::failed, {path, "changed while in use"}, [&] { UncachedFile{seen}.check(); }));
 }
 
 }  // namespace

@@ -81,7 +81,7 @@ TEST(HubSelection, ReadsAnIndex) {
   EXPECT_THAT(read(R"({"metadata": {"x": "y"}, "weight_map": {"p": "b", "q": "a", "r": "b"}})"),
               ElementsAre("a", "b"));
   EXPECT_TRUE(is_refused({"index.json", "../a"}, [&] { read(R"({"weight_map": {"p": "../a"}})"); }));
-  EXPECT_TRUE(is_refused({"names 0 files"}, [&] { read("[]"); }));
+  EXPECT_TRUE(is_refused({"weight_map"}, [&] { read("[]"); }));
 }
 
 std::optional<double> wait_asked_by(const Response& response) {

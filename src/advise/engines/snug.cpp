@@ -61,11 +61,11 @@ class Snug {
     const bool needs_guesses = is_thorough || options_.speculate != Speculate::automatic || at_.model.draft;
     const SpeculativePlan planned =
         *make_plan(request, needs_guesses ? options_.speculate : Speculate::off, room_bytes);
-    const bool drafts = planned.with_copy || at_.model.draft;
-    report(planned.plan,
-           drafts ? make_plan(request, Speculate::off, room_bytes)->plan.models[0] : planned.plan.models[0],
+    report(planned,
+           planned.has_draft() ? make_plan(request, Speculate::off, room_bytes)->plan.models[0]
+                               : planned.plan.models[0],
            floor_bytes <= ceiling_bytes_ ? room_bytes : budget_bytes_);
-    if (drafts) describe_draft(planned);
+    if (planned.has_draft()) describe_draft(planned);
     if (is_thorough) find_limits(context);
     at_.finish();
   }
@@ -101,8 +101,7 @@ class Snug {
           fmt::format("Its tokenizer is allowed {}.", format_byte_size(tokenizer_.resident_bytes)));
 
     if (target.machine != nullptr) {
-      Reporter silent;
-      const Budget budget(options_.ram_bytes, target.machine->memory, silent);
+      const Budget budget(options_.ram_bytes, target.machine->memory);
       budget_bytes_ = budget.bytes();
       ceiling_bytes_ = budget.could_hold(budget.free_bytes()) ? budget.free_bytes() : budget_bytes_;
       threads_ = target.machine->cores;
@@ -173,7 +172,8 @@ class Snug {
   }
 
   // `plain` is the plan without a draft.
-  void report(const Plan& plan, const ModelPlan& plain, uint64_t budget_bytes) {
+  void report(const SpeculativePlan& planned, const ModelPlan& plain, uint64_t budget_bytes) {
+    const Plan& plan = planned.plan;
     Estimate& estimate = at_.estimate;
     const ModelPlan& placed = plan.models[0];
     double gpu_seconds = 0;
@@ -221,7 +221,8 @@ class Snug {
     }
     if (placed.gpu.is_used())
       estimate.assumptions.emplace_back("A GPU reaches 70% of its bandwidth. That has not been measured.");
-    if (!at_.is_ruled_out()) estimate.conclude(Verdict::fits, describe_placement(placed, &placed != &plain));
+    if (!at_.is_ruled_out())
+      estimate.conclude(Verdict::fits, describe_placement(placed, planned.has_draft()));
   }
 
   static std::string describe_placement(const ModelPlan& placed, bool drafts) {

@@ -119,6 +119,7 @@ std::string PackedTree::read_text(const std::string& path, uint64_t most_bytes) 
     refuse("{}: larger than the limit of {}. Check that it is the right file.", path,
            format_byte_size(most_bytes));
   }
+  ask_room_for_json(member.size_bytes, path);
   save_missing({{member.offset_bytes, member.size_bytes}});
   return decode_text(InputFile(saved_path(member.offset_bytes)).read(0, member.size_bytes), path);
 }

@@ -22,6 +22,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "checkpoint/archive/packed_tree.h"
+#include "checkpoint/cache_room.h"
 #include "checkpoint/file_format.h"
 #include "checkpoint/model_folder.h"
 #include "checkpoint/weight_set.h"
@@ -116,7 +117,7 @@ void remove_abandoned_work(const std::string& unpacked) {
 void unpack_into(const std::string& draft, const InputFile& file, const std::string& rest,
                  Reporter& reporter) {
   const std::string work = folder_of(draft);
-  const auto free_bytes = [&] { return find_disk_space(work).value_or(DiskSpace{UINT64_MAX}).free_bytes; };
+  const auto free_bytes = [&] { return find_cache_room(work).free_bytes; };
   archive::PackedTree tree(file, work, free_bytes, reporter);
 
   const std::string top = rest.empty() ? file.path() : join_path(file.path(), rest);
@@ -161,7 +162,7 @@ std::string unpack_model(const PathThroughFile& path, const std::string& cache_f
     if (name != kLockName) remove_tree(join_path(place, name));
   }
   reporter.note(fmt::format("{}: unpacking it, once, into {}", path.file, model));
-  if (find_disk_space(place).value_or(DiskSpace{}).is_in_ram) {
+  if (find_cache_room(place).is_in_ram) {
     reporter.warn(cache_folder +
                   " is held in RAM (tmpfs), so the unpacked model takes memory outside the budget. To avoid "
                   "that, set SNUG_CACHE to a folder on a disk.");

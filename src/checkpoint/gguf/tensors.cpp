@@ -14,8 +14,8 @@ namespace {
 
 constexpr uint64_t kMostNameBytes = 128;
 constexpr uint32_t kMostRank = 4;
-constexpr uint64_t kMostTensors =
-    16384;  // In one part. Experts are stacked, so real models have about a thousand.
+// In one part. Experts are stacked, so real models have about a thousand.
+constexpr uint64_t kMostTensors = 16384;
 constexpr uint64_t kMostElements = uint64_t{1} << 48;
 constexpr uint32_t kUsualAlignmentBytes = 32;
 

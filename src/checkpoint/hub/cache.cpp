@@ -1,10 +1,8 @@
 #include "checkpoint/hub/cache.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,8 +10,10 @@
 #include <cstdio>
 
 #include "base/byte_size.h"
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/string_util.h"
+#include "checkpoint/cache_room.h"
 
 namespace snug::hub {
 namespace {
@@ -48,15 +48,8 @@ void add_files(const std::string& top, const std::string& folder, int depth,
   }
 }
 
-// With its parents. Sets errno on failure.
-bool make_folder(const std::string& path) {
-  if (is_folder(path)) return true;
-  const std::string parent = folder_of(path);
-  return parent != path && make_folder(parent) && (mkdir(path.c_str(), 0777) == 0 || errno == EEXIST);
-}
-
 Descriptor create_file(const std::string& path) {
-  if (!make_folder(folder_of(path))) return Descriptor();
+  if (!make_folders(folder_of(path))) return Descriptor();
   return Descriptor(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
 }
 
@@ -112,7 +105,7 @@ void Cache::remember_commit(const std::string& revision, const std::string& comm
   const Descriptor draft = create_file(draft_path);
   if (!draft) return;
   const bool is_written = write(draft.number(), commit.data(), commit.size()) == std::ssize(commit);
-  if (!is_written || !make_folder(folder_of(path)) || std::rename(draft_path.c_str(), path.c_str()) != 0) {
+  if (!is_written || !make_folders(folder_of(path)) || std::rename(draft_path.c_str(), path.c_str()) != 0) {
     unlink(draft_path.c_str());
   }
 }
@@ -147,26 +140,24 @@ uint64_t Cache::missing_bytes(const RemoteFile& file) const {
 }
 
 void Cache::check_room_for(uint64_t bytes, Reporter& reporter) const {
-  struct statfs disk{};
-  // Some network file systems report no blocks at all.
-  if (bytes == 0 || statfs(folder_.c_str(), &disk) != 0 || disk.f_blocks == 0) return;
-  const uint64_t free_bytes = disk.f_bavail * static_cast<uint64_t>(disk.f_frsize);
+  if (bytes == 0) return;
+  const auto [free_bytes, is_in_ram] = find_cache_room(folder_);
+  if (is_in_ram) {
+    reporter.warn(
+        fmt::format("{} is held in RAM (tmpfs), where the download takes {} outside the budget. To "
+                    "avoid that, set HF_HOME to a folder on a disk.",
+                    folder_, format_byte_size(bytes)));
+  }
   if (bytes > free_bytes) {
     fail(
         "{}: the download needs {} of disk space, but only {} is free. Free some space, or set HF_HOME to a "
         "folder on another disk.",
         folder_, format_byte_size(bytes), format_byte_size(free_bytes));
   }
-  if (disk.f_type == TMPFS_MAGIC) {
-    reporter.warn(
-        fmt::format("{} is held in RAM (tmpfs), where the download takes {} outside the budget. To "
-                    "avoid that, set HF_HOME to a folder on a disk.",
-                    folder_, format_byte_size(bytes)));
-  }
 }
 
 Descriptor Cache::lock_blob(const RemoteFile& file, Reporter& reporter) const {
-  if (!make_folder(folder_ + "/blobs")) fail_to_write(folder_);
+  if (!make_folders(folder_ + "/blobs")) fail_to_write(folder_);
   const std::string path = fmt::format("{}/{}.lock", lock_folder_, file.etag);
   while (true) {
     Descriptor lock = create_file(path);
@@ -183,7 +174,7 @@ Descriptor Cache::lock_blob(const RemoteFile& file, Reporter& reporter) const {
 
 void Cache::link_blob(const RemoteFile& file) const {
   const std::string path = snapshot_path(file.commit, file.name);
-  if (!make_folder(folder_of(path))) fail_to_write(path);
+  if (!make_folders(folder_of(path))) fail_to_write(path);
   std::string target = "../../blobs/" + file.etag;
   for (const char letter : file.name) {
     if (letter == '/') target.insert(0, "../");

@@ -61,8 +61,7 @@ class Snapshot {
     } else if (!cached_commit) {
       refuse(
           "{}: not in the cache ({}), and no local file or folder has that name. Check the spelling, or "
-          "unset "
-          "{} to leave offline mode and download it.",
+          "unset {} to leave offline mode and download it.",
           printable(id), settings_.cache_folder, settings_.offline_variable);
     }
     if (is_complete()) client_.disconnect();
@@ -202,7 +201,7 @@ class Snapshot {
   void choose_remote_weights() {
     weights_ = find_weights([&](const std::string& name) {
       if (!exists(name)) return false;
-      if (is_index(name)) fetch_small_file(name);
+      if (is_index_name(name)) fetch_small_file(name);
       return true;
     });
   }
@@ -213,7 +212,7 @@ class Snapshot {
     if (is_gguf()) return find_gguf_weights(is_available);
     for (const std::string& entry : weight_candidates(known_names())) {
       if (!is_available(entry)) continue;
-      if (!is_index(entry)) return Weights{entry, {entry}};
+      if (!is_index_name(entry)) return Weights{entry, {entry}};
       std::vector<std::string> shards;
       try {
         shards = read_shard_names(join_path(folder_, entry));
@@ -241,8 +240,7 @@ class Snapshot {
     if (!weights_fault_.empty()) refuse("{}", weights_fault_);
     refuse(
         "{}: this repository has no weights in safetensors, GGUF or PyTorch form; it holds {}. Choose a "
-        "repository "
-        "or revision that has them.",
+        "repository or revision that has them.",
         id_.repository, summarise(known_names()));
   }
 

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstring>
 #include <mutex>
-#include <set>
 #include <thread>
 
 #include "base/error.h"
@@ -14,36 +13,29 @@
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/remote_stream.h"
 #include "checkpoint/hub/selection.h"
+#include "checkpoint/reading_room.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/shard_index.h"
 
 namespace snug::hub {
 namespace {
 
 constexpr size_t kConnections = 8;
-constexpr size_t kMostShards = 2000;
-constexpr uint64_t kMostIndexBytes = 32 * kMiB;
 
-Json fetch_json(const RemoteFile& file, uint64_t most_bytes, Client& client, Reporter& reporter,
-                const Json::Consumer& consumer = {}) {
+std::string fetch_text(const RemoteFile& file, uint64_t most_bytes, Client& client, Reporter& reporter) {
   if (file.size_bytes > most_bytes)
     refuse("{}: it has {}, above the limit of {}. Check that this is the right model.", printable(file.name),
            format_byte_size(file.size_bytes), format_byte_size(most_bytes));
-  return Json::parse(decode_text(RemoteStream(file, client, reporter).read(file.size_bytes), file.name),
-                     file.name, consumer);
+  ask_room_for_json(file.size_bytes, printable(file.name));
+  return decode_text(RemoteStream(file, client, reporter).read(file.size_bytes), file.name);
+}
+
+Json fetch_settings(const RemoteFile& file, Client& client, Reporter& reporter) {
+  return parse_model_settings(fetch_text(file, kMostSettingsFileBytes, client, reporter), file.name);
 }
 
 std::vector<std::string> fetch_shard_names(const RemoteFile& index, Client& client, Reporter& reporter) {
-  std::set<std::string> names;
-  fetch_json(index, kMostIndexBytes, client, reporter,
-             [&](const std::vector<std::string>& path, Json& value) {
-               if (path.size() == 2 && path[0] == "weight_map" && value.is_string())
-                 names.insert(value.string());
-               return true;
-             });
-  if (names.empty() || names.size() > kMostShards || !std::ranges::all_of(names, is_safe_path))
-    refuse("{}: it must name from 1 to {} files inside the repository. Choose another revision.",
-           printable(index.name), kMostShards);
-  return {names.begin(), names.end()};
+  return parse_safe_shard_names(fetch_text(index, kMostIndexBytes, client, reporter), printable(index.name));
 }
 
 // A large model has over a hundred shards, and each costs two round trips.
@@ -105,25 +97,25 @@ Preview fetch_preview(const ModelId& id, const Settings& settings, Reporter& rep
     refuse("{}: this repository has no config.json. Choose a model in the transformers format.",
            id.repository);
 
-  Json values = fetch_json(*config, kMiB, client, reporter);
+  Json values = fetch_settings(*config, client, reporter);
   if (!values.is_object())
     refuse("{}: its config.json should hold a JSON object. Choose another revision.", id.repository);
   if (values["quantization_config"].is_null()) {
     if (const std::optional<RemoteFile> beside = find("quantize_config.json")) {
       Json::Object members = values.object();
-      members.emplace_back("quantization_config", fetch_json(*beside, kMiB, client, reporter));
+      members.emplace_back("quantization_config", fetch_settings(*beside, client, reporter));
       values = std::move(members);
     }
   }
   Preview preview{Config(std::move(values), id.repository + "/config.json")};
   if (!weights) return preview;
   preview.is_pickle = weights->name.find(".safetensors") == std::string::npos;
-  if (!is_index(weights->name)) preview.largest_file_bytes = weights->size_bytes;
+  if (!is_index_name(weights->name)) preview.largest_file_bytes = weights->size_bytes;
   if (preview.is_pickle) return preview;
-  fetch_headers(
-      id, settings, revision.commit,
-      is_index(weights->name) ? fetch_shard_names(*weights, client, reporter) : std::vector{weights->name},
-      preview);
+  fetch_headers(id, settings, revision.commit,
+                is_index_name(weights->name) ? fetch_shard_names(*weights, client, reporter)
+                                             : std::vector{weights->name},
+                preview);
   return preview;
 }
 
@@ -143,7 +135,7 @@ std::optional<std::string> find_cached_weights(const std::string& id) {
   const auto is_there = [&](const std::string& name) { return is_file(join_path(folder, name)); };
   for (const std::string& name : weight_candidates(list_folder(folder))) {
     if (is_there(name) &&
-        (!is_index(name) || std::ranges::all_of(read_shard_names(join_path(folder, name)), is_there)))
+        (!is_index_name(name) || std::ranges::all_of(read_shard_names(join_path(folder, name)), is_there)))
       return join_path(folder, name);
   }
   return std::nullopt;

@@ -1,18 +1,14 @@
 #include "checkpoint/hub/selection.h"
 
-#include <set>
-
-#include "base/byte_size.h"
 #include "base/error.h"
-#include "base/json.h"
 #include "base/string_util.h"
 #include "checkpoint/hub/names.h"
+#include "checkpoint/reading_room.h"
+#include "checkpoint/shard_index.h"
 
 namespace snug::hub {
 namespace {
 
-constexpr uint64_t kMostIndexBytes = 64 * kMiB;
-constexpr size_t kMostShards = 4096;
 constexpr size_t kMostExtraTemplates = 64;
 constexpr const char* kSingleName = "model.safetensors";
 constexpr const char* kIndexName = "model.safetensors.index.json";
@@ -74,24 +70,18 @@ std::vector<std::string> weight_candidates(const std::vector<std::string>& names
   return candidates;
 }
 
-bool is_index(std::string_view name) { return name.ends_with(".index.json"); }
+std::vector<std::string> parse_safe_shard_names(std::string_view index_text, std::string_view source) {
+  std::vector<std::string> shards = parse_shard_names(index_text, source);
+  for (const std::string& name : shards) {
+    if (is_safe_path(name)) continue;
+    refuse("{}: '{}' is not the name of a file in the model's folder. Choose another revision or model.",
+           source, printable(name));
+  }
+  return shards;
+}
 
 std::vector<std::string> read_shard_names(const std::string& index_path) {
-  std::set<std::string> shards;
-  Json::read_file(index_path, kMostIndexBytes, [&](const std::vector<std::string>& path, Json& value) {
-    if (path.size() != 2 || path[0] != "weight_map") return true;
-    if (!value.is_string() || !is_safe_path(value.string())) {
-      refuse("{}: {} is not the name of a file in the model's folder. Choose another revision or model.",
-             index_path, printable(value.dump()));
-    }
-    shards.insert(value.string());
-    return true;
-  });
-  if (shards.empty() || shards.size() > kMostShards) {
-    refuse("{}: its weight_map names {} files, where 1 to {} are expected. Choose another revision or model.",
-           index_path, shards.size(), kMostShards);
-  }
-  return {shards.begin(), shards.end()};
+  return parse_safe_shard_names(read_json_text(index_path, kMostIndexBytes), index_path);
 }
 
 }  // namespace snug::hub

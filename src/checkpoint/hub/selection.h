@@ -16,9 +16,8 @@ std::vector<std::string> choose_small_files(const std::vector<std::string>& name
 // The files that could hold or index the weights, best first. They need not exist.
 std::vector<std::string> weight_candidates(const std::vector<std::string>& names);
 
-bool is_index(std::string_view name);
-
-// The shards that an index file names, sorted, each once. Refuses a name that leads out of its folder.
+// As parse_shard_names(), but only names that are safe to make files of.
+std::vector<std::string> parse_safe_shard_names(std::string_view index_text, std::string_view source);
 std::vector<std::string> read_shard_names(const std::string& index_path);
 
 }  // namespace snug::hub

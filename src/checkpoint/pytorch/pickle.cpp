@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
+#include "checkpoint/reading_room.h"
 
 namespace snug::pytorch {
 namespace {
@@ -125,6 +126,7 @@ class Pickle::Machine {
   void charge(uint64_t bytes) {
     memory_bytes_ += bytes;
     if (memory_bytes_ > kMostMemoryBytes) refuse_excess(format_byte_size(kMostMemoryBytes) + " of items");
+    ask_reading_room(2 * memory_bytes_, path_);
   }
 
   void check_size(uint64_t more_bytes) const {

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "checkpoint/pytorch/pickle.h"
+#include "checkpoint/reading_room.h"
 
 namespace snug::pytorch {
 namespace {
@@ -37,6 +38,7 @@ std::string_view zip64_numbers(std::string_view extra) {
 
 Zip::Zip(const InputFile& file) : file_(file) {
   const Range range = find_directory();
+  ask_reading_room(4 * range.size_bytes, file.path());
   FileStream directory(file, range.offset_bytes, range.size_bytes);
   const auto read = [&](size_t bytes) {
     std::string content = directory.read(bytes);
