@@ -5,7 +5,8 @@ enable_language(CXX)
 
 option(SNUG_TESTS "Build the unit tests" OFF)
 option(SNUG_WERROR "Treat compiler warnings as errors" OFF)
-option(SNUG_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+set(SNUG_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+option(SNUG_FUZZ "With Clang and SNUG_TESTS, build the fuzzer of tests/fuzz" OFF)
 option(SNUG_FIND_GGML "Choose SNUG_GGML by this machine's GPU or the variable SNUG_GPU, as pip does" OFF)
 set(SNUG_GGML "" CACHE PATH "Where a ggml with a CUDA or Vulkan back end is installed; empty for no GPU support")
 
@@ -30,8 +31,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 if(SNUG_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
-  add_link_options(-fsanitize=address,undefined)
+  add_compile_options(-fsanitize=${SNUG_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${SNUG_SANITIZE})
 endif()
 
 find_package(Threads REQUIRED)
@@ -46,7 +47,7 @@ if(SNUG_GGML)
 endif()
 
 # Each component may use only those before it.
-foreach(component base encoding checkpoint text chat graph models hardware plan cpu gpu engine api advise explain server cli)
+foreach(component base hardware encoding checkpoint text chat graph models plan cpu gpu engine api advise explain server cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
     add_subdirectory(src/${component})
   endif()

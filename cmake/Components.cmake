@@ -16,6 +16,10 @@ function(snug_component name)
     endif()
     target_link_libraries(snug_${name} PUBLIC snug_${used})
   endforeach()
+  # Arithmetic has no branches worth steering by, and counting them would slow it a hundredfold.
+  if(SNUG_FUZZ AND NOT name MATCHES "^(cpu|engine)$")
+    target_compile_options(snug_${name} PRIVATE -fsanitize=fuzzer-no-link)
+  endif()
   set_property(GLOBAL APPEND PROPERTY SNUG_COMPONENTS ${name})
   # Test builds go without, to show a missing include and to suit ccache. The kernels have their own flags.
   if(NOT SNUG_TESTS AND NOT name STREQUAL "cpu")

@@ -19,6 +19,19 @@ foreach(component IN LISTS components)
   endif()
 endforeach()
 
+# The end-to-end tests preload it into the program.
+add_library(faults MODULE support/faults.cpp)
+target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
+
+# Without SNUG_FUZZ it is never built, but the linter sees it.
+file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_executable(fuzzer EXCLUDE_FROM_ALL ${sources})
+target_include_directories(fuzzer PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fuzzer PRIVATE snug_cli)
+if(SNUG_FUZZ)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()
+
 # Unoptimised test code compiles several times faster; the code under test keeps its flags.
 get_property(targets DIRECTORY PROPERTY BUILDSYSTEM_TARGETS)
 foreach(target IN LISTS targets)

@@ -27,6 +27,13 @@ MODEL_FILES = [
 ]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.fixturenames:
+            item.add_marker(pytest.mark.gpu)
+
+
 @pytest.fixture(scope="session")
 def snug():
     path = Path(os.environ.get("SNUG_BIN", REPOSITORY / "build" / "snug")).resolve()
@@ -112,11 +119,20 @@ def smollm2_server(snug, smollm2):
 
 
 @pytest.fixture(scope="session")
-def vulkan(snug):
+def gpu(snug):
     import gpus
 
     if reason := gpus.why_untestable(snug):
         pytest.skip(f"NOT TESTED ON A GPU: {reason}")
+
+
+@pytest.fixture(scope="session")
+def lavapipe(gpu):
+    """For budgets that have no room for a real driver."""
+    import gpus
+
+    if gpus.REAL:
+        pytest.skip("only for a software device")
 
 
 @pytest.fixture

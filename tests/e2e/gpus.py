@@ -1,4 +1,4 @@
-"""Runs the program on Vulkan devices, as a rule lavapipe's, with a spy between it and their memory."""
+"""Runs the program on a GPU, as a rule lavapipe's, with a spy between it and the device's memory."""
 
 import json
 import os
@@ -8,6 +8,10 @@ from dataclasses import dataclass, field
 from program import TEST_BUILD
 
 SPY = TEST_BUILD / "tests" / "gpu" / "libgpu_spy.so"
+# The back end, "CUDA" or "Vulkan", where `scripts/check-all real-gpu` has found hardware for it.
+REAL = os.environ.get("SNUG_REAL_GPU")
+# Vulkan lists one GPU twice if asked, and the spy counts its allocations. CUDA allows neither.
+IS_VULKAN = REAL != "CUDA"
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,19 @@ class GpuRun:
     def gpus(self):
         return self.memory["gpus"]
 
+    def assert_holds_at_most(self, most_bytes):
+        if IS_VULKAN:
+            assert 0 < max(self.starting_bytes[0] + self.running_bytes.get(0, [])) <= most_bytes
+
 
 def environment(device_count=1, **spy_settings):
     settings = {f"SPY_{name.upper()}": value for name, value in spy_settings.items()}
     if "kind" in spy_settings:
         # snug does this itself, but only for a device that it knows to be software.
         settings |= {"GGML_VK_DISABLE_COOPMAT": 1, "GGML_VK_DISABLE_COOPMAT2": 1}
+    if REAL:
+        # Tests run side by side, and would take each other's memory for their own driver's.
+        settings = {"SPY_TOTAL_BYTES": 16 << 30} | settings
     devices = ",".join("0" * device_count)
     return {"GGML_VK_VISIBLE_DEVICES": devices, "CUDA_VISIBLE_DEVICES": None, "LD_PRELOAD": SPY} | settings
 
@@ -43,7 +54,10 @@ def launcher(device_count=1):
 
 def why_untestable(snug):
     listing = snug.json("devices", env={"GGML_VK_VISIBLE_DEVICES": 0, "CUDA_VISIBLE_DEVICES": None})
-    if listing["gpu_back_end"] != "Vulkan":
+    if REAL:
+        assert listing["gpu_back_end"] == REAL
+        assert listing["gpus"][0]["usable"], listing
+    elif listing["gpu_back_end"] != "Vulkan":
         return "the program was built without ggml's Vulkan back end"
     if not listing["gpus"]:
         assert "VK_DRIVER_FILES" not in os.environ, "that driver gives no device"

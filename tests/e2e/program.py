@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 # Where scripts/test leaves the programs and libraries that only tests use.
-TEST_BUILD = Path(__file__).resolve().parents[2] / "build-test"
+TEST_BUILD = Path(os.environ.get("SNUG_TEST_BUILD", Path(__file__).resolve().parents[2] / "build-test"))
 
 # Only turns a hang into a failure; no test depends on speed.
 HANG_SECONDS = 300

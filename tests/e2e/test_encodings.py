@@ -72,7 +72,7 @@ def test_streaming_changes_nothing(snug, quantised, name):
     Reference(plain).check(snug.generate(packed, PROMPT, 4), "bf16")
 
 
-@pytest.mark.usefixtures("vulkan")
+@pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize(
     ("name", "variant", "form"),
     [

@@ -11,7 +11,7 @@ import gpus
 from gguf_files import Type, contents, write
 from program import KERNEL_PATHS, can_run
 from reference import TOLERANCES, Reference
-from test_gpu_answers import assert_agrees
+from test_gpu_answers import assert_agrees, room
 from tiny_models import llama, prompt, save
 
 NAMES = "Q6_K Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K IQ4_NL IQ4_XS MXFP4"
@@ -54,12 +54,13 @@ def test_on_every_kernel_path(snug, files):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("vulkan")
+@pytest.mark.usefixtures("gpu")
 def test_on_a_gpu_as_they_are(snug, files):
     run = gpus.generate(snug, files[0], *REQUEST)
     assert run.gpus[0]["weights_bytes"] == pytest.approx(files[0].stat().st_size, rel=0.02)
     assert_agrees(snug, files[0], run.result)
-    half_bytes = run.gpus[0]["planned_bytes"] // 2
+    held_bytes, other_bytes = room(run.gpus[0])
+    half_bytes = other_bytes + held_bytes // 2
     part = gpus.generate(snug, files[0], *REQUEST, "--overflow", "stream", vram=[half_bytes])
     assert "rest   streamed" in part.log
     assert_agrees(snug, files[0], part.result)

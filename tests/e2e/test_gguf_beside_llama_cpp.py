@@ -73,4 +73,5 @@ def test_every_way_of_splitting_words(snug, tmp_path, kind):
     awkward += " naïve 模型です 한국어\t\t$x+=1 |`y`   !"
     text.write_bytes(((ROOT / "docs" / "architecture.md").read_text() + awkward).encode())
     theirs = llama_cpp("tokenize", "-m", path, "-f", text, "--ids", "--no-escape").stdout
-    assert snug.json("tokenize", path, stdin=text.read_bytes())["tokens"] == json.loads(theirs)
+    # As an argument, which keeps its CRLF.
+    assert snug.json("tokenize", path, text.read_bytes().decode())["tokens"] == json.loads(theirs)

@@ -9,7 +9,7 @@ import gpus
 from sizes import MIB
 from tiny_models import QUANTISED, VARIANTS, edit_tensors, prompt
 
-pytestmark = pytest.mark.usefixtures("vulkan")
+pytestmark = pytest.mark.usefixtures("gpu")
 
 TOLERANCE = 0.1
 NEW_TOKENS = 5
@@ -44,6 +44,16 @@ OTHERS = [
     for variant in VARIANTS | QUANTISED
     if variant not in dict(USUAL)
 ]
+LARGER = [
+    ("larger-llama", "bf16"),
+    ("larger-gpt2", "f32"),
+    ("larger-bloom", "f16"),
+    ("larger-neox", "f16"),
+    ("larger-t5", "f32"),
+    ("larger-gptq", "f16"),
+    ("larger-gptq-act-order", "f16"),
+    ("larger-awq", "f16"),
+]
 
 
 def assert_agrees(snug, folder, result):
@@ -70,7 +80,8 @@ def test_on_one_gpu_on_two_and_beside_ram(snug, tiny, variant, dtype):
     def run(*args, vram=None):
         found = gpus.generate(snug, folder, PROMPT, NEW_TOKENS, "--prefill-chunk", 70, *args, vram=vram)
         assert_agrees(snug, folder, found.result)
-        assert "plans again" not in found.log
+        # That config leaves out `sym`, which then means true, though its tensors have zeros.
+        assert ("plans again" in found.log) == (variant == "gptq-quantize-config")
         assert "cannot execute" not in found.log
         return found
 
@@ -79,29 +90,19 @@ def test_on_one_gpu_on_two_and_beside_ram(snug, tiny, variant, dtype):
     assert whole.memory["kv_cache_bytes"] == 0
     held_bytes, other_bytes = room(whole.gpus[0])
 
-    two = run(vram=[other_bytes + held_bytes * 2 // 5, other_bytes + held_bytes * 9 // 10])
-    assert "rest " not in two.log
-    assert all(share["weights_bytes"] > 0 for share in two.gpus)
+    if gpus.IS_VULKAN:
+        two = run(vram=[other_bytes + held_bytes * 2 // 5, other_bytes + held_bytes * 9 // 10])
+        assert "rest " not in two.log
+        assert all(share["weights_bytes"] > 0 for share in two.gpus)
 
     beside = run("--overflow", "cpu", vram=[other_bytes + held_bytes * 3 // 5])
     assert re.search("rest   (the experts .* are )?computed on the CPU", beside.log)
     assert 0 < beside.gpus[0]["weights_bytes"] < whole.gpus[0]["weights_bytes"]
 
 
+@pytest.mark.usefixtures("lavapipe")
 @pytest.mark.parametrize("overflow", ["cpu", "stream"])
-@pytest.mark.parametrize(
-    ("variant", "dtype"),
-    [
-        ("larger-llama", "bf16"),
-        ("larger-gpt2", "f32"),
-        ("larger-bloom", "f16"),
-        ("larger-neox", "f16"),
-        ("larger-t5", "f32"),
-        ("larger-gptq", "f16"),
-        ("larger-gptq-act-order", "f16"),
-        ("larger-awq", "f16"),
-    ],
-)
+@pytest.mark.parametrize(("variant", "dtype"), LARGER)
 def test_over_gpu_ram_and_disk(snug, tiny, variant, dtype, overflow):
     folder = tiny(variant, dtype)
     request = (folder, PROMPT[:12], 3, "--overflow", overflow)
@@ -115,11 +116,23 @@ def test_over_gpu_ram_and_disk(snug, tiny, variant, dtype, overflow):
     assert ("rest   streamed" in run.log) == (overflow == "stream")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("variant", "dtype"), LARGER)
+def test_a_long_prompt_through_streamed_matrices(snug, tiny, variant, dtype):
+    request = (tiny(variant, dtype), PROMPT, NEW_TOKENS, "--overflow", "stream", "--speculate", "off")
+    held_bytes, other_bytes = room(gpus.generate(snug, *request).gpus[0])
+    parts = 8 if variant == "larger-gptq" else 2  # That one is mostly embeddings, which never stream.
+    run = gpus.generate(snug, *request, vram=[other_bytes + held_bytes // parts])
+    assert "rest   streamed" in run.log
+    assert_agrees(snug, request[0], run.result)
+
+
 def test_a_prompt_in_chunks(snug, tiny):
     folder = tiny("llama-wide-heads", "f16")
     assert_agrees(snug, folder, gpus.generate(snug, folder, PROMPT, NEW_TOKENS, "--prefill-chunk", 23).result)
 
 
+@pytest.mark.usefixtures("lavapipe")
 def test_a_matrix_loads_through_a_buffer_much_smaller_than_itself(snug, tiny):
     request = (tiny("larger-gptq-act-order", "f16"), PROMPT[:12], 3)
     floor_bytes = snug.under(*gpus.launcher()).floor_bytes(*request, "--device", "gpu")
@@ -158,6 +171,7 @@ def test_a_stage_that_the_device_cannot_execute_stays_on_the_cpu(snug, tiny, var
     assert_agrees(snug, folder, run.result)
 
 
+@pytest.mark.usefixtures("lavapipe")
 def test_a_real_model_gives_sensible_text(snug, smollm2):
     messages = [
         {"role": "system", "content": "Be brief."},

@@ -13,7 +13,7 @@ from sizes import MIB
 from test_gpu_answers import NEW_TOKENS, PROMPT, assert_agrees, room
 from tiny_models import packed, prompt, save
 
-pytestmark = pytest.mark.usefixtures("vulkan")
+pytestmark = pytest.mark.usefixtures("gpu")
 
 Q8 = ("--kv-dtype", "q8")
 
@@ -27,11 +27,12 @@ def run_wholly_on_gpu(snug, folder, *args, prompt_tokens=PROMPT, **spy_settings)
     assert "rest " not in run.log
     assert "cannot execute" not in run.log
     assert run.memory["kv_cache_bytes"] == 0
-    assert max(run.starting_bytes[0] + run.running_bytes[0]) <= run.gpus[0]["planned_bytes"]
+    run.assert_holds_at_most(run.gpus[0]["planned_bytes"])
     assert_agrees(snug, folder, run.result)
     return run
 
 
+@pytest.mark.usefixtures("lavapipe")
 def test_experts_over_gpu_ram_and_disk(snug, tmp_path):
     sizes = {"hidden_size": 256, "moe_intermediate_size": 256, "num_experts": 16, "num_hidden_layers": 4}
     save(tiny_shapes.qwen3_moe(**sizes), tmp_path, "bf16")

@@ -13,11 +13,11 @@ REQUEST = (prompt(12), 4)
 
 
 @pytest.fixture
-def llama(vulkan, tiny):
+def llama(lavapipe, tiny):
     return tiny("larger-llama", "bf16")
 
 
-@pytest.mark.usefixtures("vulkan")
+@pytest.mark.usefixtures("lavapipe")
 @pytest.mark.parametrize(
     ("variant", "dtype"),
     [("larger-llama", "bf16"), ("larger-gpt2", "f32"), ("larger-t5", "f32"), ("larger-awq", "f16")],
@@ -132,7 +132,7 @@ def test_sizes_for_the_wrong_number_of_gpus(snug, llama):
     assert [share["weights_bytes"] > 0 for share in shares] == [False, True]
 
 
-@pytest.mark.usefixtures("vulkan")
+@pytest.mark.usefixtures("lavapipe")
 def test_devices_lists_them_and_honours_cuda_visible_devices(snug):
     settings = gpus.environment(2, kind="discrete", total_bytes=GIB)
     found = snug.json("devices", env=settings)["gpus"]

@@ -26,7 +26,7 @@ def test_the_version_names_the_back_ends_and_the_cpu_path(snug):
     assert re.fullmatch(rf"snug \d+\.\d+\.\d+\nback ends: {back_ends}\nCPU path:  portable\n", printed)
 
 
-def test_the_installed_program_loads_its_own_ggml(prefix, vulkan):
+def test_the_installed_program_loads_its_own_ggml(prefix, lavapipe):
     listing = Snug(prefix / "bin/snug")("devices", env={"GGML_VK_VISIBLE_DEVICES": 0, "LD_DEBUG": "libs"})
     assert f"calling init: {prefix}/bin/../lib/snug/libggml-base" in listing.stderr
     names = sorted(path.name for path in (prefix / "lib").rglob("*.so*"))

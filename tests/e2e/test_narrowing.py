@@ -108,7 +108,7 @@ def test_options_with_nothing_to_narrow_say_so(snug, tiny):
     refused(snug, ("run", folder, *ONE_TOKEN, "--quantize", "int3"), "--quantize", "int8")
 
 
-@pytest.mark.usefixtures("vulkan")
+@pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize("variant", ["llama-gqa", "gpt2"])
 def test_on_a_gpu(snug, tiny, tmp_path, variant):
     folder = tiny(variant, "f16")

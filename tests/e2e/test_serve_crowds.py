@@ -67,7 +67,7 @@ def test_answers_are_the_same_in_a_crowd_that_overfills_the_pool(snug, with_toke
     assert status["ram_peak_bytes"] <= ram_bytes
 
 
-@pytest.mark.usefixtures("vulkan")
+@pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize(
     ("variant", "dtype"),
     [
@@ -129,6 +129,14 @@ def test_a_full_queue_gets_429_and_those_in_it_their_turn(server):
     for connection in running:
         connection.close()
     assert [receive(connection).status for connection in waiting] == [200, 200]
+
+
+def test_a_long_queue_holds_as_many_as_it_was_asked_to(snug, model):
+    options = ("--context", 128, "--concurrency", 1, "--max-queue", 900, "--device", "cpu")
+    with serve([snug.path, "serve", model, *options]) as server, contextlib.ExitStack() as clients:
+        for body in [ENDLESS | {"n": 100}] + [{"prompt": [1], "max_tokens": 1}] * 800:
+            clients.enter_context(contextlib.closing(server.send("/v1/completions", body)))
+        server.wait_until(lambda: server.status()["waiting"] >= 800)
 
 
 def test_clients_that_stop_reading_or_writing_block_nobody(server):

@@ -112,20 +112,21 @@ def test_a_server_gives_a_crowd_the_same_answers(snug, with_tokenizer):
         assert re.search(r"(?m)^vllm:spec_decode_num_accepted_tokens_total [1-9]", metrics)
 
 
-@pytest.mark.usefixtures("vulkan")
+@pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize(
     ("variant", "place", "share", "overflow"),
     [("llama", "VRAM", 0.6, "stream"), ("larger-llama", "RAM", 0.15, "cpu")],
 )
 def test_beside_a_gpu(snug, tiny, variant, place, share, overflow):
     folder = tiny(variant, "bf16")
-    held_bytes, other_bytes = room(gpus.generate(snug, folder, PROMPT, 12).gpus[0])
+    request = (folder, PROMPT if variant == "llama" else PROMPT[:-3], 12)  # With no near tie at first.
+    held_bytes, other_bytes = room(gpus.generate(snug, *request).gpus[0])
     options = ("--speculate", "self", "--overflow", overflow)
-    run = gpus.generate(snug, folder, PROMPT, 12, *options, vram=[other_bytes + int(share * held_bytes)])
+    run = gpus.generate(snug, *request, *options, vram=[other_bytes + int(share * held_bytes)])
     assert_agrees(snug, folder, run.result)
     assert re.search(f"a copy in .* in {place},", run.log), run.log
     assert run.result["speculation"]["accepted_tokens"] > 2
-    assert 0 < max(run.starting_bytes[0] + run.running_bytes.get(0, [])) <= run.gpus[0]["budget_bytes"]
+    run.assert_holds_at_most(run.gpus[0]["budget_bytes"])
 
 
 def test_plan_counts_what_run_holds(snug, tiny, plan):

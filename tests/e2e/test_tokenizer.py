@@ -147,4 +147,12 @@ def test_layout_of_the_file_does_not_matter(tmp_path):
 def test_the_command_line_gives_the_same_ids(snug, smollm2):
     reference = Tokenizer.from_file(str(smollm2 / "tokenizer.json"))
     for text in SAMPLES[2:9]:
-        assert snug.json("tokenize", smollm2, stdin=text)["tokens"] == reference.encode(text).ids
+        assert snug.json("tokenize", smollm2, text)["tokens"] == reference.encode(text).ids
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_prompt_saved_on_windows(snug, smollm2, encoding):
+    text = "Größe?\n\nOne\rtwo.\n"
+    expected = Tokenizer.from_file(str(smollm2 / "tokenizer.json")).encode(text).ids
+    saved = text.replace("\n", "\r\n").encode(encoding)
+    assert snug.json("tokenize", smollm2, stdin=saved)["tokens"] == expected

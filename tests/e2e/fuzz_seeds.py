@@ -1,0 +1,206 @@
+"""Small valid inputs for each target of tests/fuzz to start from. Each function is given an empty folder."""
+
+import io
+import json
+import random
+from pathlib import Path
+
+import gguf
+import sentencepiece
+import torch
+
+import crash_logs
+import gguf_files
+import tiny_models
+from quantisers import QUANTISERS
+from random_schemas import random_schema
+from reference import Reference
+from scripted import make_tokenizer
+from synthetic_tokenizer import write_tokenizer
+from test_tokenizer_support import VARIANTS as TOKENIZERS
+
+TESTS = Path(__file__).resolve().parents[1]
+SHARED = TESTS.parents[1] / "shared"
+DIVIDER = b"\n====\n"
+TEXT = "The 12 cafés  said: <s>'hi'\n世界😀"
+FAMILIES = [
+    *("llama-yarn", "gpt2", "bloom", "neox", "t5-v1.1", "phi3-longrope", "gemma3", "qwen2-window"),
+    *("mixtral-fused", "qwen3-moe-fused", "gpt-oss", "deepseek-awkward", "qwen3.5", "mistral-vision"),
+    *("gptq-act-order", "gptq-dynamic", "awq"),
+]
+TOOL_TEMPLATE = (
+    "{% for tool in tools or [] %}<tool_call>{{ tool.function.name }}</tool_call>{% endfor %}"
+    "{% for m in messages %}{{ m.content }}{% for call in m.tool_calls or [] %}"
+    "<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}{% endfor %}"
+)
+
+
+def _compact(value):
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def _models(folder):
+    for name in FAMILIES:
+        tiny_models.save(tiny_models.EVERY[name], folder / name, "f16")
+        yield folder / name
+    for name in ("fp8-small-blocks", "w4a16-act-order", "w8a8", "nf4-nested", "mxfp4"):
+        (folder / name).mkdir()
+        yield QUANTISERS[name].apply(
+            folder / ("gpt-oss" if name == "mxfp4" else "llama-yarn"), folder / name
+        )[0]
+
+
+def _config_of(model):
+    return _compact(json.loads((model / "config.json").read_text()))
+
+
+def safetensors(folder):
+    for model in _models(folder):
+        content = (model / "model.safetensors").read_bytes()
+        yield _config_of(model) + DIVIDER + content[8 : 8 + int.from_bytes(content[:8], "little")]
+
+
+def config(folder):
+    yield from map(_config_of, _models(folder))
+    yield from (_config_of(path.parent) for path in SHARED.glob("data/models/*/config.json"))
+
+
+def pytorch(_):
+    matrix = torch.ones(4, 3, dtype=torch.bfloat16)
+    plain = {"a.weight": matrix, "turned": matrix.t(), "part": matrix[1:, :2], "n": torch.arange(3)}
+    nested = {"model": torch.nn.Linear(2, 2).state_dict(), "epoch": 3, "rates": [0.1, (None, True)]}
+    for content in (plain, nested, {"p": torch.nn.Parameter(torch.ones(2))}):
+        for is_zip, protocol in ((True, 2), (True, 4), (False, 2), (False, 5)):
+            file = io.BytesIO()
+            torch.serialization.set_crc32_options(False)  # Or no changed pickle would be read.
+            torch.save(content, file, pickle_protocol=protocol, _use_new_zipfile_serialization=is_zip)
+            torch.serialization.set_crc32_options(True)
+            yield file.getvalue()
+
+
+def gguf_headers(folder):
+    for name, variant in gguf_files.VARIANTS.items():
+        tiny_models.save(variant, folder / name)
+        write_tokenizer(folder / name, tiny_models.VOCAB_SIZE)
+        keys, tensors = gguf_files.contents(Reference(folder / name).model, folder / name)
+        path = gguf_files.write(folder / name / "m.gguf", keys, tensors)
+        yield path.read_bytes()[: gguf.GGUFReader(path).data_offset]
+
+
+def tokenizer(_):
+    settings = _compact({"add_bos_token": True, "bos_token": "<s>", "eos_token": {"content": "</s>"}})
+    for make in TOKENIZERS.values():
+        content = json.loads(make().to_str())
+        model = content["model"]
+        if model["type"] == "BPE":
+            model["vocab"] = {
+                word: rank for word, rank in model["vocab"].items() if rank < 280 or len(word) == 1
+            }
+            model["merges"] = [
+                pair for pair in model["merges"] if {*pair, "".join(pair)} <= model["vocab"].keys()
+            ]
+        else:
+            model["vocab"] = model["vocab"][:300]
+        yield DIVIDER.join([TEXT.encode(), _compact(content)])
+    model = json.loads(make_tokenizer([]).to_str())["model"]
+    merges = "".join(" ".join(pair) + "\n" for pair in model["merges"]).encode()
+    yield DIVIDER.join([TEXT.encode(), b"", b"", b"", _compact(model["vocab"]), merges])
+    for kind in ("bpe", "unigram"):
+        file = io.BytesIO()
+        options = {"model_type": kind, "vocab_size": 40, "hard_vocab_limit": False, "minloglevel": 2}
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(TEXT.split()),
+            model_writer=file,
+            normalization_rule_name="identity",
+            **options,
+        )
+        yield DIVIDER.join([TEXT.encode(), b"", settings, file.getvalue()])
+
+
+def jinja(_):
+    yield from (TESTS / "chat" / "jinja_snippets.txt").read_bytes().splitlines()[3:]
+    yield from (path.read_bytes() for path in SHARED.glob("data/chat_templates/*.jinja"))
+
+
+def schema(_):
+    return (_compact(random_schema(random.Random(seed))) for seed in range(200))
+
+
+def request(_):
+    rules = {"type": "object", "properties": {"a": {"enum": [1, "b"]}}, "required": ["a"]}
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    messages = [
+        {"role": "system", "content": [{"type": "text", "text": "a"}]},
+        {"role": "user", "content": "é"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "b"},
+    ]
+    common = {
+        "temperature": 0.5,
+        "top_p": 0.9,
+        "top_k": 3,
+        "seed": 1,
+        "stop": ["a"],
+        "repetition_penalty": 1.1,
+    }
+    openai = common | {
+        "max_tokens": 3,
+        "n": 2,
+        "logit_bias": {"5": 1},
+        "frequency_penalty": 1,
+        "min_tokens": 1,
+    }
+    tgi = common | {"max_new_tokens": 3, "details": True, "top_n_tokens": 2, "truncate": 5, "do_sample": True}
+    tools = {"tools": [{"type": "function", "function": {"name": "f", "parameters": rules}}]}
+    bodies = {
+        "/v1/chat/completions": [
+            openai
+            | {"messages": messages, "logprobs": True, "top_logprobs": 2, "chat_template_kwargs": {"a": 1}},
+            tools | {"messages": messages[:2], "tool_choice": "required", "max_tokens": 4, "stream": True},
+            {
+                "messages": messages[:2],
+                "response_format": {"type": "json_schema", "json_schema": {"schema": rules}},
+            },
+        ],
+        "/v1/completions": [
+            openai | {"prompt": ["a", "b"], "echo": True, "logprobs": 2, "stop_token_ids": [3]},
+            {
+                "prompt": [1, 2],
+                "stream": True,
+                "stream_options": {"include_usage": True},
+                "truncate_prompt_tokens": 1,
+            },
+        ],
+        "/generate": [
+            {"inputs": TEXT, "parameters": tgi | {"best_of": 2, "seed": None, "decoder_input_details": True}}
+        ],
+        "/generate_stream": [
+            {"inputs": "a", "parameters": tgi | {"grammar": {"type": "json", "value": rules}}}
+        ],
+        "/invocations": [{"inputs": ["a", "b"], "parameters": {"max_length": 9, "num_return_sequences": 1}}],
+        "/predict": [
+            {"inputs": messages[:2], "parameters": {"max_new_tokens": 2, "return_full_text": False}}
+        ],
+        "/pipeline": [{"inputs": "a", "parameters": {"max_new_tokens": 2}}],
+        "/tokenize": [{"inputs": TEXT}],
+    }
+    yield from (route.encode() + _compact(body) for route, some in bodies.items() for body in some)
+    yield b"GET /status?a HTTP/1.1\r\nAccept: text/html\r\n\r\nHEAD /metrics HTTP/1.0\r\n\r\n"
+    yield b"POST / HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"
+
+
+def log(_):
+    yield from (TESTS / "e2e" / "short_logs.txt").read_bytes().split(b"\n== ")
+    draws = random.Random(1)
+    crashes = filter(None, iter(lambda: crash_logs.draw_crash(draws), 0))
+    for form, (_, _, text) in zip([*crash_logs.FORMS.values()] * 2, crashes, strict=False):
+        formed = form(text)
+        yield formed.encode() if isinstance(formed, str) else formed
+    yield from (
+        path.read_bytes()[-6000:] for path in SHARED.glob("cases/oom/*/*.*") if path.suffix != ".json"
+    )
+
+
+SEEDS = {"gguf": gguf_headers} | {
+    make.__name__: make for make in (safetensors, pytorch, config, tokenizer, jinja, schema, request, log)
+}
