@@ -27,8 +27,8 @@ Json& Json::operator=(const Json& other) = default;
 Json& Json::operator=(Json&& other) noexcept = default;
 Json::~Json() = default;
 
-Json Json::read_file(const std::string& path, uint64_t most_bytes, const Consumer& consumer) {
-  return parse(read_text_file(path, most_bytes), path, consumer);
+Json Json::read_file(const std::string& path, uint64_t most_bytes) {
+  return parse(read_text_file(path, most_bytes), path);
 }
 
 bool Json::boolean() const { return held<bool>(value_); }

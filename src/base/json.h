@@ -40,7 +40,7 @@ class Json {
 
   // Accepts Python's NaN and Infinity too. Errors name `source` and the line.
   static Json parse(std::string_view text, std::string_view source, const Consumer& consumer = {});
-  static Json read_file(const std::string& path, uint64_t most_bytes, const Consumer& consumer = {});
+  static Json read_file(const std::string& path, uint64_t most_bytes);
   [[nodiscard]] std::string dump() const;
 
   [[nodiscard]] bool is_null() const { return value_.index() == 0; }

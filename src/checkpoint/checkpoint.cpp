@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/footprint.h"
 #include "base/string_util.h"
 #include "checkpoint/file_format.h"
 #include "checkpoint/gguf/metadata.h"
@@ -48,7 +49,7 @@ void Checkpoint::add(const std::string& name, StoredTensor tensor) {
     refuse("{}: the name of the tensor '{}' has more than {} bytes. Check that it is a model.", path,
            printable(name), kMostNameBytes);
   }
-  ask_reading_room(kTensorBytes * tensors.size(), path);
+  ask_reading_room(kBytesPerWeight * tensors.size(), path);
   const auto [place, added] = tensors.try_emplace(name);
   if (!added && place->second.file == tensor.file) {
     refuse("{}: the file is damaged: it holds the tensor '{}' twice. Download it again.", path,

@@ -29,7 +29,6 @@ struct StoredTensor {
 struct Checkpoint {
   static constexpr size_t kMostTensors = 250'000;
   static constexpr size_t kMostNameBytes = 256;
-  static constexpr uint64_t kTensorBytes = 2048;  // With its description, as the plan counts it.
 
   std::string source;  // The file or index that messages name.
   std::vector<std::string> files;

@@ -7,13 +7,13 @@
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/footprint.h"
 #include "hardware/machine.h"
 
 namespace snug {
 namespace {
 
-// The plan's allowance for the program, and the part of it that readers may use.
-constexpr uint64_t kOwnBytes = 12 * kMiB;
+// The part of kProgramBytes that readers may use.
 constexpr uint64_t kFreeReadingBytes = 2 * kMiB;
 
 struct Granted {
@@ -34,11 +34,11 @@ void ask_reading_room(uint64_t bytes, std::string_view source) {
   const std::lock_guard lock(granted().mutex);
   if (needed_bytes <= granted().most_bytes) return;
   const FreeMemory free = find_free_memory();
-  if (kOwnBytes + needed_bytes > free.free_bytes) {
+  if (kProgramBytes + needed_bytes > free.free_bytes) {
     refuse(
         "{}: reading it may take {} of RAM or more, but {} leaves {}. Check that it is the right file, or "
         "make more memory free.",
-        source, format_byte_size(kOwnBytes + needed_bytes), free.limited_by,
+        source, format_byte_size(kProgramBytes + needed_bytes), free.limited_by,
         format_byte_size(free.free_bytes));
   }
   granted().most_bytes = needed_bytes;

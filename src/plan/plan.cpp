@@ -12,8 +12,7 @@
 namespace snug {
 namespace {
 
-constexpr uint64_t kThreadBytes = 64 * kKiB;    // The touched part of its stack, and the kernel's stack.
-constexpr uint64_t kBytesPerWeight = 2 * kKiB;  // Its header entry, description and operations.
+constexpr uint64_t kThreadBytes = 64 * kKiB;  // The touched part of its stack, and the kernel's stack.
 constexpr uint64_t kSamplerBytesPerEntry = 8;
 constexpr uint64_t kBytesPerContextToken = 128;  // A request's token lists, and the same again as JSON.
 constexpr uint64_t kBytesPerSequenceToken = 5;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/byte_size.h"
+#include "base/footprint.h"
 #include "graph/description.h"
 #include "plan/cpu_costs.h"
 #include "plan/gpu_plan.h"
@@ -12,8 +13,6 @@
 
 namespace snug {
 
-// The allowance for code, libraries, the heap's odds and ends and the kernel's own records of the process.
-inline constexpr uint64_t kProgramBytes = 12 * kMiB;
 // Threads that read weights from disk, for each model.
 inline constexpr uint32_t kReaderThreads = 4;
 
