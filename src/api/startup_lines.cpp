@@ -114,7 +114,7 @@ std::string download_line(std::string_view name, uint64_t download_bytes, const 
   if (!plan) return start + " it may not start; it would then say how much it needs.";
   const DecodeSpeed speed = expected_decode_speed(plan->models[0], kTypicalBandwidths);
   const Binding binding = binding_of(speed, kTypicalBandwidths);
-  return fmt::format("{}, expect about {} if {} reads {:.1f} GB/s.", start,
+  return fmt::format("{}, expect up to {} if {} reads {:.1f} GB/s.", start,
                      format_speed(speed.tokens_per_second), binding.name, binding.bytes_per_second / 1e9);
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import ssl
@@ -152,10 +153,10 @@ def test_takes_only_what_is_needed_and_only_once(user, hub, needed, minimal):
     spare = ["README.md", "onnx/model.onnx", "consolidated.safetensors", "pytorch_model.bin", "vocab.json"]
     hub.publish(needed | dict.fromkeys(spare, b"spare"))
     hub.minimal = minimal
-    user.run()
+    assert re.search(r"of weights to download\. In .* of RAM, expect up to \d+ tokens/s if ", user.run())
     assert user.snapshot() == needed
     hub.seen.clear()
-    user.run()
+    assert "to download" not in user.run()
     assert len(hub.seen) == (2 if minimal else 1)
 
 
