@@ -87,7 +87,7 @@ job_count() {
       free_kib=$((limit_bytes / 1024))
     fi
   done
-  jobs=$(nproc)
+  jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)  # It obeys these, which are not meant for a build.
   ((jobs <= free_kib / job_kib)) || jobs=$((free_kib / job_kib))
   echo $((jobs > 0 ? jobs : 1))
 }
