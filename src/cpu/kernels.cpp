@@ -50,6 +50,7 @@ const Kernels& kernels_for_model(const Kernels& chosen, const ModelDescription& 
   const bool is_touchy =
       !model.mixtures.empty() || std::ranges::any_of(model.states, &StateKind::is_recurrent);
   const std::vector<const Kernels*> usable = usable_kernels();
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): every Kernels is static.
   return is_touchy && chosen.name == std::string_view("avx512_bf16") ? *usable[usable.size() - 2] : chosen;
 }
 

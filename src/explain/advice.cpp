@@ -229,7 +229,8 @@ class Adviser {
 
   void on_division() {
     const double size = crash_.failure->numbers[0];
-    for (double shards = std::min(crash_.failure->numbers[1], 64.0) - 1; shards >= 1; --shards) {
+    for (int shards = static_cast<int>(std::min(64.0, crash_.failure->numbers[1])) - 1; shards >= 1;
+         --shards) {
       if (std::fmod(size, shards) == 0 && set(names_.shards, shards, fmt::format("which divides {}", size)))
         return;
     }

@@ -116,6 +116,7 @@ void append_lowercase(std::string_view text, ScratchText& output) {
 // A cluster at a time: utf8proc's own routine takes four bytes a character for the whole text, and
 // quadratic time for a long run of marks.
 void UnicodeNormalizer::append(std::string_view text, NormalForm form, ScratchText& output) {
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): they are flags, and zero is none.
   const utf8proc_option_t options = form.compatible ? UTF8PROC_COMPAT : utf8proc_option_t{};
   for (; !text.empty(); text.remove_prefix(character_bytes(text[0]))) {
     const int32_t code = first_code(text);
