@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "engine/logit_scan.h"
 
 namespace snug {
 namespace {
@@ -21,15 +22,8 @@ uint64_t mix(uint64_t bits) {
 // Strictly between 0 and 1.
 double uniform(uint64_t bits) { return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52; }
 
-float highest_of(std::span<const float> logits) {
-  float highest = -std::numeric_limits<float>::infinity();
-  for (const float logit : logits) highest = std::max(highest, logit);
-  return highest;
-}
-
 double log_sum_exp(std::span<const float> logits, float highest) {
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - highest);
+  const double sum = total_weight(logits, highest);
   if (!std::isfinite(sum) || !std::isfinite(highest))
     fail("the model's scores are not finite numbers. Its weights may be damaged; download them again.");
   return highest + std::log(sum);
@@ -108,7 +102,12 @@ Guess Sampler::pick(std::span<const float> logits, size_t position, const Sampli
                 mix(mix(sampling.seed) ^ position));
   }
   Race race;
-  for (TokenId token = 0; token < logits.size(); ++token) race.enter(token, logits[token]);
+  constexpr size_t kStretch = 256;  // Few have a token that could be first or second.
+  for (size_t first = 0; first < logits.size(); first += kStretch) {
+    const size_t end = std::min(first + kStretch, logits.size());
+    if (highest_of(logits.subspan(first, end - first)) <= race.second_score) continue;
+    for (auto token = static_cast<TokenId>(first); token < end; ++token) race.enter(token, logits[token]);
+  }
   return {race.best, race.best_score - race.second_score};
 }
 
@@ -165,8 +164,11 @@ float Sampler::find_cutoff(std::span<const float> logits, float highest, const S
   if (sampling.top_p < 1) {
     auto end = std::copy_if(logits.begin(), logits.end(), spare_.begin(),
                             [&](float logit) { return logit >= cutoff; });
-    double total = 0;
-    for (auto logit = spare_.begin(); logit != end; ++logit) total += weight_of(*logit);
+    const double total = total_weight({spare_.begin(), end}, highest, sampling.temperature);
+    // Tokens below this weigh, all together, less than half of what the nucleus leaves out.
+    const double least_weight = (1 - sampling.top_p) * total / static_cast<double>(2 * logits.size());
+    const double least_logit = highest + sampling.temperature * std::log(least_weight);
+    end = std::remove_if(spare_.begin(), end, [&](float logit) { return logit < least_logit; });
     // A heap, because the nucleus is usually a few tokens of very many.
     std::make_heap(spare_.begin(), end);
     double kept = 0;

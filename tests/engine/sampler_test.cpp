@@ -1,8 +1,10 @@
 #include "engine/sampler.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+#include <random>
 
 #include "support/support.h"
 
@@ -133,6 +135,41 @@ TEST(Sampler, ReportsTheUnmodifiedLogProbability) {
     const Choice choice = choose(logits_of(kShares, 500), {2, 5, 0.9, 0.01, 1.001, seed}, history);
     ASSERT_NEAR(choice.logprob, std::log(kShares[choice.token]), 1e-4);
   }
+}
+
+TEST(Sampler, ScoresAVocabularyOfAnySizeAsExactArithmeticDoes) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> spread(0, 6);
+  for (const size_t size : {1, 15, 16, 17, 1000, 128'256}) {
+    std::vector<float> logits(size);
+    for (float& logit : logits) logit = spread(random);
+    double total = 0;
+    for (const float logit : logits) total += std::exp(double{logit});
+    EXPECT_NEAR(Sampler::score(logits, 0, {}), logits[0] - std::log(total), 4e-6) << size;
+    Sampler sampler(size);
+    std::vector<float> falling = logits;
+    std::ranges::sort(falling, std::greater());
+    const Guess greedy = *sampler.guess(logits, {}, {}, {});
+    EXPECT_EQ(logits[greedy.token], falling[0]);
+    EXPECT_TRUE(size == 1 || greedy.lead == double{falling[0]} - falling[1]) << size;
+    for (const size_t place : {size_t{0}, size / 2, size - 1}) {
+      std::vector<float> damaged = logits;
+      damaged[place] = std::numeric_limits<float>::quiet_NaN();
+      EXPECT_THROW(Sampler::score(damaged, 0, {}), Error) << size << " " << place;
+    }
+  }
+}
+
+TEST(Sampler, KeepsALongThinTailThatTheNucleusNeeds) {
+  // One token has half of the weight, and 1,000 share the rest, in falling order.
+  std::vector<float> logits(1001);
+  for (size_t token = 1; token < logits.size(); ++token)
+    logits[token] = std::log(1e-3F) - 1e-5F * static_cast<float>(token);
+  Sampler sampler(logits.size());
+  TokenId last = 0;
+  for (uint64_t seed = 0; seed < 2000; ++seed)
+    last = std::max(last, sampler.choose(logits, {}, {.temperature = 1, .top_p = 0.75, .seed = seed}).token);
+  EXPECT_NEAR(last, 495, 10);
 }
 
 TEST(Sampler, FailsOnScoresThatAreNotFinite) {
