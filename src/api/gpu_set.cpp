@@ -13,9 +13,9 @@ uint64_t probe_allowance_bytes(GpuApi api, size_t gpu_count) {
   return (api == GpuApi::cuda ? 400 + 240 * gpu_count : 256 + 64 * gpu_count) * kMiB;
 }
 // For the kernels that it compiles or loads after the probe; and after the rehearsal, for passes of other
-// sizes.
+// sizes. NVIDIA's compilers have been seen to take 323 MiB more than a rehearsal left resident.
 constexpr uint64_t kRehearsalBytes = 128 * kMiB;
-constexpr uint64_t kLaterBytes = 64 * kMiB;
+constexpr uint64_t kLaterBytes = 384 * kMiB;
 
 std::string why_ram_is_short(uint64_t driver_bytes, const Budget& ram) {
   return fmt::format("the driver may take {} of RAM, and the budget is {}. Raise --ram",
@@ -100,6 +100,7 @@ void GpuSet::add(const gpu::SurveyedGpu& gpu, std::optional<uint64_t> asked_byte
   }
   GpuBudget& budget =
       request_.gpus.emplace_back(GpuBudget{asked_bytes.value_or(default_bytes), found.api, found.kind});
+  budget.unforeseen_bytes = gpu.unforeseen_bytes;
   if (gpu.link_bytes_per_second) budget.link_bytes_per_second = *gpu.link_bytes_per_second;
   found_.push_back(found);
 }
@@ -166,7 +167,10 @@ bool GpuSet::start_one(const ModelDescription& model, const GpuPlan& plan, Site 
     request_.refused_mixtures.merge(refused.mixtures);
     return false;
   }
-  if (!gpu->allocate() || !charged_to_driver([&] { return gpu->rehearse(); })) {
+  // CUDA makes its context at the first allocation. Vulkan's buffers may be RAM that the plan has counted.
+  const auto allocate = [&] { return gpu->allocate(); };
+  const bool is_allocated = budget.api == GpuApi::cuda ? charged_to_driver(allocate) : allocate();
+  if (!is_allocated || !charged_to_driver([&] { return gpu->rehearse(); })) {
     budget.bytes = share.planned_bytes() / 4 * 3;
     reporter_.warn(fmt::format("{} could not give the {} that was planned, so snug plans again with {}.",
                                name, format_byte_size(share.planned_bytes()),

@@ -48,6 +48,17 @@ std::vector<size_t> choose_visible(const std::vector<PresentGpu>& present, const
   return chosen;
 }
 
+// CUDA has made its context by the time that it says what is free, and the plan counts that itself. The
+// context grows with the GPU's cores (527 MiB on an H100), and cannot be told from other processes' memory.
+void count_cuda_context(SurveyedGpu& surveyed) {
+  constexpr uint64_t kMostContextBytes = 768 * kMiB;
+  FoundGpu& gpu = *surveyed.found;
+  const uint64_t allowed_bytes = gpu_costs::bare_context_bytes(gpu.api, gpu.kind);
+  const uint64_t context_bytes = std::min(gpu.total_bytes - gpu.free_bytes, kMostContextBytes);
+  gpu.free_bytes += context_bytes;
+  surveyed.unforeseen_bytes = std::max(context_bytes, allowed_bytes) - allowed_bytes;
+}
+
 }  // namespace
 
 std::vector<SurveyedGpu> survey(const std::vector<PresentGpu>& present, const DriverReport& driver,
@@ -57,6 +68,7 @@ std::vector<SurveyedGpu> survey(const std::vector<PresentGpu>& present, const Dr
     const PresentGpu* const same = find_present(present, gpu);
     all.push_back({gpu.name, gpu, same != nullptr ? same->link_bytes_per_second : std::nullopt,
                    std::string(why_unusable)});
+    if (gpu.api == GpuApi::cuda) count_cuda_context(all.back());
   };
   const std::vector<size_t> chosen = choose_visible(present, driver.gpus, visible);
   for (const size_t index : chosen) {

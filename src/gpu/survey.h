@@ -14,13 +14,14 @@ struct SurveyedGpu {
   std::string name;
   std::optional<FoundGpu> found;
   std::optional<double> link_bytes_per_second;
-  std::string why_unusable;  // With what to do about it. Empty if it can be used.
+  std::string why_unusable;       // With what to do about it. Empty if it can be used.
+  uint64_t unforeseen_bytes = 0;  // What the driver's context may take beyond the plan's allowance.
 
   [[nodiscard]] bool is_usable() const { return why_unusable.empty(); }
 };
 
 // Pure. The usable ones come first: in the order of `visible`, the value of CUDA_VISIBLE_DEVICES, and with
-// integrated ones last.
+// integrated ones last. What is free includes what our own context took.
 std::vector<SurveyedGpu> survey(const std::vector<PresentGpu>& present, const DriverReport& driver,
                                 const std::optional<std::string>& visible, bool allows_software);
 

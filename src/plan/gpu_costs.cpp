@@ -84,12 +84,12 @@ uint64_t smallest_upload_bytes(const Weight& matrix, Form form) {
 
 uint64_t bare_context_bytes(GpuApi api, GpuKind kind) {
   if (kind == GpuKind::software) return 0;
-  return api == GpuApi::cuda ? 320 * kMiB : 32 * kMiB;
+  return api == GpuApi::cuda ? 320 * kMiB : 64 * kMiB;
 }
 
 uint64_t context_bytes(GpuApi api, GpuKind kind) {
   if (kind == GpuKind::software) return 0;
-  return bare_context_bytes(api, kind) + (api == GpuApi::cuda ? 128 * kMiB : 32 * kMiB);
+  return bare_context_bytes(api, kind) + (api == GpuApi::cuda ? 160 * kMiB : 64 * kMiB);
 }
 
 }  // namespace snug::gpu_costs

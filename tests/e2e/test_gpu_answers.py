@@ -76,6 +76,11 @@ def room(share):
 @pytest.mark.parametrize(("variant", "dtype"), USUAL + OTHERS)
 def test_on_one_gpu_on_two_and_beside_ram(snug, tiny, variant, dtype):
     folder = tiny(variant, dtype)
+    if variant == "neox-awkward" and not gpus.IS_VULKAN:  # Its heads' width is odd.
+        found = gpus.generate(snug, folder, PROMPT, NEW_TOKENS)
+        assert "cannot execute" in found.log
+        assert_agrees(snug, folder, found.result)
+        return
 
     def run(*args, vram=None):
         found = gpus.generate(snug, folder, PROMPT, NEW_TOKENS, "--prefill-chunk", 70, *args, vram=vram)

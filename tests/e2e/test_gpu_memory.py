@@ -53,19 +53,19 @@ def test_a_failed_allocation_is_survived(snug, llama, most_bytes):
 def test_a_gpu_is_used_with_no_flag_and_filled_less_a_margin(snug, llama):
     """--vram stands in for the kernel's word that there is a GPU, and is lowered to the default."""
     run = gpus.generate(
-        snug, llama, *REQUEST, vram=[GIB], device="auto", kind="discrete", total_bytes=128 * MIB
+        snug, llama, *REQUEST, vram=[GIB], device="auto", kind="discrete", total_bytes=192 * MIB
     )
     assert "its budget is lowered" in run.log
-    assert 110 * MIB < run.gpus[0]["planned_bytes"] <= run.gpus[0]["budget_bytes"] == 112 * MIB
+    assert 166 * MIB < run.gpus[0]["planned_bytes"] <= run.gpus[0]["budget_bytes"] == 168 * MIB
     assert_agrees(snug, llama, run.result)
 
 
 def test_a_driver_that_takes_more_than_its_allowance(snug, llama):
-    settings = {"vram": [128 * MIB], "kind": "discrete", "total_bytes": GIB}
+    settings = {"vram": [192 * MIB], "kind": "discrete", "total_bytes": GIB}
     usual = gpus.generate(snug, llama, *REQUEST, **settings)
-    taxed = gpus.generate(snug, llama, *REQUEST, tax_bytes=90 * MIB, **settings)
+    taxed = gpus.generate(snug, llama, *REQUEST, tax_bytes=154 * MIB, **settings)
     assert "more than was planned" in taxed.log
-    assert taxed.gpus[0]["peak_bytes"] <= 128 * MIB
+    assert taxed.gpus[0]["peak_bytes"] <= 192 * MIB
     assert 0 < taxed.gpus[0]["weights_bytes"] < usual.gpus[0]["weights_bytes"] - 20 * MIB
 
 
@@ -73,7 +73,7 @@ def test_the_drivers_ram_is_measured_and_an_integrated_gpus_counts_too(snug, lla
     """Lavapipe's memory really is RAM, so as an integrated GPU it must keep to --ram."""
     on_cpu = snug.generate(llama, *REQUEST)["memory"]
     roomy = gpus.generate(snug, llama, *REQUEST, kind="integrated")
-    assert roomy.memory["ram_planned_bytes"] > on_cpu["ram_planned_bytes"] + 64 * MIB
+    assert roomy.memory["ram_planned_bytes"] > on_cpu["ram_planned_bytes"] + 384 * MIB
     assert roomy.memory["ram_peak_bytes"] <= roomy.memory["ram_planned_bytes"]
 
     ram_bytes = roomy.memory["ram_planned_bytes"] + 128 * MIB

@@ -76,6 +76,7 @@ def test_the_least_ram_suffices_on_first_use(snug, model, cgroup):
     memory = snug.under(*group.launcher).generate(model, *REQUEST, env=FIRST_USE)["memory"]
     print(floor_bytes / MIB, json.dumps(memory))
     assert group.oom_kills() == 0
+    assert memory["ram_peak_bytes"] <= memory["ram_planned_bytes"]
     assert memory["gpus"][0]["weights_bytes"] > 900 * MIB
 
 

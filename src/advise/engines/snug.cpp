@@ -134,6 +134,11 @@ class Snug {
                                 ? own_bytes
                                 : std::min(default_vram_budget_bytes(gpu.total_bytes), share_bytes),
                             gpu.capability > 0 ? GpuApi::cuda : GpuApi::vulkan});
+      // A large GPU's context exceeds the allowance, as `run` would find.
+      const uint64_t allowed_bytes = gpu_costs::bare_context_bytes(GpuApi::cuda, GpuKind::discrete);
+      if (gpu.capability > 0)
+        gpus_.gpus.back().unforeseen_bytes =
+            std::max(whole(context_bytes(gpu)), allowed_bytes) - allowed_bytes;
     }
   }
 
@@ -220,7 +225,8 @@ class Snug {
           "of the budget, or stream.");
     }
     if (placed.gpu.is_used())
-      estimate.assumptions.emplace_back("A GPU reaches 70% of its bandwidth. That has not been measured.");
+      estimate.assumptions.emplace_back(
+          "A GPU reaches 70% of its bandwidth. With a 1B model, an H100 reached only 29%.");
     if (!at_.is_ruled_out())
       estimate.conclude(Verdict::fits, describe_placement(placed, planned.has_draft()));
   }

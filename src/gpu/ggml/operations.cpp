@@ -115,6 +115,8 @@ void Executor::run(const Select& action, const Operation& operation) {
 void Executor::run(const Rotate& action, const Operation& operation) {
   ggml_context* const context = tape_.context();
   const Rope& rope = model_.ropes[action.rope];
+  // The CUDA back end says that it can, and then aborts.
+  if (gpu_.api == GpuApi::cuda && action.head_width % 2 != 0) tape_.refuse();
   const size_t pairs = rope.frequencies.size();
   const int mode = rope.pairs_neighbours ? GGML_ROPE_TYPE_NORMAL : GGML_ROPE_TYPE_NEOX;
   const auto turn = [&](Value value, RowNumber positions, Address divisors, float magnitude) {

@@ -72,10 +72,7 @@ std::string read_child(std::string_view output, DriverReport& report, bool& was_
       FoundGpu& gpu = report.gpus.back();
       gpu.kind = static_cast<GpuKind>(step["kind"].integer());
       gpu.total_bytes = step["total"].integer();
-      // CUDA has made its context by the time that it answers, and the plan counts that itself.
-      const uint64_t context_bytes =
-          gpu.api == GpuApi::cuda ? gpu_costs::bare_context_bytes(gpu.api, gpu.kind) : 0;
-      gpu.free_bytes = std::min<uint64_t>(gpu.total_bytes, step["free"].integer() + context_bytes);
+      gpu.free_bytes = std::min<uint64_t>(gpu.total_bytes, step["free"].integer());
       gpu.pci_address = step["address"].string();
     } else if (step["is_wrong"].is_bool()) {
       was_cut_short = false;
