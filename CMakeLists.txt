@@ -47,10 +47,9 @@ if(SNUG_GGML)
 endif()
 
 # Each component may use only those before it.
-foreach(component base hardware encoding checkpoint text chat graph models plan cpu gpu engine api advise explain server cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
-    add_subdirectory(src/${component})
-  endif()
+foreach(component base hardware encoding checkpoint text chat graph models backend/cpu/costs plan backend/cpu
+                  backend engine api advise explain server cli)
+  add_subdirectory(src/${component})
 endforeach()
 include(cmake/Install.cmake)
 

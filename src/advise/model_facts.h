@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "api/locate.h"
+#include "api/opening/locate.h"
 #include "graph/description.h"
 
 namespace snug::advise {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "api/sizing.h"
+#include "api/planning/sizing.h"
 
 namespace snug::advise {
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "api/gpu_set.h"
+#include "api/planning/gpu_set.h"
+#include "backend/cpu/probes.h"
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/stopwatch.h"
@@ -10,7 +11,6 @@
 #include "base/uncached_file.h"
 #include "checkpoint/cache_room.h"
 #include "checkpoint/hub/settings.h"
-#include "cpu/probes.h"
 
 namespace snug::advise {
 namespace {

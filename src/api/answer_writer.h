@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "api/request.h"
+#include "api/requests/request.h"
 #include "chat/answer_parser.h"
-#include "engine/sampler.h"
+#include "engine/sampling/sampler.h"
 #include "text/stop_filter.h"
 #include "text/text_stream.h"
 

@@ -5,7 +5,7 @@
 
 #include "base/reporter.h"
 #include "base/stopwatch.h"
-#include "engine/tile_ring.h"
+#include "engine/weights/tile_ring.h"
 
 namespace snug {
 

@@ -6,14 +6,14 @@
 #include <utility>
 
 #include "api/answer_writer.h"
-#include "api/packing_overrun.h"
-#include "api/startup_lines.h"
+#include "api/planning/packing_overrun.h"
+#include "api/planning/startup_lines.h"
+#include "backend/cpu/probes.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/stopwatch.h"
-#include "cpu/probes.h"
 #include "engine/generation.h"
-#include "engine/speculator.h"
+#include "engine/speculation/speculator.h"
 #include "models/architectures.h"
 
 namespace snug {

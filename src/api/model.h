@@ -6,15 +6,15 @@
 #include <string>
 #include <string_view>
 
-#include "api/budget.h"
-#include "api/draft_model.h"
-#include "api/generation_defaults.h"
-#include "api/gpu_set.h"
-#include "api/locate.h"
-#include "api/lossy_options.h"
-#include "api/prompt_encoder.h"
-#include "api/request.h"
-#include "api/sizing.h"
+#include "api/opening/draft_model.h"
+#include "api/opening/generation_defaults.h"
+#include "api/opening/locate.h"
+#include "api/opening/lossy_options.h"
+#include "api/planning/budget.h"
+#include "api/planning/gpu_set.h"
+#include "api/planning/sizing.h"
+#include "api/requests/prompt_encoder.h"
+#include "api/requests/request.h"
 #include "plan/speculation.h"
 
 namespace snug {

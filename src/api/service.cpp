@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "api/answer_reader.h"
+#include "api/requests/answer_reader.h"
 #include "base/error.h"
 
 namespace snug {

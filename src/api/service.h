@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "api/disk_watch.h"
-#include "api/grammar_enforcer.h"
 #include "api/model.h"
+#include "api/requests/grammar_enforcer.h"
 #include "chat/chat_format.h"
-#include "engine/scheduler.h"
+#include "engine/scheduling/scheduler.h"
 
 namespace snug {
 

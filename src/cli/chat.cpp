@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "api/conversation.h"
+#include "api/requests/conversation.h"
 #include "base/string_util.h"
 #include "base/utf8.h"
 #include "cli/commands.h"

@@ -9,7 +9,7 @@
 #include "api/model.h"
 #include "cli/terminal.h"
 #include "explain/hints.h"
-#include "server/deployment.h"
+#include "server/deployment/deployment.h"
 
 namespace snug::cli {
 

@@ -1,6 +1,6 @@
+#include "backend/cpu/kernels.h"
+#include "backend/survey.h"
 #include "cli/commands.h"
-#include "cpu/kernels.h"
-#include "gpu/survey.h"
 
 namespace snug::cli {
 namespace {

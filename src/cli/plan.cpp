@@ -2,7 +2,7 @@
 #include <cstdio>
 
 #include "advise/advice_json.h"
-#include "api/draft_model.h"
+#include "api/opening/draft_model.h"
 #include "base/string_util.h"
 #include "cli/commands.h"
 #include "cli/plan_page.h"

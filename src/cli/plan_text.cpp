@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/startup_lines.h"
+#include "api/planning/startup_lines.h"
 #include "base/string_util.h"
 
 namespace snug::cli {

@@ -1,6 +1,6 @@
 #include "cli/reports.h"
 
-#include "engine/speculator.h"
+#include "engine/speculation/speculator.h"
 #include "hardware/machine.h"
 
 namespace snug::cli {

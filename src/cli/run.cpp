@@ -1,9 +1,9 @@
 #include <unistd.h>
 
-#include "api/conversation.h"
+#include "api/requests/conversation.h"
 #include "cli/commands.h"
 #include "cli/reports.h"
-#include "engine/speculator.h"
+#include "engine/speculation/speculator.h"
 
 namespace snug::cli {
 namespace {

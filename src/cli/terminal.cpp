@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "api/request.h"
+#include "api/requests/request.h"
 #include "base/byte_size.h"
 #include "base/file.h"
 #include "base/string_util.h"

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "cpu/kernels.h"
-#include "gpu/driver.h"
+#include "backend/cpu/kernels.h"
+#include "backend/driver.h"
 
 namespace snug::cli {
 

@@ -1,7 +1,7 @@
 #include "engine/dispatcher.h"
 
+#include "backend/cpu/linear.h"
 #include "base/error.h"
-#include "cpu/linear.h"
 
 namespace snug {
 
@@ -94,7 +94,7 @@ void Dispatcher::prefetch(size_t first_stage, size_t first_step, size_t end_stag
 bool Dispatcher::pauses_prefetching(const Operation& operation) const {
   if (const auto* const by_head = std::get_if<LinearByHead>(&operation.action))
     return !plan_.placements[by_head->weight].is_all_resident();
-  return plan_.expert_bytes_on_disk > 0 && std::holds_alternative<Consult>(operation.action);
+  return plan_.expert_bytes_on_disk > 0 && std::holds_alternative<MixtureOfExperts>(operation.action);
 }
 
 void Dispatcher::run_stages(size_t first, size_t end) {

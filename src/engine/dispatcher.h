@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "cpu/executor.h"
-#include "gpu/accelerator.h"
+#include "backend/accelerator.h"
+#include "backend/cpu/executor.h"
 
 namespace snug {
 

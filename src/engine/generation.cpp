@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/speculator.h"
+#include "engine/speculation/speculator.h"
 
 namespace snug {
 
@@ -60,20 +60,20 @@ void Generation::run_unseen() {
 }
 
 void Generation::run_with_guesses() {
-  Prospect prospect{.sequence = &sequence_,
-                    .tokens = std::span(tokens_).first(prompt_size_ + foresight_.most_new_tokens),
-                    .known = known_,
-                    .sampling = &sampling_,
-                    .end_tokens = foresight_.end_tokens,
-                    .encoder_prompt = foresight_.encoder_prompt};
-  foresight_.speculator->guess({&prospect, 1}, 0, runner_.plan().logit_rows - 1);
-  const size_t rows = 1 + prospect.guesses;
-  const Step step{&sequence_, prospect.tokens.subspan(known_ - 1, rows), static_cast<uint32_t>(rows)};
+  Draft draft{.sequence = &sequence_,
+              .tokens = std::span(tokens_).first(prompt_size_ + foresight_.most_new_tokens),
+              .known = known_,
+              .sampling = &sampling_,
+              .end_tokens = foresight_.end_tokens,
+              .encoder_prompt = foresight_.encoder_prompt};
+  foresight_.speculator->guess({&draft, 1}, 0, runner_.plan().logit_rows - 1);
+  const size_t rows = 1 + draft.guesses;
+  const Step step{&sequence_, draft.tokens.subspan(known_ - 1, rows), static_cast<uint32_t>(rows)};
   const Logits logits = runner_.forward({&step, 1});
   do {
-    choose(logits.row(prospect.made++));
-  } while (prospect.made < rows && choices_.back().token == sequence_.tokens()[known_ - 1]);
-  foresight_.speculator->settle({&prospect, 1});
+    choose(logits.row(draft.made++));
+  } while (draft.made < rows && choices_.back().token == sequence_.tokens()[known_ - 1]);
+  foresight_.speculator->settle({&draft, 1});
 }
 
 }  // namespace snug

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/runner.h"
-#include "engine/sampler.h"
+#include "engine/sampling/sampler.h"
 
 namespace snug {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "engine/dispatcher.h"
-#include "engine/sequence.h"
-#include "engine/weight_store.h"
+#include "engine/state/sequence.h"
+#include "engine/weights/weight_store.h"
 
 namespace snug {
 

@@ -41,7 +41,7 @@ struct LinearByHead {
 };
 
 // (x, scores): the weighted sum of what each row's best-scoring experts make of it.
-struct Consult {
+struct MixtureOfExperts {
   uint32_t mixture;  // Indexes ModelDescription::mixtures.
 };
 
@@ -90,7 +90,7 @@ struct Join {
 };
 
 // (x): rotary position embedding of each head's first columns.
-struct Rotate {
+struct RoPE {
   uint32_t rope;  // Indexes ModelDescription::ropes.
   uint32_t head_width;
 };
@@ -105,7 +105,7 @@ struct StateSlot {
 
 // (keys, values), or (keys) for a latent kind: writes them to the cache, at their tokens' positions. Its
 // output has no columns.
-struct Remember {
+struct KvWrite {
   StateSlot state;
 };
 
@@ -145,8 +145,8 @@ struct DeltaRule {
 };
 
 struct Operation {
-  using Action = std::variant<Lookup, Linear, LinearByHead, Consult, Norm, Activate, Gate, Cap, Add, Scale,
-                              Select, Join, Rotate, Remember, Attend, Convolve, DeltaRule>;
+  using Action = std::variant<Lookup, Linear, LinearByHead, MixtureOfExperts, Norm, Activate, Gate, Cap, Add,
+                              Scale, Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule>;
   Action action;
   std::vector<Value> inputs;
   Value output;

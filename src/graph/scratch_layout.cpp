@@ -10,7 +10,7 @@ namespace {
 bool can_overwrite_input(const Operation::Action& action) {
   return std::holds_alternative<Norm>(action) || std::holds_alternative<Activate>(action) ||
          std::holds_alternative<Add>(action) || std::holds_alternative<Scale>(action) ||
-         std::holds_alternative<Rotate>(action) || std::holds_alternative<Gate>(action) ||
+         std::holds_alternative<RoPE>(action) || std::holds_alternative<Gate>(action) ||
          std::holds_alternative<Cap>(action);
 }
 

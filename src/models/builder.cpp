@@ -193,13 +193,13 @@ Value ModelBuilder::linear_by_head(const LinearByHead& action, Value x) {
   return append(action, {x}, action.heads * (action.transposed ? inputs : action.rows));
 }
 
-Value ModelBuilder::consult(Mixture mixture, Value x, Value scores) {
+Value ModelBuilder::mixture_of_experts(Mixture mixture, Value x, Value scores) {
   const auto index = static_cast<uint32_t>(model_.mixtures.size());
   for (const Expert& expert : mixture.experts) {
     for (WeightId id = expert.first_weight; id < expert.end_weight; ++id) model_.weights[id].mixture = index;
   }
   model_.mixtures.push_back(std::move(mixture));
-  return append(Consult{index}, {x, scores}, x.width);
+  return append(MixtureOfExperts{index}, {x, scores}, x.width);
 }
 
 Value ModelBuilder::rms_norm(std::string_view layer, Value x, double epsilon,
@@ -256,15 +256,15 @@ std::array<Value, 3> ModelBuilder::split_in_three(Value x, uint32_t run) {
   return {select(x, 0, run, 3 * run), select(x, run, run, 3 * run), select(x, 2 * run, run, 3 * run)};
 }
 
-Value ModelBuilder::rotate(Value x, uint32_t rope, uint32_t head_width) {
+Value ModelBuilder::apply_rope(Value x, uint32_t rope, uint32_t head_width) {
   SNUG_CHECK(2 * model_.ropes[rope].frequencies.size() <= head_width);
-  return append(Rotate{rope, head_width}, {x}, x.width);
+  return append(RoPE{rope, head_width}, {x}, x.width);
 }
 
-void ModelBuilder::remember(StateSlot slot, Value keys, Value values) {
+void ModelBuilder::write_kv(StateSlot slot, Value keys, Value values) {
   const StateKind& kind = model_.states[slot.kind];
   SNUG_CHECK(keys.width == kind.heads * kind.head_width && values.width == keys.width);
-  append(Remember{slot}, {keys, values}, 0);
+  append(KvWrite{slot}, {keys, values}, 0);
 }
 
 Value ModelBuilder::attend_to(StateSlot slot, Value queries, const AttentionStyle& style) {
@@ -279,13 +279,13 @@ Value ModelBuilder::attend(Value queries, Value keys, Value values, const Attent
   const uint32_t window = style.window < model_.context_limit ? style.window : 0;
   const StateSlot slot =
       add_state({.heads = keys.width / style.head_width, .head_width = style.head_width, .window = window});
-  remember(slot, keys, values);
+  write_kv(slot, keys, values);
   return attend_to(slot, queries, style);
 }
 
 Value ModelBuilder::attend_to_latents(Value queries, Value keys, uint32_t latent_width, double scale) {
   const StateSlot slot = add_state({.heads = 1, .head_width = keys.width, .latent_width = latent_width});
-  append(Remember{slot}, {keys}, 0);
+  append(KvWrite{slot}, {keys}, 0);
   return attend_to(slot, queries, {keys.width, scale});
 }
 

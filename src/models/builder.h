@@ -87,7 +87,7 @@ class ModelBuilder {
 
   Value linear(std::string_view layer, Value x, uint32_t outputs, Bias bias);
   Value linear_by_head(const LinearByHead& action, Value x);
-  Value consult(Mixture mixture, Value x, Value scores);
+  Value mixture_of_experts(Mixture mixture, Value x, Value scores);
   // Of each head, if a width is given.
   Value rms_norm(std::string_view layer, Value x, double epsilon,
                  std::optional<uint32_t> head_width = std::nullopt);
@@ -104,8 +104,8 @@ class ModelBuilder {
   Value join(Value x, Value y, uint32_t heads);
   // Queries, keys and values that take turns every `run` columns.
   std::array<Value, 3> split_in_three(Value x, uint32_t run);
-  Value rotate(Value x, uint32_t rope, uint32_t head_width);
-  void remember(StateSlot slot, Value keys, Value values);
+  Value apply_rope(Value x, uint32_t rope, uint32_t head_width);
+  void write_kv(StateSlot slot, Value keys, Value values);
   Value attend_to(StateSlot slot, Value queries, const AttentionStyle& style);
   // Causal self-attention, with a slot of its own.
   Value attend(Value queries, Value keys, Value values, const AttentionStyle& style);

@@ -121,8 +121,8 @@ Value Decoder::attend(Value queries, Value keys, Value values, const AttentionOp
     queries = model_.rms_norm("self_attn.q_norm", queries, epsilon, head_width);
     keys = model_.rms_norm("self_attn.k_norm", keys, epsilon, head_width);
   }
-  queries = model_.rotate(queries, options.rope, head_width);
-  keys = model_.rotate(keys, options.rope, head_width);
+  queries = model_.apply_rope(queries, options.rope, head_width);
+  keys = model_.apply_rope(keys, options.rope, head_width);
   AttentionStyle style{.head_width = head_width,
                        .scale = options.scale.value_or(1 / std::sqrt(head_width)),
                        .window = options.window,

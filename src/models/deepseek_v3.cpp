@@ -76,7 +76,7 @@ class LatentAttention {
   }
 
   [[nodiscard]] Value rotated(Value x, uint32_t first, uint32_t period) const {
-    return model_.rotate(model_.select(x, first, rotary_width_, period), rope_, rotary_width_);
+    return model_.apply_rope(model_.select(x, first, rotary_width_, period), rope_, rotary_width_);
   }
 
   ModelBuilder& model_;

@@ -76,7 +76,7 @@ Value consult_experts(ModelBuilder& model, std::string_view scope, const ExpertS
     if (!is_fused) mixture.up_bias = declare(storage.names[1], gate_rows);
     mixture.down_bias = declare(storage.names[2], x.width);
   }
-  return model.consult(std::move(mixture), x, scores);
+  return model.mixture_of_experts(std::move(mixture), x, scores);
 }
 
 }  // namespace snug

@@ -37,8 +37,8 @@ void build_gpt_neox(const Config& config, ModelBuilder& model) {
     Value normed = model.layer_norm("input_layernorm", input, epsilon);
     auto [queries, keys, values] = model.split_in_three(
         model.linear("attention.query_key_value", normed, 3 * width, attention_bias), run);
-    queries = model.rotate(queries, rope, head_width);
-    keys = model.rotate(keys, rope, head_width);
+    queries = model.apply_rope(queries, rope, head_width);
+    keys = model.apply_rope(keys, rope, head_width);
     const Value attended = model.attend(queries, keys, values, {head_width, 1 / std::sqrt(head_width)});
     const Value x = model.add(model.linear("attention.dense", attended, width, attention_bias), input);
 

@@ -83,7 +83,7 @@ class T5 {
     for (size_t layer = 0; layer < memories.size(); ++layer) {
       const std::string attention = fmt::format("decoder.block.{}.layer.1.EncDecAttention.", layer);
       const Value keys = project(attention + "k", encoded);
-      model_.remember(memories[layer], keys, project(attention + "v", encoded));
+      model_.write_kv(memories[layer], keys, project(attention + "v", encoded));
     }
   }
 
@@ -117,7 +117,7 @@ class T5 {
   Value self_attention(Value x, StateSlot slot, const AttentionStyle& style) {
     const Value normed = model_.rms_norm("0.layer_norm", x, epsilon_);
     const Value keys = project("0.SelfAttention.k", normed);
-    model_.remember(slot, keys, project("0.SelfAttention.v", normed));
+    model_.write_kv(slot, keys, project("0.SelfAttention.v", normed));
     const Value attended = model_.attend_to(slot, project("0.SelfAttention.q", normed), style);
     return model_.add(x, model_.linear("0.SelfAttention.o", attended, width_, Bias::none));
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "plan/cpu_costs.h"
+#include "backend/cpu/costs/costs.h"
 
 namespace snug {
 namespace {
@@ -39,13 +39,13 @@ Needs needs_of(const ModelDescription& model, std::span<const Operation> operati
       add(linear->bias);
     } else if (const auto* const by_head = std::get_if<LinearByHead>(&operation.action)) {
       add_matrix(by_head->weight);
-    } else if (const auto* const consult = std::get_if<Consult>(&operation.action)) {
-      needs.mixtures.push_back(consult->mixture);
+    } else if (const auto* const experts_of = std::get_if<MixtureOfExperts>(&operation.action)) {
+      needs.mixtures.push_back(experts_of->mixture);
     } else if (const auto* const norm = std::get_if<Norm>(&operation.action)) {
       add(norm->scale);
       add(norm->bias);
-    } else if (const auto* const remember = std::get_if<Remember>(&operation.action)) {
-      add_slot(remember->state);
+    } else if (const auto* const write = std::get_if<KvWrite>(&operation.action)) {
+      add_slot(write->state);
     } else if (const auto* const attend = std::get_if<Attend>(&operation.action)) {
       add_slot(attend->state);
       add(attend->sinks);
@@ -68,7 +68,7 @@ class Placer {
         plan_(plan),
         free_bytes_(std::move(room_bytes)),
         bytes_by_weight_(gpu_costs::bytes_by_weight(model, plan.trust)),
-        is_pinned_(model.weights.size()) {
+        stays_on_host_(model.weights.size()) {
     plan.weight_sites.assign(model.weights.size(), kHost);
     plan.stage_sites.assign(model.stage_count(), kHost);
     plan.state_sites.clear();
@@ -78,8 +78,8 @@ class Placer {
     plan.sliced_head.reset();
     for (const size_t stage : plan.refused_stages) {
       const Needs needs = needs_of(model, model.stage(stage).operations());
-      for (const WeightId id : needs.weights) is_pinned_[id] = true;
-      pinned_slots_.insert(pinned_slots_.end(), needs.slots.begin(), needs.slots.end());
+      for (const WeightId id : needs.weights) stays_on_host_[id] = true;
+      host_slots_.insert(host_slots_.end(), needs.slots.begin(), needs.slots.end());
     }
   }
 
@@ -112,7 +112,7 @@ class Placer {
       if (plan_.stage_sites[stage] != kHost) continue;
       for (const Operation& operation : model_.stage(stage).operations()) {
         const auto* const linear = std::get_if<Linear>(&operation.action);
-        if (linear != nullptr && !is_pinned_[linear->weight]) place(needs_of(model_, {&operation, 1}));
+        if (linear != nullptr && !stays_on_host_[linear->weight]) place(needs_of(model_, {&operation, 1}));
       }
     }
   }
@@ -123,7 +123,7 @@ class Placer {
     for (const Operation& operation : model_.stages.back().operations()) {
       if (const auto* const linear = std::get_if<Linear>(&operation.action)) head = linear;
     }
-    if (head == nullptr || head->bias || is_pinned_[head->weight] || plan_.site_of(head->weight) != kHost)
+    if (head == nullptr || head->bias || stays_on_host_[head->weight] || plan_.site_of(head->weight) != kHost)
       return;
     const Weight& weight = model_.weights[head->weight];
     if (weight.input_major) return;
@@ -142,7 +142,7 @@ class Placer {
       share.weight_bytes += bytes;
       free_bytes_[gpu] -= bytes;
       plan_.sliced_head = head->weight;
-      is_pinned_[head->weight] = true;
+      stays_on_host_[head->weight] = true;
     }
   }
 
@@ -161,9 +161,10 @@ class Placer {
 
   // On the GPU last used if there is room, or else the next that has it. What has a site already keeps it.
   Site place(Needs needs) {
-    std::erase_if(needs.weights, [&](WeightId id) { return is_pinned_[id] || plan_.site_of(id) != kHost; });
+    std::erase_if(needs.weights,
+                  [&](WeightId id) { return stays_on_host_[id] || plan_.site_of(id) != kHost; });
     std::erase_if(needs.slots, [&](StateSlot slot) {
-      return plan_.site_of(slot) != kHost || std::ranges::find(pinned_slots_, slot) != pinned_slots_.end();
+      return plan_.site_of(slot) != kHost || std::ranges::find(host_slots_, slot) != host_slots_.end();
     });
     uint64_t weight_bytes = 0;
     uint64_t state_bytes = 0;
@@ -193,8 +194,8 @@ class Placer {
   std::vector<uint64_t> bytes_by_weight_;
   size_t last_gpu_ = 0;
   // To the host, by a stage that only the processor can execute, or by being sliced.
-  std::vector<bool> is_pinned_;
-  std::vector<StateSlot> pinned_slots_;
+  std::vector<bool> stays_on_host_;
+  std::vector<StateSlot> host_slots_;
 };
 
 }  // namespace

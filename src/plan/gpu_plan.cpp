@@ -159,13 +159,13 @@ Site site_of(const ModelDescription& model, const Operation& operation, const Gp
   const Operation::Action& action = operation.action;
   if (const auto* const lookup = std::get_if<Lookup>(&action)) return plan.site_of(lookup->table);
   if (const auto* const norm = std::get_if<Norm>(&action)) return plan.site_of(norm->scale);
-  if (const auto* const remember = std::get_if<Remember>(&action)) return plan.site_of(remember->state);
+  if (const auto* const write = std::get_if<KvWrite>(&action)) return plan.site_of(write->state);
   if (const auto* const attend = std::get_if<Attend>(&action)) return plan.site_of(attend->state);
   if (const auto* const convolve = std::get_if<Convolve>(&action)) return plan.site_of(convolve->state);
   if (const auto* const rule = std::get_if<DeltaRule>(&action)) return plan.site_of(rule->state);
   if (const auto* const by_head = std::get_if<LinearByHead>(&action)) return plan.site_of(by_head->weight);
-  if (const auto* const consult = std::get_if<Consult>(&action))
-    return plan.site_of(model.mixtures[consult->mixture]);
+  if (const auto* const experts_of = std::get_if<MixtureOfExperts>(&action))
+    return plan.site_of(model.mixtures[experts_of->mixture]);
   if (const auto* const linear = std::get_if<Linear>(&action)) {
     const Site site = plan.site_of(linear->weight);
     const bool stays = linear->weight == plan.sliced_head || model.weights[linear->weight].is_copy;

@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "plan/gpu_costs.h"
+#include "backend/vulkan/costs/costs.h"
 
 namespace snug {
 

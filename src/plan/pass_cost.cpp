@@ -39,9 +39,9 @@ PassCost::PassCost(const ModelDescription& model, Part part, const ModelPlan& pl
       fixed_seconds_ += plan.gpu.is_used() ? kGpuOperationSeconds : kHostOperationSeconds;
       if (const auto* const linear = std::get_if<Linear>(&operation.action))
         dense.add(model.weights[linear->weight], plan.placements[linear->weight]);
-      const auto* const consult = std::get_if<Consult>(&operation.action);
-      if (consult == nullptr) continue;
-      const Mixture& mixture = model.mixtures[consult->mixture];
+      const auto* const experts_of = std::get_if<MixtureOfExperts>(&operation.action);
+      if (experts_of == nullptr) continue;
+      const Mixture& mixture = model.mixtures[experts_of->mixture];
       expert_chance_ = mixture.chance_of_use(1);
       for (const Expert& expert : mixture.experts) {
         for (WeightId id = expert.first_weight; id < expert.end_weight; ++id) {

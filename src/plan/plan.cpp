@@ -4,10 +4,10 @@
 #include <bit>
 #include <map>
 
+#include "backend/cpu/costs/state_costs.h"
 #include "base/arena.h"
 #include "base/error.h"
 #include "plan/residency.h"
-#include "plan/state_costs.h"
 
 namespace snug {
 namespace {

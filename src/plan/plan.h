@@ -4,12 +4,12 @@
 #include <optional>
 #include <vector>
 
+#include "backend/cpu/costs/costs.h"
 #include "base/byte_size.h"
 #include "base/footprint.h"
 #include "graph/description.h"
-#include "plan/cpu_costs.h"
+#include "graph/placement.h"
 #include "plan/gpu_plan.h"
-#include "plan/placement.h"
 
 namespace snug {
 

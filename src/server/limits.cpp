@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "api/grammar_enforcer.h"
-#include "api/prompt_encoder.h"
+#include "api/requests/grammar_enforcer.h"
+#include "api/requests/prompt_encoder.h"
 
 namespace snug::server {
 namespace {

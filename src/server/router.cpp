@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
-#include "server/protocols.h"
-#include "server/status.h"
+#include "server/monitoring/status.h"
+#include "server/protocols/protocols.h"
 
 namespace snug::server {
 namespace {

@@ -5,9 +5,9 @@
 #include <functional>
 #include <mutex>
 
-#include "server/connection.h"
-#include "server/metrics.h"
-#include "server/work.h"
+#include "server/http/connection.h"
+#include "server/monitoring/metrics.h"
+#include "server/protocols/work.h"
 
 namespace snug::server {
 

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
-#include "server/http_loop.h"
+#include "server/http/http_loop.h"
 #include "server/router.h"
 
 namespace snug::server {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "api/sizing.h"
-#include "server/listener.h"
+#include "api/planning/sizing.h"
+#include "server/http/listener.h"
 
 namespace snug::server {
 

@@ -1,8 +1,8 @@
 #include "text/text_stream.h"
 
 #include "base/utf8.h"
-#include "text/byte_alphabet.h"
-#include "text/pipeline.h"
+#include "text/pipeline/pipeline.h"
+#include "text/words/byte_alphabet.h"
 
 namespace snug {
 namespace {

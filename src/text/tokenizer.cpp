@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "checkpoint/gguf/metadata.h"
-#include "text/byte_alphabet.h"
-#include "text/loader.h"
+#include "text/loading/loader.h"
+#include "text/words/byte_alphabet.h"
 
 namespace snug {
 namespace {

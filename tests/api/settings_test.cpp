@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "api/budget.h"
-#include "api/generation_defaults.h"
+#include "api/opening/generation_defaults.h"
+#include "api/planning/budget.h"
 #include "support/support.h"
 #include "support/warnings.h"
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/cpu/costs/state_costs.h"
+#include "backend/cpu/kv_cache.h"
 #include "base/error.h"
-#include "cpu/kv_cache.h"
 #include "cpu/test_rows.h"
-#include "plan/state_costs.h"
 #include "support/stored_numbers.h"
 
 namespace snug::cpu {

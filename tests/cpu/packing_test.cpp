@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "cpu/linear.h"
-#include "cpu/packed_run.h"
-#include "cpu/packer.h"
+#include "backend/cpu/linear.h"
+#include "backend/cpu/packed_run.h"
+#include "backend/cpu/packer.h"
+#include "backend/cpu/tile_view.h"
 #include "cpu/test_rows.h"
-#include "cpu/tile_view.h"
 #include "support/bf16_values.h"
 
 namespace snug::cpu {

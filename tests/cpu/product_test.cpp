@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "cpu/linear.h"
+#include "backend/cpu/linear.h"
+#include "backend/cpu/tile_view.h"
+#include "backend/cpu/weight_reader.h"
 #include "cpu/test_rows.h"
-#include "cpu/tile_view.h"
-#include "cpu/weight_reader.h"
-#include "plan/placement.h"
+#include "graph/placement.h"
 #include "support/stored_numbers.h"
 #include "support/support.h"
 

@@ -8,7 +8,7 @@
 #include <new>
 #include <vector>
 
-#include "cpu/device.h"
+#include "backend/cpu/device.h"
 #include "graph/scratch_layout.h"
 #include "support/random.h"
 

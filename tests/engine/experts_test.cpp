@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "cpu/routing.h"
-#include "engine/expert_cache.h"
+#include "backend/cpu/routing.h"
 #include "engine/tiny_model.h"
+#include "engine/weights/expert_cache.h"
 #include "support/support.h"
 
 namespace snug {

@@ -193,7 +193,7 @@ void split_state_in_two(ModelDescription& model) {
   Graph& block = model.stages[2];
   Graph moved(block.input().width);
   for (Operation operation : block.operations()) {
-    if (auto* const remember = std::get_if<Remember>(&operation.action)) remember->state = {1, 0};
+    if (auto* const remember = std::get_if<KvWrite>(&operation.action)) remember->state = {1, 0};
     if (auto* const attend = std::get_if<Attend>(&operation.action)) attend->state = {1, 0};
     moved.append(operation.action, operation.inputs, operation.output.width);
   }

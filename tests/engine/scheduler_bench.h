@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "engine/scheduler.h"
-#include "engine/speculator.h"
+#include "engine/scheduling/scheduler.h"
+#include "engine/speculation/speculator.h"
 #include "engine/tiny_model.h"
 
 namespace snug {

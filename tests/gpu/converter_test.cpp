@@ -1,4 +1,4 @@
-#include "gpu/converter.h"
+#include "backend/vulkan/converter.h"
 
 #include <cmath>
 #include <cstring>

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
+#include "backend/survey.h"
 #include "engine/tiny_model.h"
-#include "gpu/survey.h"
 #include "support/support.h"
 
 namespace snug::gpu {

@@ -1,4 +1,4 @@
-#include "gpu/survey.h"
+#include "backend/survey.h"
 
 #include <gmock/gmock.h>
 

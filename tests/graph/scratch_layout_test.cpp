@@ -23,10 +23,10 @@ Graph random_graph(Random& random) {
                                  {Attend{}, {x}, x},
                                  {Norm{}, {x}, x},
                                  {Scale{}, {x}, x},
-                                 {Rotate{}, {x}, x},
+                                 {RoPE{}, {x}, x},
                                  {Add{}, {x, y}, x},
                                  {Activate{}, {x, y}, x},
-                                 {Remember{}, {x, y}, {}}};
+                                 {KvWrite{}, {x, y}, {}}};
     const Operation& choice = choices[random.below(std::size(choices))];
     const Value output = graph.append(choice.action, choice.inputs, choice.output.width);
     if (output.width > 0) values.push_back(output);

@@ -1,4 +1,4 @@
-#include "server/deployment.h"
+#include "server/deployment/deployment.h"
 
 #include <gmock/gmock.h>
 

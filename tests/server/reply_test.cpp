@@ -1,4 +1,4 @@
-#include "server/reply.h"
+#include "server/http/reply.h"
 
 #include <gtest/gtest.h>
 

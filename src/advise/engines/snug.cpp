@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "advise/engines/engines.h"
-#include "api/budget.h"
-#include "api/gpu_set.h"
+#include "api/planning/budget.h"
+#include "api/planning/gpu_set.h"
 #include "base/error.h"
 #include "plan/copy_bits.h"
 #include "plan/speculation.h"

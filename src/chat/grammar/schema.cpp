@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "chat/grammar/pattern.h"
-#include "text/unicode.h"
+#include "text/unicode/unicode.h"
 
 namespace snug::grammar {
 namespace {

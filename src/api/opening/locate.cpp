@@ -1,0 +1,162 @@
+#include "api/opening/locate.h"
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/string_util.h"
+#include "checkpoint/archive/unpack.h"
+#include "checkpoint/file_format.h"
+#include "checkpoint/gguf/metadata.h"
+#include "checkpoint/hub/hub_model.h"
+#include "checkpoint/model_folder.h"
+#include "checkpoint/weight_set.h"
+#include "models/gguf/translate.h"
+
+namespace snug {
+namespace {
+
+// A model on this machine, and the highest folder that came with it.
+struct LocalModel {
+  ModelLocation location;
+  std::string top;
+};
+
+LocalModel from_file(FileTree& tree, const std::string& path) {
+  const std::string folder = folder_of(path);
+  const std::string name = name_of(path);
+  if (is_adapter_name(name)) refuse_adapter(tree, folder, path);
+  if (to_lower(name).ends_with(".json") && !is_index_name(name)) return {{folder, folder}, folder};
+  if (detect_format(InputFile(path)) == FileFormat::unknown && !foreign_format_of(name).empty()) {
+    refuse_foreign_format(path, foreign_format_of(name));
+  }
+  return {{folder, path}, folder};
+}
+
+// Empty if the file is not an archive.
+std::optional<LocalModel> from_archive(FileTree& tree, const PathThroughFile& path, Reporter& reporter) {
+  const FileFormat format = detect_format(InputFile(path.file));
+  if (format == FileFormat::gzip) {
+    const std::string folder = unpack_model(path, find_cache_folder(), reporter);
+    return {{{folder, folder}, folder}};
+  }
+  if (format == FileFormat::tar) {
+    const std::string inside = path.file + "/" + path.rest;
+    if (is_file(inside)) return from_file(tree, inside);
+    const std::string folder = require_model_folder(tree, inside);
+    return {{{folder, folder}, path.file}};
+  }
+  // PyTorch's own examples give the name .tar to files from torch.save.
+  if (is_archive_name(path.file) && format != FileFormat::zip && format != FileFormat::pickle) {
+    refuse("{}: this is not a tar or gzip archive, or its start is damaged. Download or pack it again.",
+           path.file);
+  }
+  return std::nullopt;
+}
+
+std::optional<LocalModel> find_local_model(FileTree& tree, const std::string& path, Reporter& reporter) {
+  if (const std::optional<PathThroughFile> parts = split_at_file(path)) {
+    if (std::optional<LocalModel> model = from_archive(tree, *parts, reporter)) return model;
+    if (parts->file != path) return std::nullopt;
+    return from_file(tree, path);
+  }
+  if (!is_folder(path)) return std::nullopt;
+  if (const auto archive = find_archive(tree, path)) return find_local_model(tree, *archive, reporter);
+  const std::string folder = find_model_folder(tree, path);
+  if (folder != path) reporter.note(fmt::format("using the model in {}", folder));
+  return {{{folder, folder}, path}};
+}
+
+void warn_of_adapter(const std::string& name, const std::string& folder, Reporter& reporter) {
+  if (!is_file(join_path(folder, "adapter_config.json"))) return;
+  reporter.warn(name + ": the adapter beside the model's weights is ignored: snug does not apply adapters.");
+}
+
+ModelHeaders translated(Checkpoint checkpoint, bool on_disk) {
+  Config config = translate_gguf(checkpoint, on_disk);
+  return {std::move(config), std::move(checkpoint)};
+}
+
+// The first file of the model, if it is GGUF.
+std::optional<std::string> find_first_gguf(FileTree& tree, const ModelLocation& location) {
+  const std::optional<std::string> path =
+      location.weights == location.folder ? find_gguf(tree, location.folder) : location.weights;
+  if (!path || !(is_gguf_name(name_of(*path)) || gguf::is_gguf_file(*path))) return std::nullopt;
+  const WeightSet set = find_weight_set(tree, *path);
+  std::string first = name_of(*path) == set.shards[0] ? *path : join_path(set.folder, set.shards[0]);
+  if (gguf::is_gguf_file(first)) return first;
+  if (const FileFormat format = detect_format(InputFile(first)); format != FileFormat::unknown)
+    return std::nullopt;
+  refuse("{}: the GGUF header is damaged: it does not start with 'GGUF'. Download the file again.", first);
+}
+
+ModelLocation fetch_gguf(HubModel& hub, const BeforeDownload& before_download) {
+  if (!before_download) {
+    hub.fetch_first_part();
+  } else {
+    if (hub.missing_weight_bytes() > 0) {
+      // No other file would help with an architecture that is refused, so that comes first.
+      const ModelHeaders headers = translated(hub.preview_gguf(), false);
+      hub.check_encodings(*headers.checkpoint);
+      before_download(headers, hub.missing_weight_bytes());
+    }
+    hub.fetch_weights();
+  }
+  return {.folder = hub.weights_path(), .weights = hub.weights_path(), .from_hub = true, .is_gguf = true};
+}
+
+ModelLocation fetch_from_hub(FileTree& tree, const std::string& id, Reporter& reporter,
+                             const BeforeDownload& before_download) {
+  HubModel hub(id, reporter);
+  if (hub.is_gguf()) return fetch_gguf(hub, before_download);
+  if (!before_download) return {hub.folder(), hub.folder(), true};
+  if (hub.weights_path().empty() && is_file(join_path(hub.folder(), "adapter_config.json"))) {
+    refuse_adapter(tree, hub.folder(), id);
+  }
+  if (hub.missing_weight_bytes() > 0)
+    before_download(read_config({hub.folder()}), hub.missing_weight_bytes());
+  hub.fetch_weights();
+  warn_of_adapter(id, hub.folder(), reporter);
+  return {hub.folder(), hub.weights_path(), true};
+}
+
+}  // namespace
+
+std::string ModelLocation::config_path() const { return is_gguf ? folder : join_path(folder, "config.json"); }
+
+ModelHeaders read_config(const ModelLocation& location) {
+  if (location.is_gguf) return translated(read_checkpoint(location.weights), true);
+  if (!is_file(location.config_path())) {
+    refuse(
+        "{}: there is no such file. Give the folder that holds the model's config.json and weights, or put "
+        "the config there.",
+        location.config_path());
+  }
+  return {Config::read(location.config_path()), std::nullopt};
+}
+
+ModelLocation locate_model(const std::string& name, Reporter& reporter,
+                           const BeforeDownload& before_download) {
+  FileTree tree;
+  const std::optional<LocalModel> local = find_local_model(tree, name, reporter);
+  if (!local) {
+    if (is_hub_id(name) && !is_archive_name(name))
+      return fetch_from_hub(tree, name, reporter, before_download);
+    refuse("{}: there is no such file or folder, and it is not a Hub id (owner/name). Check the path.",
+           printable(name));
+  }
+  const ModelLocation& location = local->location;
+  if (const std::optional<std::string> first = find_first_gguf(tree, location))
+    return {.folder = *first, .weights = *first, .is_gguf = true};
+  find_settings_files(tree, location.folder);  // Refuses broken links.
+  if (before_download) {
+    if (location.weights == location.folder) refuse_other_weights(tree, location.folder);
+    warn_of_adapter(name, location.folder, reporter);
+  }
+  if (has_code_folder(tree, local->top, location.folder)) {
+    reporter.warn(name + ": its code/ folder is ignored: snug never runs code from a checkpoint.");
+  }
+  if (is_file(join_path(location.folder, "handler.py")))
+    reporter.warn(name + ": its handler.py is ignored: snug never runs code from a checkpoint.");
+  return location;
+}
+
+}  // namespace snug

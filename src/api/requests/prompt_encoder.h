@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/requests/request.h"
+#include "chat/chat_format.h"
+#include "chat/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace snug {
+
+// Turns prompts into tokens with a model's own template and tokenizer. Each is loaded when first needed, so
+// that its memory can be counted first and a fault in one that goes unused stops nothing.
+class PromptEncoder {
+ public:
+  explicit PromptEncoder(std::string folder) : folder_(std::move(folder)) {}
+
+  [[nodiscard]] bool has_tokenizer() const { return Tokenizer::exists(folder_); }
+  [[nodiscard]] bool has_template() { return chat_template().has_value(); }
+  const std::optional<ChatTemplate>& chat_template();
+  // Refuses if there is none.
+  const Tokenizer& tokenizer();
+  // Of the answer to such a prompt. Only messages get one with reasoning or calls.
+  const ChatFormat& format_for(const Prompt& prompt);
+
+  // What the tokenizer is given. Not for token ids.
+  std::string text_of(const Prompt& prompt);
+  std::vector<TokenId> encode(const Prompt& prompt);
+
+  // The size of the prompt as the user gave it, and a bound on what encode() holds for that size.
+  static uint64_t size_bytes(const Prompt& prompt);
+  static uint64_t working_bytes(uint64_t prompt_bytes);
+
+ private:
+  std::string folder_;
+  std::optional<Tokenizer> tokenizer_;
+  bool template_is_loaded_ = false;
+  std::optional<ChatTemplate> template_;
+  std::optional<ChatFormat> format_;
+};
+
+}  // namespace snug

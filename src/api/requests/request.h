@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/byte_size.h"
+#include "base/json.h"
+#include "base/token.h"
+#include "engine/sampling/sampler.h"
+
+namespace snug {
+
+namespace grammar {
+class Grammar;
+}
+
+inline constexpr uint64_t kMostPromptBytes = 4 * kMiB;
+
+// Tokenized as it is, with the tokenizer's own start token.
+struct RawText {
+  std::string text;
+  bool adds_special_tokens = true;
+};
+
+// A list in OpenAI's form, for the model's chat template.
+struct Messages {
+  Json list;
+  Json variables;  // An object of further ones for the template, or null.
+  bool adds_generation_prompt = true;
+  Json tools;  // A list, or null.
+};
+
+using Prompt = std::variant<RawText, Messages, std::vector<TokenId>>;
+
+// What is left unset comes from the model's generation_config.json.
+struct SamplingOptions {
+  std::optional<double> temperature;
+  std::optional<uint32_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<uint64_t> seed;
+  bool samples = false;  // Even if that file does not say to.
+};
+
+struct Request {
+  Prompt prompt;
+  // If set, it is given or refused. Otherwise 512, or in a chat or a server all that the context has left.
+  std::optional<uint32_t> max_new_tokens;
+  SamplingOptions sampling;
+  std::vector<std::string> stops;
+  bool ignore_eos = false;
+  // For Model::generate(), whose own callback gets only what follows the reasoning. May be empty.
+  std::function<void(std::string_view)> on_reasoning;
+
+  // Only a Service heeds these.
+  uint32_t min_new_tokens = 0;
+  std::vector<TokenId> stop_tokens;
+  Penalties penalties;
+  std::vector<TokenBias> biases;
+  uint32_t top_logprobs = 0;
+  bool scores_prompt = false;
+  std::shared_ptr<const grammar::Grammar> grammar;  // Of the answer. May be null.
+};
+
+enum class FinishReason { length, eos, stop };
+
+struct Answer {
+  std::string text;  // All of it. With messages, it is then taken apart into these two.
+  std::string reasoning;
+  std::string content;
+  std::vector<TokenId> prompt_tokens;
+  std::vector<TokenId> tokens;  // With the end-of-sequence token, if there was one.
+  std::vector<float> logprobs;
+  FinishReason finish_reason = FinishReason::length;
+  double prefill_seconds = 0;  // Until the first new token.
+  double decode_seconds = 0;
+};
+
+}  // namespace snug

@@ -1,0 +1,1 @@
+snug_component(cpu_costs USES graph)

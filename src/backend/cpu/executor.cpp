@@ -1,0 +1,101 @@
+#include "backend/cpu/executor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace snug::cpu {
+
+Executor::Executor(const ModelDescription& model, const ModelPlan& plan, Device& device,
+                   WeightSource& weights, Arena& arena)
+    : model_(model),
+      plan_(plan),
+      device_(device),
+      weights_(weights),
+      rotation_offsets_{0},
+      values_(arena.take<float>(plan.scratch.value_bytes / sizeof(float))),
+      staging_(arena.take_bytes(plan.scratch.staging_bytes)),
+      rotations_(arena.take<float>(plan.scratch.rotation_bytes / sizeof(float))),
+      notes_(arena.take<RowNote>(plan.scratch.row_note_bytes / sizeof(RowNote))),
+      mixture_room_(arena.take_bytes(plan.scratch.mixture_bytes)) {
+  static_assert(sizeof(RowNote) == cpu_costs::kRowNoteBytes);
+  for (uint32_t index = 0; index < model.states.size(); ++index) {
+    StateKind kind = model.states[index];
+    std::vector<uint32_t>& layers = cache_layers_.emplace_back(kind.layer_count);
+    kind.layer_count = 0;
+    for (uint32_t layer = 0; layer < layers.size(); ++layer) {
+      if (plan.gpu.site_of(StateSlot{index, layer}) == kHost) layers[layer] = kind.layer_count++;
+    }
+    caches_.emplace_back();
+    if (kind.is_recurrent()) {
+      recurrent_cache_.emplace(kind, plan.state_pages[index], arena);
+    } else {
+      caches_.back().emplace(kind, model.cache_type(), plan.state_pages[index], arena);
+    }
+  }
+  for (const Rope& rope : model.ropes)
+    rotation_offsets_.push_back(rotation_offsets_.back() + 2 * rope.frequencies.size());
+}
+
+void Executor::begin_pass(std::span<const Segment> segments) {
+  segments_ = segments;
+  row_count_ = 0;
+  has_rotations_ = false;
+  for (const Segment& segment : segments) {
+    const size_t count = segment.tokens.size();
+    for (uint32_t i = 0; i < count; ++i) {
+      notes_[row_count_++] = {segment.tokens[i], segment.first_position + i, i + segment.logit_rows >= count,
+                              segment.is_long};
+    }
+  }
+}
+
+void Executor::begin_stage(const ScratchLayout& layout) {
+  layout_ = &layout;
+  row_room_ = row_count_;
+}
+
+void Executor::run(const Operation& operation) {
+  std::visit([&](const auto& action) { run(action, operation); }, operation.action);
+}
+
+void Executor::carry(Value result) {
+  const Rows rows = rows_of(result);
+  if (rows.data != values_.data())
+    std::memmove(values_.data(), rows.data, rows.count * rows.stride * sizeof(float));
+}
+
+void Executor::compute_rotations() {
+  device_.for_each_row(row_count_, 16 * rotation_offsets_.back(), [&](size_t row) {
+    float* to = &rotations_[row * rotation_offsets_.back()];
+    for (const Rope& rope : model_.ropes) {
+      const size_t pairs = rope.frequencies.size();
+      const std::vector<float>& frequencies =
+          notes_[row].is_long && !rope.long_frequencies.empty() ? rope.long_frequencies : rope.frequencies;
+      for (size_t pair = 0; pair < pairs; ++pair) {
+        const float angle = static_cast<float>(notes_[row].position) * frequencies[pair];
+        to[pair] = std::cos(angle) * rope.magnitude;
+        to[pairs + pair] = std::sin(angle) * rope.magnitude;
+      }
+      to += 2 * pairs;
+    }
+  });
+  has_rotations_ = true;
+}
+
+void Executor::move_logit_rows_first(Value value) {
+  const Rows rows = rows_of(value);
+  size_t kept = 0;
+  for (size_t row = 0; row < rows.count; ++row) {
+    if (notes_[row].needs_logits) std::memmove(rows[kept++], rows[row], rows.stride * sizeof(float));
+  }
+}
+
+Rows Executor::rows_of(Value value) const {
+  return {values_.data() + layout_->offsets[value.id] * row_room_, row_count_, value.width,
+          padded_width(value.width)};
+}
+
+}  // namespace snug::cpu

@@ -1,0 +1,97 @@
+#include "backend/cpu/linear.h"
+
+#include <optional>
+
+#include "backend/cpu/multipliers.h"
+
+namespace snug::cpu {
+namespace {
+
+// The size of a share: there are several for each thread, so that none waits long for the last.
+struct Sharing {
+  size_t strips;
+  size_t tokens;
+};
+
+Sharing share_out(const Weight& weight, const TileView& tile, size_t most_strips, size_t tokens,
+                  Device& device) {
+  const size_t threads = device.pool().thread_count();
+  const size_t strips = tile.strip_count();
+  const size_t group = std::min<size_t>(4, most_strips);  // What the widest kernel takes at once.
+  const size_t wanted_shares = threads == 1 ? 1 : 4 * threads;
+  const bool is_streamed_across = weight.input_major && !tile.is_resident();
+  if (tokens <= kTokensInOneRun) {
+    // Blocks are read as one long stream, which takes a while to get up to speed.
+    if (weight.encoding->blocks != nullptr)
+      return {std::min(ceil_div(strips, wanted_shares), most_strips), tokens};
+    // Where the file's lines run across the strips, a wider share reads longer pieces of them.
+    if (is_streamed_across && strips >= most_strips * wanted_shares) return {most_strips, tokens};
+    // Codes' scales run across the strips too, but their table should stay in the L1 cache.
+    if (weight.groups && strips >= most_strips * wanted_shares)
+      return {std::min(most_strips, 2 * group), tokens};
+    return {strips >= group * threads ? group : 1, tokens};
+  }
+  // Each share prefetches the next, which must still be in the cache when its turn comes.
+  if (tokens < kTokensToWiden && !weight.groups && weight.encoding->blocks == nullptr && !is_streamed_across)
+    return {std::min(device.kernels().strips_at_once, most_strips), tokens};
+  const size_t strips_each = strips >= most_strips * wanted_shares ? most_strips : group;
+  const size_t token_pieces = ceil_div(wanted_shares, ceil_div(strips, strips_each));
+  return {strips_each,
+          round_up(std::max(ceil_div(tokens, token_pieces), 2 * kTokensToWiden), kTokensInOneRun)};
+}
+
+template <typename Multiplier>
+void multiply_tiles(const Multiplier& multiplier, Device& device, const Weight& weight, WeightId id,
+                    WeightSource& source, const Rows& x, std::byte* staging, const Rows& out) {
+  const size_t x_stride_bytes = cpu_costs::staged_row_bytes(weight.inputs);
+  device.for_each_row(x.count, x.width,
+                      [&](size_t row) { multiplier.stage(x[row], staging + row * x_stride_bytes); });
+  for (uint32_t line = 0; line < (weight.input_major ? weight.inputs : out.width);) {
+    const HeldTile held(source, id, line);
+    line += held.tile().lines;
+    const TileView tile(weight, held.tile());
+    const Sharing sharing = share_out(weight, tile, multiplier.most_strips(x.count), x.count, device);
+    const size_t token_pieces = ceil_div(x.count, sharing.tokens);
+    device.pool().for_each(
+        ceil_div(tile.strip_count(), sharing.strips) * token_pieces, [&](size_t item, size_t thread) {
+          const Range strips = piece(item / token_pieces, sharing.strips, tile.strip_count());
+          const Range tokens = piece(item % token_pieces, sharing.tokens, x.count);
+          const Product product{
+              .x = staging + tokens.first * x_stride_bytes,
+              .x_stride_bytes = x_stride_bytes,
+              .tokens = tokens.count,
+              .out = out[tokens.first] + tile.outputs().first + strips.first * cpu_costs::kStripRows,
+              .out_stride = out.stride};
+          multiplier.multiply({tile, strips, product, device.workspace(thread)});
+        });
+  }
+}
+
+}  // namespace
+
+void prefetch_matrix(const ModelDescription& model, WeightId weight, WeightSource& source) {
+  if (const std::optional<Groups>& groups = model.weights[weight].groups) {
+    for (const std::optional<WeightId> companion : groups->companions()) {
+      if (companion) source.prefetch(*companion);
+    }
+  }
+  source.prefetch(weight);
+}
+
+void multiply(Device& device, const ModelDescription& model, WeightId weight, WeightSource& source,
+              const Rows& x, std::byte* staging, const Rows& out) {
+  const Weight& matrix = model.weights[weight];
+  const HeldCompanions companions(model, matrix, source);
+  const auto multiply_with = [&](const auto& multiplier) {
+    multiply_tiles(multiplier, device, matrix, weight, source, x, staging, out);
+  };
+  if (matrix.encoding->blocks != nullptr) {
+    multiply_with(BlockMultiplier(device.kernels(), matrix, companions.get()));
+  } else if (matrix.groups) {
+    multiply_with(CodeMultiplier(device.kernels(), matrix, companions.get()));
+  } else {
+    multiply_with(FloatMultiplier(device.kernels(), matrix));
+  }
+}
+
+}  // namespace snug::cpu

@@ -1,0 +1,75 @@
+#include "backend/cpu/routing.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace snug::cpu {
+namespace {
+
+template <typename Item>
+using ByExpert = std::array<Item, Routing::kMostExperts>;
+
+// Puts the `count` of the candidates with the highest merits first.
+void bring_best_forward(std::span<uint32_t> candidates, const ByExpert<float>& merits, size_t count) {
+  std::ranges::partial_sort(
+      candidates, candidates.begin() + static_cast<ptrdiff_t>(count),
+      [&](uint32_t a, uint32_t b) { return merits[a] != merits[b] ? merits[a] > merits[b] : a < b; });
+}
+
+float orderly(float merit) { return std::isnan(merit) ? -INFINITY : merit; }
+
+// Leaves only the experts of the best groups, and returns how many.
+size_t keep_best_groups(const Routing& routing, const ByExpert<float>& merits,
+                        std::span<uint32_t> candidates) {
+  const size_t size = candidates.size() / routing.groups;
+  ByExpert<float> group_merits{};
+  ByExpert<uint32_t> groups{};
+  for (uint32_t group = 0; group < routing.groups; ++group) {
+    const std::span<uint32_t> members = candidates.subspan(group * size, size);
+    bring_best_forward(members, merits, 2);
+    group_merits[group] = orderly(merits[members[0]] + merits[members[1]]);
+    groups[group] = group;
+  }
+  bring_best_forward(std::span(groups).first(routing.groups), group_merits, routing.kept_groups);
+  for (size_t at = 0; at < routing.kept_groups * size; ++at)
+    candidates[at] = static_cast<uint32_t>(groups[at / size] * size + at % size);
+  return routing.kept_groups * size;
+}
+
+}  // namespace
+
+void choose_experts(const Routing& routing, std::span<const float> scores, const float* bias,
+                    std::span<ChosenExpert> chosen) {
+  const bool is_softmax = routing.scoring == Routing::Scoring::softmax;
+  const float largest = std::ranges::max(scores);
+  const auto weight_of = [&](float score) {
+    return is_softmax ? std::exp(score - largest) : 1 / (1 + std::exp(-score));
+  };
+  ByExpert<float> merits{};
+  ByExpert<uint32_t> all{};
+  for (uint32_t expert = 0; expert < scores.size(); ++expert) {
+    merits[expert] = orderly(is_softmax ? scores[expert]
+                                        : weight_of(scores[expert]) + (bias != nullptr ? bias[expert] : 0));
+    all[expert] = expert;
+  }
+  std::span<uint32_t> candidates = std::span(all).first(scores.size());
+  if (routing.kept_groups < routing.groups)
+    candidates = candidates.first(keep_best_groups(routing, merits, candidates));
+  bring_best_forward(candidates, merits, chosen.size());
+
+  float total = 1e-20F;
+  for (size_t rank = 0; rank < chosen.size(); ++rank) {
+    chosen[rank] = {candidates[rank], weight_of(scores[candidates[rank]])};
+    total += chosen[rank].weight;
+  }
+  if (!routing.normalises) {
+    total = is_softmax ? std::accumulate(scores.begin(), scores.end(), 0.0F,
+                                         [&](float sum, float score) { return sum + weight_of(score); })
+                       : 1;
+  }
+  for (ChosenExpert& choice : chosen) choice.weight = choice.weight / total * routing.factor;
+}
+
+}  // namespace snug::cpu

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "base/byte_size.h"
+#include "plan/workload.h"
+
+namespace snug {
+
+enum class GpuApi { cuda, vulkan };
+// The memory of an integrated GPU is RAM. A software device is the processor, and is only of use in tests.
+enum class GpuKind { discrete, integrated, software };
+
+}  // namespace snug
+
+// The GPU back end's cost table. It exists in every build, so that a laptop can plan for a GPU. The back end
+// lays its memory out by these same functions.
+namespace snug::gpu_costs {
+
+inline constexpr uint64_t kAlignmentBytes = 256;
+constexpr uint64_t aligned(uint64_t bytes) { return round_up(bytes, kAlignmentBytes); }
+constexpr uint64_t float_bytes(uint64_t rows, uint64_t width) {
+  return aligned(rows * width * sizeof(float));
+}
+
+// Calls visit(action, operation) for each of the model's operations of one sort.
+template <typename Action, typename Visit>
+void for_each_action(const ModelDescription& model, const Visit& visit) {
+  for (size_t index = 0; index < model.stage_count(); ++index) {
+    for (const Operation& operation : model.stage(index).operations()) {
+      if (const auto* const action = std::get_if<Action>(&operation.action)) visit(*action, operation);
+    }
+  }
+}
+
+// How a GPU holds a matrix: in an encoding that ggml has too.
+using Form = const Encoding*;
+// Of Q4_0, Q4_1 and Q8_0, which grouped codes become.
+inline constexpr uint32_t kBlockInputs = 32;
+constexpr bool is_blocks(Form form) { return form->blocks != nullptr; }
+
+// What may be taken on the config's word. The weights themselves can prove it wrong while they load.
+enum class Trust {
+  nothing,      // Codes are widened to f16.
+  even_groups,  // Sorted by group, each block of inputs lies in one group.
+  symmetry,     // And, where the config says so, every zero is the middle code.
+};
+Form form_of(const Weight& matrix, Trust trust);
+// A streamed matrix is converted a tile at a time, so its inputs cannot be sorted.
+Form streamed_form(const Weight& matrix, bool is_ordered);
+
+uint64_t row_bytes(Form form, uint64_t inputs);
+uint64_t matrix_bytes(Form form, uint64_t outputs, uint64_t inputs);
+// Blocks need the inputs in the order of their groups, and so a list of them.
+bool may_be_permuted(const Weight& matrix, Form form);
+// Vectors are held as f32, and companions go into their matrix.
+uint64_t weight_bytes(const Weight& weight, Trust trust);
+// A matrix that is multiplied by head is held once for each use, widened, as [head][output][input].
+Form by_head_form(const Weight& matrix);
+uint64_t by_head_bytes(const Weight& matrix, const LinearByHead& action);
+// A mixture's matrices of one sort lie one after another, so they must have one form.
+inline constexpr WeightId Expert::* kExpertMatrices[] = {&Expert::gate, &Expert::up, &Expert::down};
+bool can_stack(const ModelDescription& model, const Mixture& mixture, Trust trust);
+// What each weight takes on a GPU. The first expert's matrices count for their whole stacks.
+std::vector<uint64_t> bytes_by_weight(const ModelDescription& model, Trust trust);
+// Uploads take whole strips of the processor's layout.
+uint64_t smallest_upload_bytes(const Weight& matrix, Form form);
+
+// One kind of state as a GPU holds it: for each layer, an array of cells for keys and one for values. A
+// latent kind has only the first. A recurrent kind has one array too, but of pages, and no cells.
+struct Cells {
+  uint32_t count = 0;
+  bool flash_attention = false;
+  bool has_bias_table = false;
+  Form form = &kF32;
+  uint32_t array_count = 2;
+  uint64_t array_bytes = 0;
+  uint64_t recurrent_page_bytes = 0;
+
+  // Attention reads a multiple of this many.
+  [[nodiscard]] uint32_t unit() const { return flash_attention ? 256 : 16; }
+  // CUDA's flash kernel reads whole tiles of a mask's rows.
+  [[nodiscard]] uint64_t mask_bytes(uint64_t rows) const {
+    return round_up(rows, flash_attention ? 64 : 1) * count * sizeof(uint16_t);
+  }
+  bool operator==(const Cells&) const = default;
+};
+// For passes of up to so many rows. The host's pools are no larger, since its passes are no longer.
+std::vector<Cells> lay_out_cells(const ModelDescription& model, const Workload& workload, uint32_t rows);
+
+// Without flash attention, scores are made for this many queries at a time.
+inline constexpr uint32_t kScoreRows = 64;
+
+// Values are laid out for a multiple of four rows, which aligns them all.
+constexpr uint64_t row_room(uint64_t rows) { return round_up(rows, 4); }
+
+// Lists with a number for each row. A row's position is in one of the last two, and the other has 0.
+enum class RowNumber { token, position, short_position, long_position };
+inline constexpr size_t kRowNumberLists = 4;
+
+struct Pass {
+  uint32_t rows = 0;
+  uint32_t logit_rows = 0;
+  Trust trust = Trust::symmetry;
+  bool streams = false;
+  bool has_experts = false;  // Whether any experts may be on a GPU.
+  uint32_t sequences = 1;
+};
+
+// What a pass needs on each GPU besides weights and state.
+struct Scratch {
+  uint64_t value_bytes = 0;
+  uint64_t temporary_bytes = 0;  // Within one operation.
+  uint64_t input_bytes = 0;      // Tokens, positions, cells, masks and small constants.
+
+  [[nodiscard]] uint64_t total_bytes() const { return value_bytes + temporary_bytes + input_bytes; }
+  bool operator==(const Scratch&) const = default;
+};
+Scratch scratch_for(const ModelDescription& model, const std::vector<Cells>& cells, const Pass& pass);
+
+// What ggml allocates unasked for converted operands.
+uint64_t pool_bytes(const ModelDescription& model, const std::vector<Cells>& cells, const Pass& pass,
+                    GpuApi api, GpuKind gpu_kind);
+// What the driver takes of a GPU's memory by being started at all, and once its kernels are loaded.
+uint64_t bare_context_bytes(GpuApi api, GpuKind kind);
+uint64_t context_bytes(GpuApi api, GpuKind kind);
+
+// The RAM that all transfers to and from one GPU pass through.
+uint64_t staging_bytes(const ModelDescription& model, const std::vector<Cells>& cells, uint32_t rows);
+
+}  // namespace snug::gpu_costs

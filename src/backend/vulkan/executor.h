@@ -1,0 +1,193 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "backend/accelerator.h"
+#include "backend/cpu/tile_view.h"
+#include "backend/driver.h"
+#include "backend/vulkan/tape.h"
+#include "graph/scratch_layout.h"
+
+namespace snug::gpu {
+
+ggml_type type_of(gpu_costs::Form form);
+
+// Lowers a model's operations to ggml. Values lie as they do on the processor, but with no padding.
+class Executor final : public Accelerator {
+ public:
+  Executor(ggml_backend_dev_t device, FoundGpu gpu, const ModelDescription& model, GpuPlan plan, Site site);
+
+  Refusals find_refusals() override;
+  bool allocate() override;
+  bool rehearse() override;
+  void load(cpu::Device& host, WeightSource& weights, std::span<std::byte> gather,
+            Reporter& reporter) override;
+  uint64_t peak_bytes() override;
+  double measure_pass_seconds(uint32_t rows) override;
+
+  void begin_pass(std::span<const Segment> segments) override;
+  void begin_stage(size_t index) override;
+  void run(const Operation& operation) override;
+  void submit() override;
+  void put(Value value, const Rows& from) override;
+  void get(Value value, const Rows& to) override;
+  void carry(Value result) override;
+  void keep_first_rows(size_t count) override;
+  void end_pass() override { finish(); }
+
+ private:
+  struct HeldWeight {
+    Address address;
+    std::optional<Address> order;  // Of its inputs, if they had to be sorted.
+  };
+
+  // One kind of state, and what the pass under way has told the device about it.
+  struct Cache {
+    std::vector<Address> keys;  // By layer. For a recurrent kind, the pages.
+    std::vector<Address> values;
+    Address zero_page;
+    Address row_cells;
+    Address mask;
+    Address buckets;
+
+    bool has_row_cells = false;
+    bool has_mask = false;
+    std::optional<uint32_t> masks_bias;
+    uint32_t first_cell = 0;  // Attention reads only from the first cell in use to the last.
+    uint32_t seen_cells = 0;
+  };
+
+  struct HeldByHead {
+    LinearByHead action;
+    Address address;
+  };
+
+  struct RopeDivisors {
+    Address usual;
+    Address when_long;
+  };
+
+  // executor.cpp
+  void lay_out_weights();
+  void lay_out_scratch_and_state();
+  [[nodiscard]] bool has_slice_of(WeightId weight) const;
+  // Those of a matrix's rows that are here, or will stream.
+  [[nodiscard]] cpu::Range outputs_of(WeightId matrix) const;
+  [[nodiscard]] Address address_of(Value value) const;
+  ggml_tensor* tensor_of(Value value);
+  ggml_tensor* vector_of(WeightId weight);
+  // Of each `period` columns, `count` from `first` on. It is not recorded.
+  ggml_tensor* selected(ggml_tensor* x, Select columns);
+  // Records the last step of an operation.
+  void define(Value value, ggml_tensor* operation);
+  // Room that lasts until the next operation.
+  Address take_temporary(uint64_t bytes);
+  void finish();
+  void make_room_on_tape();
+  // Calls fill(segment, position) for each row, and sends what that returns.
+  template <typename Number, typename Fill>
+  void write_for_each_row(Address to, const Fill& fill);
+
+  // operations.cpp
+  ggml_tensor* row_numbers(gpu_costs::RowNumber list);
+  ggml_tensor* activated(Activation activation, ggml_tensor* x, ggml_tensor* factors);
+  void run(const Lookup& action, const Operation& operation);
+  void run(const Norm& action, const Operation& operation);
+  void run(const Activate& action, const Operation& operation);
+  void run(const Gate& action, const Operation& operation);
+  void run(const Cap& action, const Operation& operation);
+  void run(const Join& action, const Operation& operation);
+  void run(const Add& action, const Operation& operation);
+  void run(const Scale& action, const Operation& operation);
+  void run(const Select& action, const Operation& operation);
+  void run(const RoPE& action, const Operation& operation);
+
+  // linear.cpp
+  void run(const Linear& action, const Operation& operation);
+  ggml_tensor* multiply(ggml_tensor* matrix, ggml_tensor* x, Address result);
+  ggml_tensor* sorted(ggml_tensor* x, Address order);
+  void stream(WeightId id, Address x, Address result);
+
+  // linear_by_head.cpp
+  void run(const LinearByHead& action, const Operation& operation);
+  void load_by_head(const HeldByHead& held);
+
+  // experts.cpp
+  void run(const MixtureOfExperts& action, const Operation& operation);
+  void choose_experts(const Routing& routing, Value scores, Address experts, Address shares);
+  void mixture_of_experts(const Mixture& mixture, const Operation& operation, Address experts,
+                          Address shares);
+
+  // recurrence.cpp
+  void run(const Convolve& action, const Operation& operation);
+  void run(const DeltaRule& action, const Operation& operation);
+  // kNoPage is one of zeros.
+  [[nodiscard]] Address page_of(StateSlot slot, uint32_t page) const;
+  class Delta;
+
+  // attention.cpp
+  void run(const KvWrite& action, const Operation& operation);
+  void run(const Attend& action, const Operation& operation);
+  void write_mask(const Attend& action);
+  ggml_tensor* cells_of(StateSlot slot, const std::vector<Address>& arrays);
+  // Both as [head width, heads, cells].
+  std::pair<ggml_tensor*, ggml_tensor*> keys_and_values_of(StateSlot slot);
+  void attend_in_chunks(const Attend& action, const Operation& operation, float max_bias);
+
+  // start_up.cpp
+  // Calls after_stage(index) for each stage, of a made-up pass with a full cache.
+  template <typename AfterStage>
+  void run_made_up_pass(uint32_t rows, Part part, const AfterStage& after_stage);
+  template <typename AfterStage>
+  void run_extreme_passes(const AfterStage& after_stage);
+  void load_vectors();
+  void load_matrix(WeightId id, std::span<std::byte> gather);
+
+  ggml_backend_dev_t device_;
+  FoundGpu gpu_;
+  const ModelDescription& model_;
+  GpuPlan plan_;
+  Site site_;
+  Memory memory_;
+  Tape tape_;
+  uint64_t peak_bytes_ = 0;
+  // Null until the weights are loaded.
+  cpu::Device* host_ = nullptr;
+  WeightSource* source_ = nullptr;
+
+  std::vector<ScratchLayout> layouts_;  // By stage.
+  std::vector<HeldWeight> weights_;
+  std::map<std::pair<WeightId, uint32_t>, HeldByHead> by_head_;  // By matrix and first row.
+  std::vector<Cache> caches_;                                    // By kind of state.
+  std::vector<RopeDivisors> rope_divisors_;                      // By rope.
+  std::vector<Address> bias_tables_;                             // By position bias.
+  Address values_;
+  Address temporaries_;
+  Address stream_buffer_;
+  Address row_numbers_[gpu_costs::kRowNumberLists];
+  std::set<size_t> refused_mixtures_;
+
+  // The pass under way.
+  std::span<const Segment> segments_;
+  bool has_row_numbers_[gpu_costs::kRowNumberLists] = {};
+  size_t stage_ = 0;
+  size_t row_count_ = 0;
+  size_t row_room_ = 0;
+  uint64_t temporary_bytes_ = 0;
+  std::vector<ggml_tensor*> tensors_;  // By value: the step on the tape that makes it, if there is one.
+};
+
+template <typename Number, typename Fill>
+void Executor::write_for_each_row(Address to, const Fill& fill) {
+  if (tape_.is_dry()) return;
+  auto* next = reinterpret_cast<Number*>(memory_.staging().data());
+  for (const Segment& segment : segments_) {
+    for (uint32_t i = 0; i < segment.tokens.size(); ++i)
+      *next++ = static_cast<Number>(fill(segment, segment.first_position + i));
+  }
+  memory_.write_staged(to, row_count_ * sizeof(Number));
+}
+
+}  // namespace snug::gpu

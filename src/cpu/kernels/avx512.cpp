@@ -1,8 +1,0 @@
-#include "cpu/kernels/avx512_lanes.h"
-#include "cpu/kernels/table.h"
-
-namespace snug::cpu {
-
-Kernels avx512_kernels() { return kernels_for<Avx512Lanes>("avx512"); }
-
-}  // namespace snug::cpu

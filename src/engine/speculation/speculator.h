@@ -1,0 +1,101 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "base/stopwatch.h"
+#include "engine/speculation/drafter.h"
+#include "engine/speculation/lookup.h"
+#include "engine/speculation/odds.h"
+#include "engine/speculation/pass_clock.h"
+#include "plan/speculation.h"
+
+namespace snug {
+
+struct GuessCounts {
+  uint64_t guessed = 0;
+  uint64_t accepted = 0;
+};
+
+// Guesses the next tokens, so that one pass of the true weights can give several. It only ever adds rows to a
+// pass; each token is still chosen from the true logits. A guess is made while the chance that it and all
+// before it are right, times what a token usually takes, is more than it costs.
+// Borrows the runners and the sampler. Only the constructor allocates.
+class Speculator {
+ public:
+  struct Settings {
+    PassCost check_cost{1, 0};
+    Runner* draft_runner = nullptr;  // Another model's, or the first again for its copy.
+    PassCost draft_cost{0, 0};
+    bool is_timed = true;  // Otherwise the same requests always make the same passes.
+    bool insists = false;  // On one guess for each pass, whatever it costs.
+  };
+
+  Speculator(Runner& runner, Sampler& sampler, const Settings& settings);
+
+  // Gives the drafts at most `spare_rows` guesses in all, and their sequences room for them. The pass has
+  // `prompt_rows` besides. Never throws: a draft that fails only guesses less.
+  void guess(std::span<Draft> drafts, size_t prompt_rows, size_t spare_rows);
+  // After that pass, with each one's `made` set. Takes back the state of the wrong guesses.
+  void settle(std::span<const Draft> drafts);
+  // See Drafter.
+  void forget(const Sequence& sequence);
+
+  [[nodiscard]] GuessCounts counts() const { return counts_; }
+
+ private:
+  struct Proposal {
+    TokenId token = 0;
+    Odds* odds = nullptr;
+  };
+
+  // One draft's guesses. The last proposal may not be worth a row, and is still learnt from.
+  struct Chain {
+    Match match;
+    bool is_drafted = false;
+    bool is_open = false;
+    size_t most = 0;
+    double chance = 1;  // That all its guesses are right.
+    double expected_tokens = 0;
+    size_t proposed = 0;
+    std::array<Proposal, kMostGuesses + 1> proposals;
+  };
+
+  void begin_chains(std::span<const Draft> drafts);
+  // Closes the chain unless the proposal is worth a row.
+  void propose(Draft& draft, Chain& chain, Proposal proposal);
+  void cancel(Draft& draft, Chain& chain);
+  void look_up(std::span<Draft> drafts);
+  void choose_drafted(std::span<Draft> drafts);
+  // One pass of the draft. False if none was worth it.
+  bool draft_once(std::span<Draft> drafts);
+  void learn(const Draft& draft, const Chain& chain);
+
+  Runner& runner_;
+  Sampler& sampler_;
+  std::optional<Drafter> drafter_;
+  PassClock check_clock_;
+  PassClock draft_clock_;
+  bool is_timed_;
+  bool insists_;
+  GuessOdds odds_;
+  GuessCounts counts_;
+  // Fading sums: what the tokens would have taken without guesses, and what they took.
+  double plain_seconds_ = 0;
+  double spent_seconds_ = 0;
+  size_t passes_since_draft_ = 0;
+
+  // The pass under way.
+  std::vector<Chain> chains_;
+  std::vector<Step> steps_;
+  std::vector<size_t> stepping_;  // The draft of each step.
+  size_t prompt_rows_ = 0;
+  size_t rows_ = 0;
+  size_t most_rows_ = 0;
+  double token_seconds_ = 0;
+  double draft_seconds_ = 0;
+  Stopwatch check_time_;
+};
+
+}  // namespace snug

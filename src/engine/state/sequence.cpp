@@ -1,0 +1,242 @@
+#include "engine/state/sequence.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace snug {
+namespace {
+
+// A chat template's opening of the answer is at most about this long, and may be missing from the next turn.
+constexpr size_t kOpeningTokens = 8;
+// A shorter shared start is not worth a page of recurrent state.
+constexpr size_t kLeastForkPages = 2;
+
+PagePool::Tokens page_of(std::span<const TokenId> tokens, size_t page) {
+  return tokens.subspan(page * kPageTokens).first<kPageTokens>();
+}
+
+}  // namespace
+
+Sequence::Sequence(std::span<PagePool> pools, uint32_t most_tokens, uint32_t short_tokens)
+    : pools_(pools),
+      most_tokens_(most_tokens),
+      short_tokens_(short_tokens),
+      pages_(pools.size()),
+      run_starts_(pools.size()) {
+  tokens_.reserve(most_tokens);
+  for (PageTable& table : pages_) table.reserve(ceil_div(most_tokens, kPageTokens));
+  const auto first_of = [&](Sort sort) {
+    const auto pool = std::ranges::find(pools, sort, &PagePool::sort);
+    return pool == pools.end() ? nullptr : &*pool;
+  };
+  recurrent_pool_ = first_of(Sort::recurrent);
+  if (first_of(Sort::of_encoder) == nullptr) naming_pool_ = first_of(Sort::whole);
+}
+
+bool Sequence::resize_tables(Sort sort, size_t tokens) {
+  const size_t needed = ceil_div(tokens, kPageTokens);
+  if (tokens > most_tokens_) return false;
+  for (size_t index = 0; index < pools_.size(); ++index) {
+    if (pools_[index].sort() == sort && pages_[index].size() + pools_[index].free_count() < needed)
+      return false;
+  }
+  for (size_t index = 0; index < pools_.size(); ++index) {
+    PageTable& table = pages_[index];
+    if (pools_[index].sort() != sort) continue;
+    while (table.size() < needed) table.push_back(pools_[index].take());
+    for (; table.size() > needed; table.pop_back()) {
+      if (table.back() != kNoPage) pools_[index].give_back(table.back());
+    }
+  }
+  return true;
+}
+
+size_t Sequence::first_page_seen(size_t pool, size_t position) const {
+  if (pools_[pool].sort() != Sort::window) return 0;
+  return (position + 1 - std::min<size_t>(position + 1, pools_[pool].window())) / kPageTokens;
+}
+
+void Sequence::drop_pages_before(size_t pool, size_t page) {
+  PageTable& table = pages_[pool];
+  const size_t end = std::min(page, table.size());
+  size_t first = end;
+  while (first > 0 && table[first - 1] != kNoPage) --first;
+  for (; first < end; ++first) pools_[pool].give_back(std::exchange(table[first], kNoPage));
+}
+
+void Sequence::give_back(uint32_t& recurrent_page) {
+  if (recurrent_page != kNoPage) recurrent_pool_->give_back(std::exchange(recurrent_page, kNoPage));
+}
+
+bool Sequence::restart_for_encoder(size_t count) {
+  clear();
+  if (!resize_tables(Sort::of_encoder, count)) return false;
+  encoded_tokens_ = static_cast<uint32_t>(count);
+  return true;
+}
+
+void Sequence::aim_at(size_t count) {
+  if ((count > short_tokens_) == is_long_) return;
+  clear();
+  is_long_ = count > short_tokens_;
+  if (is_long_) prefix_ = PagePool::kOtherEmptyPrefix;
+}
+
+void Sequence::keep_state_near(size_t prompt_tokens) {
+  kept_tokens_ = round_down(prompt_tokens - std::min(prompt_tokens, kOpeningTokens), kPageTokens);
+}
+
+// A window's pages are taken only for each pass, and its pool always has enough.
+bool Sequence::make_room(size_t count) {
+  const size_t tokens = tokens_.size() + count;
+  const bool lacks_state = recurrent_pool_ != nullptr && state_page_ == kNoPage;
+  if (tokens > most_tokens_ || (lacks_state && recurrent_pool_->free_count() == 0)) return false;
+  for (size_t index = 0; index < pools_.size(); ++index) {
+    const bool is_short = pools_[index].sort() == Sort::whole && pages_[index].size() * kPageTokens < tokens;
+    if (is_short && !resize_tables(Sort::whole, tokens)) return false;
+  }
+  if (lacks_state) state_page_ = recurrent_pool_->take();
+  return true;
+}
+
+void Sequence::plan_snapshot(size_t count, Recurrence& recurrence) {
+  const size_t start = tokens_.size();
+  const size_t wanted = fork_tokens_ > start ? fork_tokens_ : kept_tokens_;
+  if (wanted <= start || wanted > start + count) return;
+  if (snapshot_page_ == kNoPage && recurrent_pool_->free_count() > 0)
+    snapshot_page_ = recurrent_pool_->take();
+  snapshot_tokens_ = wanted;
+  recurrence.snapshot_page = snapshot_page_;
+  recurrence.snapshot_after = static_cast<uint32_t>(wanted - start);
+}
+
+Segment Sequence::begin_pass(std::span<const TokenId> tokens) {
+  const size_t start = tokens_.size();
+  const bool has_room = resize_tables(Sort::window, start + tokens.size());
+  SNUG_CHECK(has_room);
+  Segment segment{tokens, static_cast<uint32_t>(start), 0, pages_, encoded_tokens_, is_long_};
+  if (recurrent_pool_ == nullptr) return segment;
+  Recurrence& recurrence = segment.recurrence;
+  recurrence.to_page = state_page_;
+  if (borrowed_page_ != kNoPage) {
+    recurrence.from_page = borrowed_page_;
+  } else if (start > 0) {
+    recurrence.from_page =
+        snapshot_page_ != kNoPage && snapshot_tokens_ == start ? snapshot_page_ : state_page_;
+  }
+  plan_snapshot(tokens.size(), recurrence);
+  return segment;
+}
+
+Segment Sequence::encoder_segment(std::span<const TokenId> prompt) const {
+  return {prompt, 0, 0, pages_, encoded_tokens_};
+}
+
+void Sequence::append(std::span<const TokenId> tokens, bool publishes) {
+  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+  give_back(borrowed_page_);
+  if (publishes) publish_pages();
+  const size_t earliest = tokens_.size() - std::min<size_t>(tokens_.size(), kRollBackTokens);
+  for (size_t index = 0; index < pools_.size(); ++index)
+    drop_pages_before(index, first_page_seen(index, earliest));
+}
+
+void Sequence::abandon_pass() {
+  if (recurrent_pool_ != nullptr) roll_back_to(0);
+  resize_tables(Sort::window, tokens_.size());
+}
+
+void Sequence::roll_back_to(size_t count) {
+  SNUG_CHECK(count <= tokens_.size() && (count == 0 || count >= published_pages_ * kPageTokens));
+  if (snapshot_tokens_ > count) give_back(snapshot_page_);
+  if (recurrent_pool_ != nullptr && count < tokens_.size())
+    count = snapshot_page_ != kNoPage ? snapshot_tokens_ : 0;
+  for (size_t index = 0; index < pools_.size() && count > 0; ++index) {
+    const size_t page = first_page_seen(index, count);
+    if (page < pages_[index].size() && pages_[index][page] == kNoPage) count = 0;
+  }
+  tokens_.erase(tokens_.begin() + static_cast<ptrdiff_t>(count), tokens_.end());
+  resize_tables(Sort::whole, count);
+  resize_tables(Sort::window, count);
+  if (count > 0) return;
+  for (uint32_t* const page : {&state_page_, &borrowed_page_, &snapshot_page_}) give_back(*page);
+  published_pages_ = fork_tokens_ = 0;
+  prefix_ = is_long_ ? PagePool::kOtherEmptyPrefix : PagePool::kEmptyPrefix;
+}
+
+void Sequence::clear() {
+  is_long_ = false;
+  roll_back_to(0);
+  resize_tables(Sort::of_encoder, 0);
+  encoded_tokens_ = 0;
+  kept_tokens_ = 0;
+}
+
+void Sequence::publish_pages() {
+  for (; naming_pool_ != nullptr && published_pages_ < tokens_.size() / kPageTokens; ++published_pages_) {
+    const PagePool::PrefixId before = prefix_;
+    const PagePool::Tokens tokens = page_of(tokens_, published_pages_);
+    for (size_t index = 0; index < pools_.size(); ++index) {
+      if (&pools_[index] == recurrent_pool_ || pages_[index][published_pages_] == kNoPage) continue;
+      const PagePool::PrefixId name = pools_[index].publish(pages_[index][published_pages_], before, tokens);
+      if (&pools_[index] == naming_pool_) prefix_ = name;
+    }
+    if (snapshot_page_ == kNoPage || snapshot_tokens_ != (published_pages_ + 1) * kPageTokens) continue;
+    recurrent_pool_->publish(snapshot_page_, before, tokens);
+    give_back(snapshot_page_);
+  }
+}
+
+size_t Sequence::count_reusable_pages(std::span<const TokenId> wanted) {
+  std::ranges::fill(run_starts_, 0);
+  size_t reusable = published_pages_;
+  size_t page = published_pages_;
+  for (PagePool::PrefixId prefix = prefix_; page < wanted.size() / kPageTokens; ++page) {
+    const PagePool::Tokens tokens = page_of(wanted, page);
+    const std::optional<PagePool::PrefixId> longer = naming_pool_->find(prefix, tokens);
+    if (!longer) break;
+    bool has_all = true;
+    for (size_t index = 0; index < pools_.size(); ++index) {
+      if (!pools_[index].find(prefix, tokens)) run_starts_[index] = page + 1;
+      const size_t first =
+          &pools_[index] == recurrent_pool_ ? page : first_page_seen(index, (page + 1) * kPageTokens);
+      has_all = has_all && run_starts_[index] <= first;
+    }
+    if (has_all) reusable = page + 1;
+    prefix = *longer;
+  }
+  if (page >= reusable + kLeastForkPages) fork_tokens_ = page * kPageTokens;
+  return reusable;
+}
+
+size_t Sequence::reuse_pages(std::span<const TokenId> wanted) {
+  const size_t before = tokens_.size();
+  if (naming_pool_ == nullptr || before != published_pages_ * kPageTokens) return 0;
+  const size_t end = count_reusable_pages(wanted);
+  if (end == published_pages_) return 0;
+  for (size_t index = 0; index < pools_.size(); ++index)
+    drop_pages_before(index, first_page_seen(index, end * kPageTokens));
+  for (; published_pages_ < end; ++published_pages_) {
+    const PagePool::Tokens tokens = page_of(wanted, published_pages_);
+    for (size_t index = 0; index < pools_.size(); ++index) {
+      if (&pools_[index] == recurrent_pool_) continue;
+      PageTable& table = pages_[index];
+      if (table.size() == published_pages_) table.push_back(kNoPage);
+      if (published_pages_ < first_page_seen(index, end * kPageTokens)) continue;
+      const uint32_t own = std::exchange(table[published_pages_], pools_[index].share(prefix_, tokens));
+      if (own != kNoPage) pools_[index].give_back(own);
+    }
+    if (recurrent_pool_ != nullptr && published_pages_ + 1 == end) {
+      give_back(borrowed_page_);
+      borrowed_page_ = recurrent_pool_->share(prefix_, tokens);
+    }
+    prefix_ = *naming_pool_->find(prefix_, tokens);
+    tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+  }
+  return tokens_.size() - before;
+}
+
+}  // namespace snug

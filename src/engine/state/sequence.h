@@ -1,0 +1,90 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/state/page_pool.h"
+
+namespace snug {
+
+// The tokens that a model has seen, and the pages that hold their state. The pools must outlive it.
+// Only the constructor allocates.
+class Sequence {
+ public:
+  // See ModelDescription for `short_tokens`.
+  Sequence(std::span<PagePool> pools, uint32_t most_tokens, uint32_t short_tokens = UINT32_MAX);
+  ~Sequence() { clear(); }
+  Sequence(const Sequence&) = delete;
+  Sequence& operator=(const Sequence&) = delete;
+
+  [[nodiscard]] std::span<const TokenId> tokens() const { return tokens_; }
+
+  // Starts afresh, with pages for an encoder's prompt. False if a pool is too short.
+  [[nodiscard]] bool restart_for_encoder(size_t count);
+  // Says how long it will be when logits are next wanted. If that makes it long, or short again, it is
+  // cleared.
+  void aim_at(size_t count);
+  // Recurrent state cannot be run backwards. This keeps a copy of it shortly before the end of a prompt,
+  // which is where the next turn of a chat will differ.
+  void keep_state_near(size_t prompt_tokens);
+  // Takes any pages that it lacks for `count` more tokens. False, with nothing taken, if the context or a
+  // pool is too short.
+  [[nodiscard]] bool make_room(size_t count);
+
+  // A pass, for which there is room: begin, and then either append its tokens or abandon it.
+  Segment begin_pass(std::span<const TokenId> tokens);
+  [[nodiscard]] Segment encoder_segment(std::span<const TokenId> prompt) const;
+  // If `publishes`, its whole pages are offered to others, and must then not be rolled back into.
+  void append(std::span<const TokenId> tokens, bool publishes = false);
+  // The same offer, for tokens that were appended without it.
+  void publish_pages();
+  // Recurrent state is spoilt, and the sequence then cleared.
+  void abandon_pass();
+
+  // Keeps at most the first `count` tokens, and frees the pages of the rest. It keeps fewer where a window
+  // has moved on by more than kRollBackTokens, or to get to a copy of recurrent state.
+  void roll_back_to(size_t count);
+  void clear();
+
+  // Takes over published pages for as much of `wanted`, which starts as it does, as it can. Returns how many
+  // tokens. A model with an encoder shares nothing, since its state depends on more than its own tokens.
+  size_t reuse_pages(std::span<const TokenId> wanted);
+
+ private:
+  using Sort = PagePool::Sort;
+
+  // Gives each pool of one sort just the pages for this many tokens.
+  bool resize_tables(Sort sort, size_t tokens);
+  // The first page that the token at `position` reads.
+  [[nodiscard]] size_t first_page_seen(size_t pool, size_t position) const;
+  void drop_pages_before(size_t pool, size_t page);
+  void give_back(uint32_t& recurrent_page);
+  void plan_snapshot(size_t count, Recurrence& recurrence);
+  // How many of `wanted`'s pages every pool can supply.
+  size_t count_reusable_pages(std::span<const TokenId> wanted);
+
+  std::span<PagePool> pools_;
+  PagePool* naming_pool_ = nullptr;  // Names prefixes for all of them. Null if nothing can be shared.
+  PagePool* recurrent_pool_ = nullptr;
+  size_t most_tokens_;
+  size_t short_tokens_;
+  bool is_long_ = false;
+  uint32_t encoded_tokens_ = 0;
+  size_t published_pages_ = 0;
+  PagePool::PrefixId prefix_ = PagePool::kEmptyPrefix;  // That those make.
+  std::vector<TokenId> tokens_;
+  std::vector<PageTable> pages_;    // By pool.
+  std::vector<size_t> run_starts_;  // By pool, while looking for pages: since when none has been missing.
+
+  // Pages of recurrent state.
+  uint32_t state_page_ = kNoPage;
+  uint32_t borrowed_page_ = kNoPage;  // Published by another, and where the next pass starts from.
+  uint32_t snapshot_page_ = kNoPage;
+  size_t snapshot_tokens_ = 0;
+  // Where snapshots are wanted: where it parts from an earlier sequence, and near its prompt's end. 0 for
+  // none.
+  size_t fork_tokens_ = 0;
+  size_t kept_tokens_ = 0;
+};
+
+}  // namespace snug

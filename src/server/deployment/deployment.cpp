@@ -1,0 +1,273 @@
+#include "server/deployment/deployment.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/string_util.h"
+#include "server/deployment/model_source.h"
+#include "server/limits.h"
+#include "server/protocols/protocols.h"
+
+namespace snug::server {
+namespace {
+
+// One setting, under the name that it was given by.
+struct Given {
+  std::string name;
+  std::string value;
+
+  [[nodiscard]] uint32_t count(uint32_t least, uint32_t most) const {
+    const std::optional<uint64_t> number = parse_unsigned(trim(value));
+    if (!number || *number < least || *number > most)
+      refuse("{}: '{}' is not valid. Give a whole number from {} to {}.", name, printable(value), least,
+             most);
+    return static_cast<uint32_t>(*number);
+  }
+};
+
+struct Draft {
+  Settings& settings;
+  std::string revision;
+};
+
+// Names that start with dashes are flags, and the others are variables. The first that is given counts.
+// `take` returns what is to be said about it.
+struct Rule {
+  std::string_view names;
+  std::string (*take)(const Given&, Draft&);
+};
+
+constexpr uint32_t kMostTokens = 1U << 24;
+
+std::string set_share(const Given& given, Draft& draft) {
+  char* end = nullptr;
+  const double share = std::strtod(given.value.c_str(), &end);
+  if (*end != '\0' || std::isnan(share) || share <= 0 || share > 1)
+    refuse("{}: '{}' is not valid. Give a number above 0 and at most 1.", given.name, printable(given.value));
+  draft.settings.model.vram_share = share;
+  return "each GPU's default budget is at most that share of its memory";
+}
+
+std::string set_context(const Given& given, Draft& draft) {
+  ModelOptions& model = draft.settings.model;
+  if (model.context_tokens) return "ignored, since --context is given";
+  model.context_tokens = given.count(2, kMostTokens);
+  model.lowers_context = true;
+  return "sets the context";
+}
+
+std::string set_task(const Given& given, Draft& draft) {
+  if (given.value == "conversational") return "chat payloads are always taken";
+  if (!toolkit::knows_task(given.value)) {
+    refuse(
+        "{}: the task '{}' is not supported. snug does text-generation, text2text-generation, summarization "
+        "and translation.",
+        given.name, printable(given.value));
+  }
+  draft.settings.task = given.value;
+  return "toolkit payloads get that task's prefix and result";
+}
+
+bool is_one_of(const Given& given, std::string_view words) {
+  const std::vector<std::string_view> all = split(words, ' ');
+  return std::ranges::find(all, to_lower(trim(given.value))) != all.end();
+}
+
+std::string set_quantisation(const Given& given, Draft& draft) {
+  if (is_one_of(given, "awq awq_marlin compressed-tensors exl2 gguf gptq gptq_marlin marlin mxfp4 none"))
+    return "not needed: a checkpoint says itself how it is quantised";
+  const bool to_four_bits = is_one_of(given, "int4 bitsandbytes-nf4 bitsandbytes-fp4");
+  if (!to_four_bits && !is_one_of(given, "int8 bitsandbytes eetq fp8"))
+    refuse("{}: '{}' is not valid. Give int8 or int4, or one of TGI's values.", given.name,
+           printable(given.value));
+  draft.settings.model.narrowing.quantise = to_four_bits ? &kQ40 : &kQ80;
+  return fmt::format("taken as --quantize {}, which is lossy. The model runs without it too",
+                     to_four_bits ? "int4" : "int8");
+}
+
+std::string set_dtype(const Given& given, Draft& draft) {
+  if (is_one_of(given, "auto f32 fp32 float float32")) return "the checkpoint runs in its own type";
+  const bool to_bf16 = is_one_of(given, "bf16 bfloat16");
+  if (!to_bf16 && !is_one_of(given, "f16 fp16 half float16"))
+    refuse("{}: '{}' is not valid. Give bf16 or f16.", given.name, printable(given.value));
+  draft.settings.model.narrowing.dtype = to_bf16 ? &kBf16 : &kF16;
+  return fmt::format("taken as --dtype {}, which rounds only weights of f32", to_bf16 ? "bf16" : "f16");
+}
+
+// A macro, since a rule's function can capture nothing.
+#define SNUG_RULE(names, action, outcome)                                                          \
+  Rule {                                                                                           \
+    names, []([[maybe_unused]] const Given& given, [[maybe_unused]] Draft& draft) -> std::string { \
+      action;                                                                                      \
+      return outcome;                                                                              \
+    }                                                                                              \
+  }
+
+constexpr Rule kRules[] = {
+    SNUG_RULE(
+        "--model --model-id HF_MODEL_ID MODEL_ID HF_MODEL_DIR NIM_MODEL_PATH NIM_MODEL_NAME OPTION_MODEL_ID",
+        draft.settings.model.model = given.value, "names the model"),
+    SNUG_RULE("--revision HF_MODEL_REVISION REVISION", draft.revision = given.value,
+              "names its revision on the Hub"),
+    SNUG_RULE("--served-model-name NIM_SERVED_MODEL_NAME", draft.settings.served_name = given.value,
+              "is the model's name in the API"),
+    SNUG_RULE("--host --hostname SNUG_HOST", draft.settings.endpoint.host = given.value,
+              "is the address to listen on"),
+    SNUG_RULE("--port SAGEMAKER_BIND_TO_PORT NIM_SERVER_PORT PORT",
+              draft.settings.endpoint.port = given.count(0, 65535), "is the port to listen on"),
+    SNUG_RULE("--concurrency --max-batch-size --max-num-seqs MAX_BATCH_SIZE OPTION_MAX_ROLLING_BATCH_SIZE",
+              draft.settings.model.concurrency = given.count(1, 1024), "sets how many sequences run at once"),
+    SNUG_RULE("--max-queue --max-concurrent-requests MAX_CONCURRENT_REQUESTS",
+              draft.settings.most_waiting = given.count(0, 16384), "sets how many more requests may wait"),
+    Rule{"--max-total-tokens --max-model-len MAX_TOTAL_TOKENS NIM_MAX_MODEL_LEN OPTION_MAX_MODEL_LEN",
+         set_context},
+    SNUG_RULE("--max-input-tokens --max-input-length MAX_INPUT_TOKENS MAX_INPUT_LENGTH",
+              draft.settings.most_input_tokens = given.count(1, kMostTokens), "limits the prompt"),
+    SNUG_RULE("--max-best-of MAX_BEST_OF", draft.settings.most_best_of = given.count(1, kMostSequences),
+              "limits best_of"),
+    SNUG_RULE("--max-stop-sequences MAX_STOP_SEQUENCES",
+              draft.settings.most_stops = given.count(0, kMostStops), "limits TGI's stop"),
+    SNUG_RULE("--max-top-n-tokens MAX_TOP_N_TOKENS",
+              draft.settings.most_top_tokens = given.count(0, kMostTopLogprobs), "limits top_n_tokens"),
+    Rule{"--cuda-memory-fraction --gpu-memory-utilization CUDA_MEMORY_FRACTION NIM_KVCACHE_PERCENT",
+         set_share},
+    Rule{"--quantize --quantization HF_MODEL_QUANTIZE QUANTIZE OPTION_QUANTIZE", set_quantisation},
+    Rule{"--dtype DTYPE OPTION_DTYPE", set_dtype},
+    Rule{"HF_TASK", set_task}};
+
+// Each of these is reported, or refused, on its own.
+struct Remark {
+  std::string_view names;
+  std::string_view outcome;
+  bool is_refused = false;
+};
+
+constexpr Remark kRemarks[] = {
+    {"--num-shard --sharded --tensor-parallel-size --pipeline-parallel-size SM_NUM_GPUS NUM_SHARD SHARDED "
+     "NIM_TENSOR_PARALLEL_SIZE "
+     "NIM_PIPELINE_PARALLEL_SIZE OPTION_TENSOR_PARALLEL_DEGREE",
+     "ignored: snug places the model by bytes over every GPU that it finds, then RAM and disk"},
+    {"SAGEMAKER_MODEL_SERVER_WORKERS --validation-workers VALIDATION_WORKERS",
+     "ignored: one copy of the model serves all requests"},
+    {"--max-batch-prefill-tokens --max-batch-total-tokens --max-num-batched-tokens --max-waiting-tokens "
+     "--waiting-served-ratio "
+     "--cuda-graphs --enforce-eager --swap-space --max-client-batch-size --payload-limit "
+     "MAX_BATCH_PREFILL_TOKENS "
+     "MAX_BATCH_TOTAL_TOKENS MAX_WAITING_TOKENS WAITING_SERVED_RATIO CUDA_GRAPHS SPECULATE "
+     "MAX_CLIENT_BATCH_SIZE PAYLOAD_LIMIT "
+     "NIM_MODEL_PROFILE NIM_LOW_MEMORY_MODE NIM_RELAX_MEM_CONSTRAINTS PYTORCH_CUDA_ALLOC_CONF",
+     "ignored: the memory plan decides this"},
+    {"--kv-cache-dtype KV_CACHE_DTYPE", "not applied: the KV cache is f16, or f32 for weights of f32"},
+    {"--trust-remote-code HF_MODEL_TRUST_REMOTE_CODE HF_TRUST_REMOTE_CODE TRUST_REMOTE_CODE",
+     "ignored: snug never runs code from a checkpoint"},
+    {"--enable-prefill-logprobs --enable-prefix-caching --messages-api-enabled MESSAGES_API_ENABLED "
+     "ENABLE_PREFILL_LOGPROBS PREFIX_CACHING PREFILL_CHUNKING",
+     "not needed: this is always on"},
+    {"--json-output --cors-allow-origin --huggingface-hub-cache JSON_OUTPUT CORS_ALLOW_ORIGIN "
+     "SAGEMAKER_MODEL_SERVER_TIMEOUT NIM_HEALTH_PORT",
+     "ignored: snug has no such setting"},
+    {"--rope-scaling --rope-factor ROPE_SCALING ROPE_FACTOR",
+     "Put the scaling in the model's config.json instead", true},
+    {"--lora-adapters --enable-lora LORA_ADAPTERS NIM_PEFT_SOURCE",
+     "Merge the adapter into the checkpoint instead", true}};
+
+std::vector<Given> find_given(std::string_view names, const Flags& flags, const Environment& environment) {
+  std::vector<Given> found;
+  for (const std::string_view name : split(names, ' ')) {
+    if (!name.starts_with("--")) {
+      if (const std::optional<std::string> value = environment(std::string(name)))
+        found.push_back({std::string(name), *value});
+    } else if (const auto flag = flags.find(std::string(name.substr(2))); flag != flags.end()) {
+      found.push_back({std::string(name), flag->second});
+    }
+  }
+  return found;
+}
+
+// NIM 2 passes vLLM's flags in a variable.
+Flags with_passed_through(Flags flags, const Environment& environment) {
+  const std::string text = environment("NIM_PASSTHROUGH_ARGS").value_or("");
+  std::vector<std::string_view> words = split(text, ' ');
+  std::erase(words, "");
+  const std::vector<std::string> known = deployment_flags();
+  for (size_t index = 0; index < words.size(); ++index) {
+    const size_t equals = words[index].find('=');
+    const std::string name(words[index].substr(0, equals).substr(words[index].starts_with("--") ? 2 : 0));
+    if (std::ranges::find(known, name) == known.end())
+      refuse("NIM_PASSTHROUGH_ARGS: '{}' is not supported. Take it out.", printable(words[index]));
+    const bool value_follows =
+        equals == std::string_view::npos && index + 1 < words.size() && !words[index + 1].starts_with("--");
+    flags.emplace(name, value_follows                      ? words[++index]
+                        : equals == std::string_view::npos ? "true"
+                                                           : words[index].substr(equals + 1));
+  }
+  return flags;
+}
+
+}  // namespace
+
+std::vector<std::string> deployment_flags() {
+  std::vector<std::string> flags;
+  const auto add = [&](std::string_view names) {
+    for (const std::string_view name : split(names, ' ')) {
+      if (name.starts_with("--")) flags.emplace_back(name.substr(2));
+    }
+  };
+  for (const Rule& rule : kRules) add(rule.names);
+  for (const Remark& remark : kRemarks) add(remark.names);
+  return flags;
+}
+
+bool is_switch(std::string_view flag) {
+  return flag.starts_with("enable-") || flag == "enforce-eager" || flag == "trust-remote-code" ||
+         flag == "json-output" || flag == "messages-api-enabled";
+}
+
+void apply_deployment(const Flags& flags, const Environment& environment, Settings& settings,
+                      Reporter& reporter, const std::string& root) {
+  const Flags all_flags = with_passed_through(flags, environment);
+  const auto say = [&](const Given& given, std::string_view outcome) {
+    reporter.note(fmt::format("{}={}: {}", given.name, printable(given.value), outcome));
+  };
+  Draft draft{settings};
+  for (const Rule& rule : kRules) {
+    const std::vector<Given> found = find_given(rule.names, all_flags, environment);
+    for (const Given& given : found) {
+      const std::string outcome =
+          &given == found.data() ? rule.take(given, draft) : "ignored, since " + found[0].name + " is given";
+      // A rule's first name is snug's own flag, which needs no explaining.
+      if (!given.name.starts_with("--") || !rule.names.starts_with(given.name + " ")) say(given, outcome);
+    }
+  }
+  for (const Remark& remark : kRemarks) {
+    for (const Given& given : find_given(remark.names, all_flags, environment)) {
+      if (remark.is_refused)
+        refuse("{} would change the answers, and is not supported. {}.", given.name, remark.outcome);
+      say(given, remark.outcome);
+    }
+  }
+  constexpr std::string_view kSignsOfTgi =
+      "SM_NUM_GPUS NUM_SHARD MAX_TOTAL_TOKENS MAX_INPUT_TOKENS MAX_INPUT_LENGTH";
+  if (settings.task == "text-generation" && !find_given(kSignsOfTgi, {}, environment).empty()) {
+    settings.task.clear();
+    reporter.note("these are TGI's settings, so requests are read as TGI's in spite of HF_TASK");
+  }
+  // These two are secrets, so their values are not printed.
+  for (const char* const name : {"API_KEY", "VLLM_API_KEY"}) {
+    if (!settings.api_key.empty() || !environment(name)) continue;
+    settings.api_key = trim(*environment(name));
+    reporter.note(fmt::format("{} is set: requests must carry it", name));
+  }
+  if (const std::optional<std::string> token = environment("HF_API_TOKEN"))
+    setenv("HF_TOKEN", token->c_str(), 0);
+
+  const ModelSource source =
+      find_model_source(settings.model.model, draft.revision, environment("NIM_CACHE_PATH"), root);
+  if (source.model != settings.model.model) reporter.note("the model is " + printable(source.model));
+  settings.model.model = source.model;
+  if (settings.served_name.empty()) settings.served_name = source.name;
+}
+
+}  // namespace snug::server

@@ -1,0 +1,201 @@
+#include "server/protocols/chat_request.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/string_util.h"
+#include "chat/call_head.h"
+
+namespace snug::server {
+namespace {
+
+constexpr size_t kMostTools = 128;
+constexpr size_t kMostCalls = 128;  // In one message.
+constexpr size_t kMostNameBytes = 128;
+
+bool is_text(const Json& value, std::string_view text) { return value.is_string() && value.string() == text; }
+
+std::string read_content(const Json& message) {
+  const Json& content = message["content"];
+  if (content.is_string()) return content.string();
+  if (content.is_null() && is_text(message["role"], "assistant")) return "";
+  if (!content.is_array())
+    reject_field("messages", "must each have a `content` that is a string or a list of text parts");
+  // Templates expect a string, so the parts are joined.
+  std::vector<std::string> texts;
+  for (const Json& part : content.array()) {
+    const Json& type = part["type"];
+    const bool is_refusal = is_text(type, "refusal");
+    if (type.is_string() && !is_refusal && !type.string().ends_with("text")) {
+      reject_field(
+          "messages",
+          fmt::format(
+              "holds a part of the type '{}'. Only text is supported, not images, audio, video or files",
+              printable(type.string())));
+    }
+    const Json& text = part[is_refusal ? "refusal" : "text"];
+    if (!text.is_string())
+      reject_field("messages",
+                   "may hold only parts that have a `text`: images, audio and files are not supported");
+    texts.push_back(text.string());
+  }
+  return join(texts, "\n");
+}
+
+// `values_left` is for the JSON inside the whole request's strings.
+Json read_calls(const Json& calls, size_t& values_left) {
+  if (!calls.is_array() || calls.array().size() > kMostCalls)
+    reject_field("messages", fmt::format("must have `tool_calls` that are lists of at most {}", kMostCalls));
+  Json::Array result;
+  for (const Json& call : calls.array()) {
+    const Json& name = call["function"]["name"];
+    const Json& given = call["function"]["arguments"];
+    if (!name.is_string())
+      reject_field("messages", "holds a tool call without a `function` that has a `name`");
+    const bool is_empty = given.is_null() || (given.is_string() && trim(given.string()).empty());
+    Json arguments = is_empty            ? Json::Object()
+                     : given.is_string() ? parse_inner(given.string(), "messages", values_left)
+                                         : given;
+    if (!arguments.is_object())
+      reject_field("messages", fmt::format("holds a call of '{}' whose `arguments` are not a JSON object",
+                                           printable(name.string())));
+    result.emplace_back(
+        Json::Object{{"id", call["id"].is_string() ? call["id"] : ""},
+                     {"type", "function"},
+                     {"function", Json::Object{{"name", name}, {"arguments", std::move(arguments)}}}});
+  }
+  return result;
+}
+
+Json read_message(const Context& context, const Json& message, size_t& values_left) {
+  if (!message["role"].is_string()) reject_field("messages", "must hold objects that each have a `role`");
+  for (const std::string_view name : {"images", "audio", "function_call"}) {
+    if (!message[name].is_null())
+      reject_field("messages", fmt::format("holds `{}`, which is not supported", name));
+  }
+  Json::Object members = {{"role", message["role"]}, {"content", read_content(message)}};
+  for (const auto& [name, value] : message.object()) {
+    if (name != "role" && name != "content" && name != "tool_calls" && !value.is_null())
+      members.emplace_back(name, value);
+  }
+  const Json& calls = message["tool_calls"];
+  if (calls.is_null() || (calls.is_array() && calls.array().empty())) return members;
+  if (context.has_chat_template && !context.adapter.takes_calls())
+    reject_field("messages", "holds `tool_calls`, but this model's chat template cannot take tools");
+  members.emplace_back("tool_calls", read_calls(calls, values_left));
+  return members;
+}
+
+Json read_variables(const Context& context, const Fields& body) {
+  const Fields given(body["chat_template_kwargs"], "chat_template_kwargs");
+  if (!body.has("reasoning_effort")) return body["chat_template_kwargs"];
+  constexpr std::string_view kEfforts[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+  const Json& effort = body["reasoning_effort"];
+  const size_t level =
+      std::ranges::find_if(kEfforts, [&](auto known) { return is_text(effort, known); }) - kEfforts;
+  if (level == std::size(kEfforts))
+    reject_field("reasoning_effort", "must be none, minimal, low, medium, high, xhigh or max");
+  const ChatFormat& format = context.service.format();
+  if (level > 0 && !format.reasons())
+    reject_field("reasoning_effort", "cannot be heeded, since this model does not reason. Leave it out");
+  if (level == 0 && format.reasons() && (format.has_channels() || !context.adapter.can_skip_reasoning()))
+    reject_field("reasoning_effort", "cannot be none, since this model always reasons");
+  // The later of two variables with one name counts.
+  Json::Object variables = {
+      {"reasoning_effort",
+       std::string(kEfforts[format.has_channels() ? std::clamp<size_t>(level, 2, 4) : level])},
+      {"enable_thinking", level > 0},
+      {"thinking", level > 0}};
+  if (body.has("chat_template_kwargs"))
+    std::ranges::copy(body["chat_template_kwargs"].object(), std::back_inserter(variables));
+  return variables;
+}
+
+std::vector<const Json*> read_functions(const Json& tools) {
+  if (tools.is_null()) return {};
+  if (!tools.is_array() || tools.array().size() > kMostTools)
+    reject_field("tools", fmt::format("must be a list of at most {} tools", kMostTools));
+  std::vector<const Json*> functions;
+  std::set<std::string_view> names;
+  for (const Json& tool : tools.array()) {
+    if (tool["type"].is_string() && !is_text(tool["type"], "function"))
+      reject_field("tools", fmt::format("of the type '{}' are not supported, only functions",
+                                        printable(tool["type"].string())));
+    const Json& function = tool["function"];
+    const std::string_view name =
+        function["name"].is_string() ? std::string_view(function["name"].string()) : "";
+    if (name.empty() || name.size() > kMostNameBytes || !std::ranges::all_of(name, is_in_function_name)) {
+      reject_field(
+          "tools",
+          fmt::format("must each have a `function` whose `name` is at most {} letters, digits and _-.:/",
+                      kMostNameBytes));
+    }
+    if (!names.insert(name).second) reject_field("tools", fmt::format("has two functions named '{}'", name));
+    if (!function["parameters"].is_null() && !function["parameters"].is_object())
+      reject_field("tools", fmt::format("has `parameters` for '{}' that are not a JSON schema", name));
+    functions.push_back(&function);
+  }
+  return functions;
+}
+
+// Those of `functions` that the choices name, each as {"function": {"name": NAME}}.
+std::vector<const Json*> chosen(const std::vector<const Json*>& functions, std::span<const Json> choices) {
+  std::vector<const Json*> result;
+  for (const Json& choice : choices) {
+    const Json& name = choice["function"]["name"];
+    if (!name.is_string()) reject_field("tool_choice", "must be none, auto, required, or name a function");
+    const auto found = std::ranges::find_if(
+        functions, [&](const Json* function) { return is_text((*function)["name"], name.string()); });
+    if (found == functions.end())
+      reject_field("tool_choice",
+                   fmt::format("names '{}', which is not among the `tools`", printable(name.string())));
+    if (std::ranges::count(result, *found) == 0) result.push_back(*found);
+  }
+  return result;
+}
+
+}  // namespace
+
+AnswerDemands read_tool_demands(const Context& context, const Fields& body) {
+  AnswerDemands demands{.functions = read_functions(body["tools"]),
+                        .has_one_call = !body.flag("parallel_tool_calls").value_or(true)};
+  const Json& choice = body["tool_choice"];
+  if (is_text(choice, "none")) return {};
+  if (const Json& allowed = choice["allowed_tools"]; allowed["tools"].is_array()) {
+    demands.functions = chosen(demands.functions, allowed["tools"].array());
+    demands.needs_call = is_text(allowed["mode"], "required");
+    demands.keeps_to_functions = true;
+  } else if (is_text(choice, "required")) {
+    demands.needs_call = true;
+  } else if (!choice.is_null() && !is_text(choice, "auto")) {
+    demands.functions = chosen(demands.functions, {&choice, 1});
+    demands.needs_call = demands.has_one_call = true;
+  }
+  if (demands.needs_call && demands.functions.empty())
+    reject_field("tool_choice", "needs `tools` to choose from");
+  if (!demands.functions.empty() && !context.adapter.takes_tools()) {
+    reject_field("tools",
+                 "cannot be used, since this model's chat template cannot take tools, or writes calls in "
+                 "a form that is not supported. Leave them out");
+  }
+  return demands;
+}
+
+Messages read_chat_prompt(const Context& context, const Fields& body, bool shows_tools, size_t values_left) {
+  if (!body["messages"].is_array() || body["messages"].array().empty())
+    reject_field("messages", "must be a list of at least one message");
+  Json::Array messages;
+  for (const Json& message : body["messages"].array())
+    messages.push_back(read_message(context, message, values_left));
+  // Before they are copied any more.
+  uint64_t bytes = shows_tools ? body["tools"].dump().size() : 0;
+  for (const Json& message : messages) bytes += message.dump().size();
+  check_prompt_size(context, bytes);
+  Json tools = shows_tools ? body["tools"] : Json();
+  context.adapter.adapt(messages, tools);
+  return {std::move(messages), read_variables(context, body),
+          body.flag("add_generation_prompt").value_or(true), std::move(tools)};
+}
+
+}  // namespace snug::server

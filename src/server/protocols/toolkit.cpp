@@ -1,0 +1,249 @@
+// The payloads of the Hugging Face toolkits: the arguments and results of transformers' pipelines.
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/string_util.h"
+#include "server/protocols/chat_request.h"
+#include "server/protocols/json_pieces.h"
+#include "server/protocols/protocols.h"
+
+namespace snug::server::toolkit {
+namespace {
+
+struct Shape {
+  const char* key = "generated_text";
+  bool has_prompt = false;
+  bool nests = false;  // A list for each prompt.
+};
+
+// transformers refuses what it does not know, too. The last few do nothing here.
+void reject_unknown(const Json& parameters) {
+  constexpr std::string_view kKnown[] = {"max_new_tokens",
+                                         "max_length",
+                                         "min_new_tokens",
+                                         "min_length",
+                                         "do_sample",
+                                         "temperature",
+                                         "top_k",
+                                         "top_p",
+                                         "min_p",
+                                         "repetition_penalty",
+                                         "num_return_sequences",
+                                         "return_full_text",
+                                         "truncation",
+                                         "stop_sequence",
+                                         "eos_token_id",
+                                         "seed",
+                                         "num_beams",
+                                         "length_penalty",
+                                         "no_repeat_ngram_size",
+                                         "typical_p",
+                                         "penalty_alpha",
+                                         "skip_special_tokens",
+                                         "early_stopping",
+                                         "pad_token_id",
+                                         "use_cache",
+                                         "batch_size",
+                                         "clean_up_tokenization_spaces"};
+  for (const auto& [name, value] : parameters.is_object() ? parameters.object() : Json::Object()) {
+    if (!value.is_null() && std::ranges::find(kKnown, name) == std::end(kKnown))
+      reject_field(name, "is not supported. Leave it out");
+  }
+}
+
+Request read_request(const Context& context, const Fields& body) {
+  const Fields parameters(body["parameters"], "parameters");
+  reject_unknown(body["parameters"]);
+  parameters.reject_unsupported();
+  const bool samples = parameters.flag("do_sample").value_or(context.service.model().defaults().samples());
+  Request request{
+      .max_new_tokens = parameters.count("max_new_tokens", 1),
+      .sampling = {.temperature = parameters.number("temperature", samples ? kPositive : Interval{0}),
+                   .top_k = parameters.count("top_k", 0),
+                   .top_p = parameters.number("top_p", {0, 1}),
+                   .min_p = parameters.number("min_p", {0, 1}),
+                   .repetition_penalty = parameters.number("repetition_penalty", kPositive),
+                   .seed = parameters.seed(),
+                   .samples = samples},
+      .stops = parameters.stops("stop_sequence", kMostStops),
+      .min_new_tokens = parameters.count("min_new_tokens", 0).value_or(0)};
+  if (!samples) request.sampling.temperature = 0;
+  const Json& ends = parameters["eos_token_id"];
+  request.stop_tokens = token_ids_of(ends.is_number() ? Json::Array(1, ends) : ends, "eos_token_id");
+  if (request.stop_tokens.size() > kMostStops) reject_field("eos_token_id", "has too many entries");
+  request.ignore_eos = !request.stop_tokens.empty();
+  return request;
+}
+
+uint32_t read_answer_count(const Fields& parameters, const Request& request) {
+  const uint32_t count = parameters.count("num_return_sequences", 1, kMostSequences).value_or(1);
+  if (count > 1 && !request.sampling.samples)
+    reject_field("num_return_sequences", "above 1 needs `do_sample`");
+  return count;
+}
+
+// The lengths count a decoder's prompt, or the one token that an encoder-decoder's answer starts from.
+Work::Fit read_fit(const Context& context, const Fields& parameters) {
+  constexpr uint32_t kUsualTokens = 256;
+  const std::optional<uint32_t> most_length = parameters.count("max_length", 2);
+  const uint32_t least_length = parameters.count("min_length", 0).value_or(0);
+  return {
+      .cuts_end = parameters.flag("truncation").value_or(false),
+      .adjust = [=, &model = context.service.model()](uint32_t prompt_tokens, Request& fitted) {
+        const uint32_t lead = model.description().has_encoder() ? 1 : prompt_tokens;
+        fitted.min_new_tokens = std::max(fitted.min_new_tokens, least_length - std::min(least_length, lead));
+        if (fitted.max_new_tokens) return;
+        if (most_length && *most_length <= lead)
+          reject_field("max_length", "leaves no room after the prompt's " + std::to_string(lead) + " tokens");
+        const uint32_t room = model.context_tokens() - prompt_tokens;
+        fitted.max_new_tokens = std::min(room, most_length ? *most_length - lead : uint32_t{kUsualTokens});
+      }};
+}
+
+// The chat up to the end of its last message's own text, so that the model goes on with that.
+RawText left_open(const Context& context, Messages chat) {
+  constexpr std::string_view kMark = "SNUG_GOES_ON_HERE ";
+  if (!context.has_chat_template) static_cast<void>(encode(context, chat));  // Which says why not.
+  Json::Array messages = chat.list.array();
+  Json::Object last = messages.back().object();
+  for (auto& [name, value] : last) {
+    if (name == "content") value = (value.is_string() ? value.string() : "") + std::string(kMark);
+  }
+  messages.back() = std::move(last);
+  chat.list = std::move(messages);
+  chat.adds_generation_prompt = false;
+  std::string text = context.service.model().encoder().text_of(chat);
+  const size_t end = text.rfind(trim(kMark));
+  if (end == std::string::npos)
+    reject_field("continue_final_message", "cannot be heeded, since the chat template drops that message");
+  // A template that trims a message took the mark's space, and would have taken the message's own.
+  const bool trims = text.compare(end, kMark.size(), kMark) != 0;
+  text.resize(end);
+  if (trims) text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  return {std::move(text), false};
+}
+
+Prompt read_prompt(const Context& context, const Fields& body) {
+  if (!body.has("messages")) {
+    if (!body["inputs"].is_string()) reject_field("inputs", "must be a string, unless `messages` is given");
+    return RawText{body["inputs"].string(), body.flag("add_special_tokens").value_or(true)};
+  }
+  const bool shows_tools = !read_tool_demands(context, body).functions.empty();
+  Messages chat =
+      read_chat_prompt(context, body, shows_tools, body.values_left_of(context.limits.json_values));
+  if (body.flag("continue_final_message").value_or(false)) return left_open(context, std::move(chat));
+  return chat;
+}
+
+// As in transformers, an ordinary token that was asked to end the answer stays in its text.
+Json event_of(const AnswerReader::Piece& piece, size_t index, const Tokenizer& tokenizer) {
+  const TokenId token = piece.choice.token;
+  std::string text(piece.text);
+  if (piece.ending == Ending::eos && !tokenizer.is_special(token)) text += tokenizer.bytes_of(token);
+  return Json::Object{{"index", index}, {"token", token}, {"text", std::move(text)}};
+}
+
+Reply write_events(Exchange& exchange, std::unique_ptr<Work> work) {
+  exchange.begin_events();
+  std::string& out = exchange.output;
+  const JobOrder& order = work->job(0).order();
+  const std::vector<TokenId> start(order.decoder_start ? 1 : 0, order.decoder_start.value_or(0));
+  const std::vector<TokenId>& lead = order.decoder_start ? start : order.prompt;
+  const auto token_at = [&](size_t index) { return Json(lead[index]); };
+  out += "data: {\"lead_tokens\": ";
+  co_yield write_list(out, 0, lead.size(), token_at);
+  out += "}\n\n";
+  for (size_t index = 0; index < work->size(); ++index) {
+    AnswerReader reader = work->reader(index, true);
+    while (!reader.is_done()) {
+      if (const std::optional<AnswerReader::Piece> piece = reader.next()) {
+        exchange.add_event(event_of(*piece, index, work->tokenizer()));
+        co_yield Reply::Pause::for_client;
+      } else {
+        co_yield Reply::Pause::for_engine;
+      }
+    }
+    work->throw_if_failed();
+  }
+  out += "data: [DONE]\n\n";
+}
+
+Reply write_results(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) {
+  co_yield work->until_ended();
+  exchange.begin_json();
+  std::string& out = exchange.output;
+  out += shape.nests ? "[[" : "[";
+  for (size_t index = 0; index < work->size(); ++index) {
+    if (index > 0) out += shape.nests && index % work->answers_each() == 0 ? "], [" : ", ";
+    out += std::string("{\"") + shape.key + "\": \"";
+    if (shape.has_prompt) co_yield write_prompt_text(out, *work, index);
+    co_yield write_answer_text(out, *work, index, true);
+    out += "\"}";
+  }
+  out += shape.nests ? "]]" : "]";
+}
+
+}  // namespace
+
+bool knows_task(std::string_view task) {
+  return task == "text-generation" || task == "text2text-generation" || task == "summarization" ||
+         task == "translation" || task.starts_with("translation_");
+}
+
+bool is_meant(const Context& context, const Fields& body) {
+  if (body["inputs"].is_array()) return true;
+  const Fields parameters(body["parameters"], "parameters");
+  if (body["stream"].dump() == "true" ||
+      parameters.has_any({"details", "stop", "truncate", "best_of", "decoder_input_details", "top_n_tokens",
+                          "frequency_penalty", "watermark", "stop_sequences", "grammar", "adapter_id"}))
+    return false;
+  return !context.settings.task.empty() ||
+         parameters.has_any({"max_length", "min_length", "min_new_tokens", "num_return_sequences",
+                             "truncation", "eos_token_id", "stop_sequence"});
+}
+
+Reply predict(const Context& context, Exchange& exchange, const Fields& body) {
+  const Fields parameters(body["parameters"], "parameters");
+  body.reject_unless("stream", false);
+  Request request = read_request(context, body);
+  const uint32_t count = read_answer_count(parameters, request);
+
+  const std::string& task = context.settings.task;
+  const Json& inputs = body["inputs"];
+  const bool has_encoder = context.service.model().description().has_encoder();
+  const Shape shape{task == "summarization"           ? "summary_text"
+                    : task.starts_with("translation") ? "translation_text"
+                                                      : "generated_text",
+                    parameters.flag("return_full_text").value_or(true) && !has_encoder,
+                    inputs.is_array() && (!has_encoder || count > 1)};
+  const Work::Fit fit = read_fit(context, parameters);
+
+  const Json& prefix = context.task_settings[task == "translation" ? "translation_en_to_de" : task]["prefix"];
+  const std::span<const Json> items = inputs.is_array() ? std::span(inputs.array()) : std::span(&inputs, 1);
+  if (items.empty()) reject_field("inputs", "cannot be empty");
+  auto work = std::make_unique<Work>(context, exchange.dialect);
+  for (const Json& item : items) {
+    if (!item.is_string() || item.string().empty())
+      reject_field("inputs", "must be a string that is not empty, or a list of them");
+    request.prompt = RawText{(prefix.is_string() && has_encoder ? prefix.string() : "") + item.string()};
+    work->add(request, count, shape.has_prompt, fit);
+  }
+  work->submit();
+  return write_results(exchange, std::move(work), shape);
+}
+
+Reply stream(const Context& context, Exchange& exchange, const Fields& body) {
+  const Fields parameters(body["parameters"], "parameters");
+  Request request = read_request(context, body);
+  request.prompt = read_prompt(context, body);
+  const uint32_t count = read_answer_count(parameters, request);
+  Work::Fit fit = read_fit(context, parameters);
+  fit.cuts_start = body.flag("keep_end").value_or(false);
+  auto work = std::make_unique<Work>(context, exchange.dialect);
+  work->add(std::move(request), count, false, fit);
+  work->submit();
+  return write_events(exchange, std::move(work));
+}
+
+}  // namespace snug::server::toolkit

@@ -1,0 +1,148 @@
+#include "server/protocols/work.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace snug::server {
+namespace {
+
+using Kind = Rejection::Kind;
+
+// The coroutines that write its answer, and two streams of text: the engine's and the client's.
+constexpr uint64_t kJobBytes = 14 * kKiB;
+
+}  // namespace
+
+void check_prompt_size(const Context& context, uint64_t bytes) {
+  if (bytes <= context.limits.text_bytes) return;
+  throw Rejection{
+      Kind::invalid,
+      fmt::format(
+          "the prompt has {} bytes, and the limit is {}: this model's maximum context length is {} tokens.",
+          bytes, context.limits.text_bytes, context.service.model().context_tokens())};
+}
+
+std::vector<TokenId> encode(const Context& context, const Prompt& prompt) {
+  check_prompt_size(context, PromptEncoder::size_bytes(prompt));
+  PromptEncoder& encoder = context.service.model().encoder();
+  if (!std::holds_alternative<Messages>(prompt)) return encoder.encode(prompt);
+  if (!context.has_chat_template)
+    reject_field("messages", "cannot be used, since this model has no chat template. Send it plain text");
+  // A template may repeat what it is given.
+  const std::string text = encoder.text_of(prompt);
+  check_prompt_size(context, text.size());
+  return context.service.tokenizer().encode(text, false);
+}
+
+Work::Work(const Context& context, Dialect dialect)
+    : context_(context), dialect_(dialect), lease_(std::make_shared<Ledger::Lease>(context.ledger)) {}
+
+Work::~Work() {
+  for (const std::shared_ptr<Job>& job : jobs_) job->cancel();
+}
+
+void Work::fit_to_context(Request& request, std::vector<TokenId>& prompt, const Fit& fit) const {
+  const uint32_t context = context_.service.model().context_tokens();
+  const uint32_t most_input = std::min(context - 1, context_.settings.most_input_tokens.value_or(context));
+  if (fit.keeps_last && prompt.size() > *fit.keeps_last)
+    prompt.erase(prompt.begin(), prompt.end() - *fit.keeps_last);
+  const uint32_t kept =
+      std::min(most_input, context - std::min(context - 1, request.max_new_tokens.value_or(context / 4)));
+  if (fit.cuts_start && prompt.size() > kept) prompt.erase(prompt.begin(), prompt.end() - kept);
+  // An encoder's prompt ends with a token of its own, which stays.
+  if (fit.cuts_end && prompt.size() > kept) {
+    const int tail = context_.service.model().description().has_encoder() ? 1 : 0;
+    prompt.erase(prompt.begin() + kept - tail, prompt.end() - tail);
+  }
+  prompt.shrink_to_fit();
+
+  const uint64_t given = prompt.size();
+  const uint64_t wanted = request.max_new_tokens.value_or(1);
+  const bool is_tgi = dialect_ == Dialect::tgi;
+  if (given + wanted > context) {
+    throw Rejection{Kind::invalid, is_tgi ? fmt::format("`inputs` tokens + `max_new_tokens` must be <= {}. "
+                                                        "Given: {} `inputs` tokens and {} `max_new_tokens`",
+                                                        context, given, wanted)
+                                          : fmt::format("This model's maximum context length is {} tokens. "
+                                                        "However, you requested {} tokens ({} in the "
+                                                        "prompt, {} in the answer). Shorten one of them.",
+                                                        context, given + wanted, given, wanted)};
+  }
+  if (given > context_.settings.most_input_tokens.value_or(context))
+    reject_field(is_tgi ? "inputs" : "prompt",
+                 fmt::format("must have less than {} tokens. Given: {}", most_input, given));
+  if (fit.adjust) fit.adjust(static_cast<uint32_t>(given), request);
+}
+
+void Work::charge(uint64_t bytes) {
+  const uint64_t total_bytes = lease_->bytes() + bytes;
+  const uint64_t most_bytes = context_.limits.ledger_bytes - context_.limits.body_bytes;
+  if (total_bytes > most_bytes) {
+    throw Rejection{
+        Kind::too_large,
+        fmt::format("the results of this request could take more than {}, which is the limit. Ask for "
+                    "fewer answers, tokens or log-probabilities at once.",
+                    format_byte_size(most_bytes))};
+  }
+  if (!lease_->resize(total_bytes)) throw out_of_room();
+}
+
+void Work::add(Request request, uint32_t count, bool keeps_text, const Fit& fit) {
+  std::vector<TokenId> prompt = encode(context_, request.prompt);
+  add(std::move(request), std::move(prompt), count, keeps_text, fit);
+}
+
+void Work::add(Request request, std::vector<TokenId> prompt, uint32_t count, bool keeps_text,
+               const Fit& fit) {
+  if (jobs_.size() + count > kMostSequences)
+    throw Rejection{Kind::invalid,
+                    fmt::format("one request may ask for at most {} answers in all.", kMostSequences)};
+  fit_to_context(request, prompt, fit);
+  JobOrder order = context_.service.make_order(request, std::move(prompt));
+
+  const auto* const raw = std::get_if<RawText>(&request.prompt);
+  uint64_t stop_bytes = 0;
+  for (const std::string& stop : request.stops) stop_bytes += stop.size() + sizeof(std::string);
+  const uint64_t token_bytes = 8 * tokenizer().longest_token_bytes();
+  charge((keeps_text && raw != nullptr ? raw->text.size() : 0) +
+         count * (Job::bytes_for(order) + kJobBytes + 4 * stop_bytes + token_bytes));
+  if (order.constraint)
+    charge(order.constraint->bytes() + (texts_.empty() ? request.grammar->held_bytes() : 0));
+  texts_.push_back(keeps_text && raw != nullptr ? raw->text : "");
+  stops_ = std::move(request.stops);
+  for (uint32_t index = 0; index < count; ++index, ++order.sampling.seed)
+    jobs_.push_back(std::make_shared<Job>(order, lease_));
+}
+
+void Work::submit() {
+  if (!context_.service.submit(jobs_)) throw queue_is_full();
+}
+
+void Work::throw_if_failed() const {
+  for (const std::shared_ptr<Job>& job : jobs_) {
+    if (job->progress().ending == Ending::failed) throw Rejection{Kind::failed, job->failure};
+  }
+}
+
+uint64_t Work::progress_count() const {
+  uint64_t count = 0;
+  for (const std::shared_ptr<Job>& job : jobs_) {
+    const Job::Progress progress = job->progress();
+    count += progress.new_tokens + (progress.ending == Ending::none ? 0 : 1);
+  }
+  return count;
+}
+
+Reply Work::until_ended() const {
+  for (const std::shared_ptr<Job>& job : jobs_) {
+    while (job->progress().ending == Ending::none) co_yield Reply::Pause::for_engine;
+  }
+  throw_if_failed();
+}
+
+AnswerReader Work::reader(size_t index, bool keeps_stop, const Markers* markers) const {
+  return {job(index), tokenizer(), keeps_stop ? std::vector<std::string>() : stops_, markers};
+}
+
+}  // namespace snug::server

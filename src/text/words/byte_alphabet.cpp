@@ -1,0 +1,68 @@
+#include "text/words/byte_alphabet.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdint>
+
+#include "base/error.h"
+#include "base/utf8.h"
+
+namespace snug {
+namespace {
+
+struct Alphabet {
+  static constexpr int16_t kNoByte = -1;
+  std::array<uint16_t, 256> characters{};
+  std::array<int16_t, 512> bytes{};
+};
+
+// Printable Latin-1 stands for itself, and the other bytes take U+0100 onwards in order.
+constexpr Alphabet kAlphabet = [] {
+  Alphabet alphabet;
+  alphabet.bytes.fill(Alphabet::kNoByte);
+  uint16_t next_spare = 0x100;
+  for (uint16_t byte = 0; byte < 0x100; ++byte) {
+    const bool is_printable = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+    alphabet.characters[byte] = is_printable ? byte : next_spare++;
+    alphabet.bytes[alphabet.characters[byte]] = static_cast<int16_t>(byte);
+  }
+  return alphabet;
+}();
+
+}  // namespace
+
+void spell_bytes(std::string_view bytes, ScratchText& spelling) {
+  spelling.reserve(spelling.size() + 2 * bytes.size());
+  for (const char byte : bytes) {
+    const uint16_t code = kAlphabet.characters[static_cast<uint8_t>(byte)];
+    if (code >= 0x80) spelling += static_cast<char>(0xc0 | code >> 6);
+    spelling += static_cast<char>(code >= 0x80 ? 0x80 | (code & 0x3f) : code);
+  }
+}
+
+void append_spelt_bytes(std::string_view spelling, std::string& bytes) {
+  const size_t old_size = bytes.size();
+  for (std::string_view rest = spelling; !rest.empty();) {
+    const Utf8Character character = decode_utf8(rest);
+    if (character.code_point >= kAlphabet.bytes.size() ||
+        kAlphabet.bytes[character.code_point] == Alphabet::kNoByte) {
+      bytes.resize(old_size);
+      bytes += spelling;
+      return;
+    }
+    bytes += static_cast<char>(kAlphabet.bytes[character.code_point]);
+    rest.remove_prefix(character.bytes);
+  }
+}
+
+std::string fallback_token(char byte) { return fmt::format("<0x{:02X}>", static_cast<uint8_t>(byte)); }
+
+std::optional<char> fallback_byte(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
+  return static_cast<char>(byte);
+}
+
+}  // namespace snug
