@@ -9,6 +9,7 @@
 #include "checkpoint/file_format.h"
 #include "checkpoint/hub/hub_model.h"
 #include "checkpoint/hub/preview.h"
+#include "checkpoint/model_path.h"
 #include "models/gguf/translate.h"
 
 namespace snug::advise {
@@ -29,7 +30,7 @@ std::optional<ModelFacts> find_known_shape(const std::string& name) {
 }
 
 bool has_weights(const std::string& folder) {
-  return std::ranges::any_of(list_folder(folder), [](const std::string& name) {
+  return std::ranges::any_of(model_path::list_folder(folder), [](const std::string& name) {
     return to_lower(name).ends_with(".safetensors") ||
            (name.starts_with("pytorch_model") && name.ends_with(".bin"));
   });
@@ -48,7 +49,7 @@ ModelFacts inspect_files(const ModelLocation& location, Reporter& reporter) {
   facts.location = location;
   if (headers.checkpoint) facts.files = headers.checkpoint->files;
   for (const std::string& path : facts.files) {
-    const InputFile file(path);
+    const InputFile file = model_path::open(path);
     facts.largest_file_bytes = std::max(facts.largest_file_bytes, file.size_bytes());
     facts.is_pickle = detect_format(file) == FileFormat::zip || detect_format(file) == FileFormat::pickle;
   }
@@ -75,10 +76,10 @@ ModelFacts inspect_on_hub(const std::string& id, Reporter& reporter, bool is_off
 }
 
 ModelFacts inspect(const std::string& name, Reporter& reporter, bool is_offline) {
-  const bool is_here = is_folder(name) || split_at_file(name);
+  const bool is_here = model_path::is_folder(name) || split_at_file(name);
   if (!is_here && is_hub_id(name) && !is_archive_name(name) && !to_lower(name).ends_with(".json"))
     return inspect_on_hub(name, reporter, is_offline);
-  if (is_file(name) && to_lower(name).ends_with(".json") && name_of(name) != "config.json" &&
+  if (model_path::is_file(name) && to_lower(name).ends_with(".json") && name_of(name) != "config.json" &&
       !is_index_name(name_of(name)))
     return gather_facts(Config::read(name), nullptr);
   return inspect_files(locate_model(name, reporter, {}), reporter);

@@ -11,6 +11,7 @@
 #include "base/uncached_file.h"
 #include "checkpoint/cache_room.h"
 #include "checkpoint/hub/settings.h"
+#include "checkpoint/model_path.h"
 
 namespace snug::advise {
 namespace {
@@ -20,10 +21,10 @@ constexpr double kProbeSeconds = 0.06;
 // As the engine's readers do it.
 double measure_disk_bytes_per_second(const std::string& path) {
   constexpr uint64_t kReadBytes = kMiB;
-  const InputFile input(path);
+  const InputFile input = model_path::open(path);
   const uint64_t pieces = input.size_bytes() / kReadBytes;
   if (pieces == 0) return 0;
-  const UncachedFile file({path, input.stamp()});
+  const UncachedFile file(input.stamped_path());
   Arena arena(kReaderThreads * BlockSource::buffer_bytes(kReadBytes));
   const std::span<std::byte> buffers = arena.take_bytes(arena.unused_bytes());
   ThreadPool readers(kReaderThreads);

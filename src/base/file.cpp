@@ -11,7 +11,6 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
-#include "base/tar_index.h"
 #include "base/utf8.h"
 
 namespace snug {
@@ -50,19 +49,6 @@ void refuse_if_lfs_pointer(std::string_view start, std::string_view path) {
   }
 }
 
-struct PathInArchive : PathThroughFile {
-  std::shared_ptr<const TarIndex> index;
-};
-
-// Empty unless the path goes on past the name of a tar archive.
-std::optional<PathInArchive> enter_archive(const std::string& path) {
-  if (access(path.c_str(), F_OK) == 0 || errno != ENOTDIR) return std::nullopt;
-  std::optional<PathThroughFile> parts = split_at_file(path);
-  std::shared_ptr<const TarIndex> index = parts ? TarIndex::of_file(parts->file) : nullptr;
-  if (!index) return std::nullopt;
-  return PathInArchive{std::move(*parts), std::move(index)};
-}
-
 bool has_type(const std::string& path, mode_t type) {
   struct stat status{};
   if (stat(path.c_str(), &status) == 0) return (status.st_mode & S_IFMT) == type;
@@ -80,11 +66,9 @@ bool has_type(const std::string& path, mode_t type) {
        end_bytes);
 }
 
-std::string read_whole(const std::string& path, uint64_t most_bytes) {
-  if (!enter_archive(path)) return read_to_end(open_or_refuse(path, 0).number(), most_bytes, path);
-  const InputFile member(path);
-  if (member.size_bytes() > most_bytes) refuse_size(path, most_bytes);
-  return member.read(0, member.size_bytes());
+std::string as_text(std::string bytes, const std::string& path) {
+  refuse_if_lfs_pointer(bytes, path);
+  return decode_text(std::move(bytes), path);
 }
 
 }  // namespace
@@ -93,19 +77,13 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
-InputFile::InputFile(std::string path) : path_(std::move(path)) {
-  if (const auto inside = enter_archive(path_)) {
-    const TarMember& member = inside->index->file(inside->rest);
-    descriptor_ = open_or_refuse(inside->file, 0);
-    start_bytes_ = member.offset_bytes;
-    size_bytes_ = member.size_bytes;
-  } else {
-    descriptor_ =
-        open_or_refuse(path_, O_NONBLOCK);  // Opening a named pipe would otherwise wait for a writer.
-    const struct stat status = status_of(*this);
-    if (!S_ISREG(status.st_mode)) refuse("{}: this is not a regular file. Check the path.", path_);
-    size_bytes_ = static_cast<uint64_t>(status.st_size);
-  }
+InputFile::InputFile(std::string path, std::optional<FilePart> part)
+    : path_(std::move(path)), part_(std::move(part)) {
+  // Opening a named pipe would otherwise wait for a writer.
+  descriptor_ = open_or_refuse(part_ ? part_->whole_path : path_, O_NONBLOCK);
+  const struct stat status = status_of(*this);
+  if (!S_ISREG(status.st_mode)) refuse("{}: this is not a regular file. Check the path.", path_);
+  size_bytes_ = part_ ? part_->size_bytes : static_cast<uint64_t>(status.st_size);
   // One small read can set the kernel reading megabytes ahead through the whole file, all charged to us.
   posix_fadvise(descriptor(), 0, 0, POSIX_FADV_RANDOM);
 }
@@ -125,7 +103,7 @@ FileStamp InputFile::stamp() const {
 void InputFile::read_widened(uint64_t offset_bytes, size_t bytes, void* destination, size_t lead_bytes,
                              size_t tail_bytes) const {
   if (offset_bytes > size_bytes_ || bytes > size_bytes_ - offset_bytes) fail_at_early_end(path_, size_bytes_);
-  const uint64_t first_bytes = start_bytes_ + offset_bytes - lead_bytes;
+  const uint64_t first_bytes = start_bytes() + offset_bytes - lead_bytes;
   const size_t needed_bytes = lead_bytes + bytes;
   bool may_be_direct = true;
   for (size_t done = 0; done < needed_bytes;) {
@@ -137,7 +115,7 @@ void InputFile::read_widened(uint64_t offset_bytes, size_t bytes, void* destinat
         fcntl(descriptor(), F_SETFL, 0) == 0)
       continue;
     if (got < 0) fail_to_read(path_);
-    if (got == 0) fail_at_early_end(path_, std::max(first_bytes + done, start_bytes_) - start_bytes_);
+    if (got == 0) fail_at_early_end(path_, std::max(first_bytes + done, start_bytes()) - start_bytes());
     done += static_cast<size_t>(got);
   }
 }
@@ -148,24 +126,20 @@ std::string InputFile::read(uint64_t offset_bytes, size_t bytes) const {
   return content;
 }
 
+std::string InputFile::read_text(uint64_t most_bytes) const {
+  if (size_bytes_ > most_bytes) refuse_size(path_, most_bytes);
+  return as_text(read(0, size_bytes_), path_);
+}
+
 void InputFile::refuse_lfs_pointer() const {
   if (size_bytes_ < kKiB) refuse_if_lfs_pointer(read(0, size_bytes_), path_);
 }
 
-bool is_file(const std::string& path) {
-  if (has_type(path, S_IFREG)) return true;
-  const auto inside = enter_archive(path);
-  return inside && inside->index->is_file(inside->rest);
-}
+bool is_file(const std::string& path) { return has_type(path, S_IFREG); }
 
-bool is_folder(const std::string& path) {
-  if (has_type(path, S_IFDIR)) return true;
-  const auto inside = enter_archive(path);
-  return inside && inside->index->is_folder(inside->rest);
-}
+bool is_folder(const std::string& path) { return has_type(path, S_IFDIR); }
 
 std::vector<std::string> list_folder(const std::string& folder) {
-  if (const auto inside = enter_archive(join_path(folder, ""))) return inside->index->list(inside->rest);
   DIR* const listing = opendir(folder.c_str());
   if (listing == nullptr) {
     fail_if_disk_did(folder);
@@ -183,14 +157,6 @@ std::vector<std::string> list_folder(const std::string& folder) {
   fail_if_disk_did(folder);
   std::sort(names.begin(), names.end());
   return names;
-}
-
-std::optional<PathThroughFile> split_at_file(const std::string& path) {
-  for (size_t end = path.find('/', 1); end != std::string::npos; end = path.find('/', end + 1)) {
-    if (has_type(path.substr(0, end), S_IFREG)) return {{path.substr(0, end), path.substr(end + 1)}};
-  }
-  if (has_type(path, S_IFREG)) return {{path, ""}};
-  return std::nullopt;
 }
 
 std::string join_path(std::string_view folder, std::string_view name) {
@@ -228,9 +194,7 @@ std::string read_to_end(int descriptor, uint64_t most_bytes, std::string_view so
 }
 
 std::string read_text_file(const std::string& path, uint64_t most_bytes) {
-  std::string bytes = read_whole(path, most_bytes);
-  refuse_if_lfs_pointer(bytes, path);
-  return decode_text(std::move(bytes), path);
+  return as_text(read_to_end(open_or_refuse(path, 0).number(), most_bytes, path), path);
 }
 
 std::optional<std::string> try_read_file(const std::string& path) {

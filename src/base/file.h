@@ -7,8 +7,6 @@
 #include <utility>
 #include <vector>
 
-// Any path here may lead through a tar archive as if it were a folder: "model.tar/config.json". "model.tar"
-// is then a file, and "model.tar/" a folder. A damaged archive is refused.
 namespace snug {
 
 // Owns a file descriptor; negative means none.
@@ -38,42 +36,54 @@ struct FileStamp {
   bool operator==(const FileStamp&) const = default;
 };
 
+// A range of a file that is read as if it were a file of its own.
+struct FilePart {
+  std::string whole_path;
+  uint64_t start_bytes = 0;
+  uint64_t size_bytes = 0;
+};
+
 // A file as it was when its header was read.
 struct StampedPath {
   std::string path;
   FileStamp stamp;
+  std::optional<FilePart> part;
 };
 
 // A regular file, open for reading at any offset, from any thread. The kernel does not read ahead.
 class InputFile {
  public:
-  explicit InputFile(std::string path);
+  // With a part, `path` is only its name in messages.
+  explicit InputFile(std::string path, std::optional<FilePart> part = std::nullopt);
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
   [[nodiscard]] int descriptor() const { return descriptor_.number(); }
-  // Where the content starts in what descriptor() reads: 0, unless that is an archive.
-  [[nodiscard]] uint64_t start_bytes() const { return start_bytes_; }
+  // Where the content starts in what descriptor() reads: 0, unless this is a part.
+  [[nodiscard]] uint64_t start_bytes() const { return part_ ? part_->start_bytes : 0; }
   // A text that changes whenever the file is written to or replaced.
   [[nodiscard]] std::string version() const;
-  // As it is now. For a member of an archive, the archive's.
+  // As it is now. For a part, the whole file's.
   [[nodiscard]] FileStamp stamp() const;
+  [[nodiscard]] StampedPath stamped_path() const { return {path_, stamp(), part_}; }
   // All of the range, or an error.
   void read(uint64_t offset_bytes, void* destination, size_t bytes) const {
     read_widened(offset_bytes, bytes, destination, 0, 0);
   }
   [[nodiscard]] std::string read(uint64_t offset_bytes, size_t bytes) const;
   // Also reads `lead_bytes` before the range and up to `tail_bytes` after it, as direct I/O must for whole
-  // blocks. In an archive they may belong to other members. Gives direct I/O up if a read is refused.
+  // blocks. They may lie outside a part. Gives direct I/O up if a read is refused.
   void read_widened(uint64_t offset_bytes, size_t bytes, void* destination, size_t lead_bytes,
                     size_t tail_bytes) const;
+  // All of it, as read_text_file() gives it.
+  [[nodiscard]] std::string read_text(uint64_t most_bytes) const;
   // Git leaves a short text file in place of a large one when cloning without LFS.
   void refuse_lfs_pointer() const;
 
  private:
   std::string path_;
+  std::optional<FilePart> part_;
   Descriptor descriptor_;
-  uint64_t start_bytes_ = 0;
   uint64_t size_bytes_ = 0;
 };
 
@@ -83,13 +93,6 @@ bool is_folder(const std::string& path);
 
 // The names in a folder, sorted.
 std::vector<std::string> list_folder(const std::string& folder);
-
-// A path cut after the first of its steps that is a regular file: {"a/model.tar", "b/config.json"}.
-struct PathThroughFile {
-  std::string file;
-  std::string rest;  // May be empty.
-};
-std::optional<PathThroughFile> split_at_file(const std::string& path);
 
 std::string join_path(std::string_view folder, std::string_view name);
 std::string folder_of(std::string_view path);

@@ -28,7 +28,7 @@ class UncachedFile::Wait {
   const UncachedFile& file_;
 };
 
-UncachedFile::UncachedFile(const StampedPath& seen) : file_(seen.path), stamp_(seen.stamp) {
+UncachedFile::UncachedFile(const StampedPath& seen) : file_(seen.path, seen.part), stamp_(seen.stamp) {
   require_unchanged();
   fcntl(file_.descriptor(), F_SETFL, O_DIRECT);
 }
@@ -54,7 +54,7 @@ const std::byte* UncachedFile::read(uint64_t offset_bytes, uint64_t bytes,
 
 const std::byte* UncachedFile::read_blocks(Range range, std::span<std::byte> buffer) const {
   const Wait wait(*this);
-  // Blocks are those of the real file, which may be an archive around this one.
+  // Blocks are those of the whole file, of which this may be a part.
   const uint64_t real_offset_bytes = file_.start_bytes() + range.offset_bytes;
   const uint64_t lead_bytes = real_offset_bytes % kBlockBytes;
   const uint64_t widened_bytes = round_up(lead_bytes + range.bytes, kBlockBytes);

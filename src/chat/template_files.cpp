@@ -5,6 +5,7 @@
 #include "base/string_util.h"
 #include "base/utf8.h"
 #include "checkpoint/gguf/vocabulary.h"
+#include "checkpoint/model_path.h"
 #include "checkpoint/reading_room.h"
 
 namespace snug {
@@ -23,7 +24,7 @@ bool is_token_table(std::string_view key) {
 struct Settings {
   // A file that is absent says nothing.
   Settings(const std::string& folder, std::string_view name) : path(join_path(folder, name)) {
-    if (!is_file(path)) return;
+    if (!model_path::is_file(path)) return;
     size_t kept_values = 0;
     uint64_t kept_bytes = 0;
     const auto drop = [&](const std::vector<std::string>& keys, Json& value) {
@@ -65,15 +66,15 @@ void add_template(TemplateFiles& files, std::string_view name, TemplateSource so
 
 void read_jinja_files(const std::string& folder, TemplateFiles& files) {
   const auto read = [&](std::string_view name, const std::string& path) {
-    if (!is_file(path)) return;
-    InputFile(path).refuse_lfs_pointer();
+    if (!model_path::is_file(path)) return;
+    model_path::open(path).refuse_lfs_pointer();
     files.found_in = path;
-    add_template(files, name, {read_text_file(path, kMostTemplateBytes), path});
+    add_template(files, name, {model_path::read_text_file(path, kMostTemplateBytes), path});
   };
   read("default", join_path(folder, "chat_template.jinja"));
   const std::string others = join_path(folder, "additional_chat_templates");
-  if (!is_folder(others)) return;
-  for (const std::string& name : list_folder(others)) {
+  if (!model_path::is_folder(others)) return;
+  for (const std::string& name : model_path::list_folder(others)) {
     constexpr std::string_view kExtension = ".jinja";
     if (name.ends_with(kExtension))
       read(name.substr(0, name.size() - kExtension.size()), join_path(others, name));

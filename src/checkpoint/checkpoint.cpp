@@ -7,6 +7,7 @@
 #include "checkpoint/file_format.h"
 #include "checkpoint/gguf/metadata.h"
 #include "checkpoint/gguf/tensors.h"
+#include "checkpoint/model_path.h"
 #include "checkpoint/pytorch/pytorch.h"
 #include "checkpoint/reading_room.h"
 #include "checkpoint/safetensors.h"
@@ -16,8 +17,8 @@ namespace snug {
 namespace {
 
 void read_tensors(uint32_t file, Checkpoint& checkpoint) {
-  const InputFile input(checkpoint.files[file]);
-  checkpoint.stamped_files.push_back({input.path(), input.stamp()});
+  const InputFile input = model_path::open(checkpoint.files[file]);
+  checkpoint.stamped_files.push_back(input.stamped_path());
   const FileFormat format = detect_format(input);
   // All the parts of a GGUF model must be GGUF.
   if (file == 0 ? format == FileFormat::gguf : checkpoint.gguf != nullptr) {

@@ -3,14 +3,14 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/string_util.h"
+#include "checkpoint/model_path.h"
 #include "checkpoint/reading_room.h"
 
 namespace snug {
 
 Config Config::read(const std::string& path) {
-  Json values = parse_model_settings(read_text_file(path, kMostSettingsFileBytes), path);
+  Json values = parse_model_settings(model_path::read_text_file(path, kMostSettingsFileBytes), path);
   if (!values.is_object()) refuse("{}: it should hold a JSON object. Get the file again.", path);
   return {std::move(values), path};
 }

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
-#include "base/tar_reader.h"
+#include "checkpoint/archive/tar_reader.h"
 #include "checkpoint/gguf/labels.h"
 
 namespace snug {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "checkpoint/model_path.h"
 #include "checkpoint/reading_room.h"
 
 namespace snug {
@@ -15,9 +15,9 @@ class FileTree {
  public:
   virtual ~FileTree() = default;
 
-  virtual bool has_file(const std::string& path) { return is_file(path); }
-  virtual bool has_folder(const std::string& path) { return is_folder(path); }
-  virtual std::vector<std::string> list(const std::string& folder) { return list_folder(folder); }
+  virtual bool has_file(const std::string& path) { return model_path::is_file(path); }
+  virtual bool has_folder(const std::string& path) { return model_path::is_folder(path); }
+  virtual std::vector<std::string> list(const std::string& folder) { return model_path::list_folder(folder); }
   virtual std::string read_text(const std::string& path, uint64_t most_bytes) {
     return read_json_text(path, most_bytes);
   }

@@ -6,8 +6,8 @@
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/footprint.h"
+#include "checkpoint/model_path.h"
 #include "hardware/machine.h"
 
 namespace snug {
@@ -55,11 +55,11 @@ void ask_room_for_json(uint64_t text_bytes, std::string_view source) {
 
 std::string read_json_text(const std::string& path, uint64_t most_bytes) {
   // One that is too large is refused as that, unread.
-  if (is_file(path)) {
-    if (const uint64_t bytes = InputFile(path).size_bytes(); bytes <= most_bytes)
+  if (model_path::is_file(path)) {
+    if (const uint64_t bytes = model_path::open(path).size_bytes(); bytes <= most_bytes)
       ask_room_for_json(bytes, path);
   }
-  return read_text_file(path, most_bytes);
+  return model_path::read_text_file(path, most_bytes);
 }
 
 Json parse_model_settings(std::string_view text, std::string_view source) {

@@ -19,7 +19,7 @@ void ask_reading_room(uint64_t bytes, std::string_view source);
 // For JSON of that size whose values a consumer takes: the text, and a long string a few times over.
 void ask_room_for_json(uint64_t text_bytes, std::string_view source);
 
-// As read_text_file(), after asking so.
+// As model_path::read_text_file(), after asking so.
 std::string read_json_text(const std::string& path, uint64_t most_bytes);
 // A small file of settings, kept whole.
 Json parse_model_settings(std::string_view text, std::string_view source);

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/string_util.h"
+#include "checkpoint/model_path.h"
 
 namespace snug {
 namespace {
@@ -18,7 +19,7 @@ namespace {
 std::optional<Config> read_beside(const Config& config) {
   for (const std::string_view name : {"quantize_config.json", "quant_config.json"}) {
     const std::string path = join_path(folder_of(config.path()), name);
-    if (is_file(path)) return Config::read(path);
+    if (model_path::is_file(path)) return Config::read(path);
   }
   return std::nullopt;
 }

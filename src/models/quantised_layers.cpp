@@ -7,8 +7,8 @@
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/string_util.h"
+#include "checkpoint/model_path.h"
 #include "models/weight_binder.h"
 
 namespace snug {
@@ -217,7 +217,7 @@ Config WeightBinder::read_state(const std::string& name) {
   }
   const std::string& path = checkpoint_->files[tensor.file];
   const std::string source = fmt::format("{}: the tensor '{}'", path, printable(entry->first));
-  return {Json::parse(InputFile(path).read(tensor.offset_bytes, tensor.size_bytes), source), source};
+  return {Json::parse(model_path::open(path).read(tensor.offset_bytes, tensor.size_bytes), source), source};
 }
 
 // Its blocks run on from one row into the next.

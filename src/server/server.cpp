@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "checkpoint/model_path.h"
 #include "server/http/http_loop.h"
 #include "server/router.h"
 
@@ -86,7 +87,7 @@ bool has_usable_template(Model& model, Reporter& reporter) {
 
 Json read_task_settings(const Model& model, const std::string& task, Reporter& reporter) {
   const std::string config = join_path(model.folder(), "config.json");
-  if (task.empty() || !is_file(config)) return {};
+  if (task.empty() || !model_path::is_file(config)) return {};
   Json all = Config::read(config).values()["task_specific_params"];
   // The server keeps them. Real ones take a few hundred bytes.
   if (all.dump().size() > 16 * kKiB)
@@ -99,7 +100,7 @@ Json read_task_settings(const Model& model, const std::string& task, Reporter& r
 
 Json read_generation_config(const Model& model) {
   const std::string path = join_path(model.folder(), "generation_config.json");
-  const Json all = is_file(path) ? Config::read(path).values() : Json();
+  const Json all = model_path::is_file(path) ? Config::read(path).values() : Json();
   Json::Object stated;
   for (const char* const name : {"do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty",
                                  "max_new_tokens", "max_length"}) {

@@ -2,9 +2,9 @@
 #include <zlib.h>
 
 #include "base/mutation.h"
-#include "base/tar_builder.h"
 #include "checkpoint/archive/packed_tree.h"
 #include "checkpoint/archive/unpack.h"
+#include "checkpoint/tar_builder.h"
 #include "checkpoint/weight_files.h"
 #include "support/support.h"
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/string_util.h"
+#include "checkpoint/model_path.h"
 
 namespace snug {
 namespace {
@@ -76,7 +77,7 @@ uint64_t random_seed() {
 GenerationDefaults::GenerationDefaults(const std::string& folder, const Config& model_config,
                                        Reporter& reporter) {
   const std::string path = join_path(folder, "generation_config.json");
-  const Config config = is_file(path) ? Config::read(path) : model_config;
+  const Config config = model_path::is_file(path) ? Config::read(path) : model_config;
   samples_ = config.flag("do_sample", false);
   sampling_.temperature = config.number("temperature", 1);
   sampling_.top_k = config.number("top_k", 0) > 0 ? config.size("top_k") : 0;

@@ -8,6 +8,7 @@
 #include "checkpoint/gguf/metadata.h"
 #include "checkpoint/hub/hub_model.h"
 #include "checkpoint/model_folder.h"
+#include "checkpoint/model_path.h"
 #include "checkpoint/weight_set.h"
 #include "models/gguf/translate.h"
 
@@ -25,7 +26,7 @@ LocalModel from_file(FileTree& tree, const std::string& path) {
   const std::string name = name_of(path);
   if (is_adapter_name(name)) refuse_adapter(tree, folder, path);
   if (to_lower(name).ends_with(".json") && !is_index_name(name)) return {{folder, folder}, folder};
-  if (detect_format(InputFile(path)) == FileFormat::unknown && !foreign_format_of(name).empty()) {
+  if (detect_format(model_path::open(path)) == FileFormat::unknown && !foreign_format_of(name).empty()) {
     refuse_foreign_format(path, foreign_format_of(name));
   }
   return {{folder, path}, folder};
@@ -40,7 +41,7 @@ std::optional<LocalModel> from_archive(FileTree& tree, const PathThroughFile& pa
   }
   if (format == FileFormat::tar) {
     const std::string inside = path.file + "/" + path.rest;
-    if (is_file(inside)) return from_file(tree, inside);
+    if (model_path::is_file(inside)) return from_file(tree, inside);
     const std::string folder = require_model_folder(tree, inside);
     return {{{folder, folder}, path.file}};
   }
@@ -58,7 +59,7 @@ std::optional<LocalModel> find_local_model(FileTree& tree, const std::string& pa
     if (parts->file != path) return std::nullopt;
     return from_file(tree, path);
   }
-  if (!is_folder(path)) return std::nullopt;
+  if (!model_path::is_folder(path)) return std::nullopt;
   if (const auto archive = find_archive(tree, path)) return find_local_model(tree, *archive, reporter);
   const std::string folder = find_model_folder(tree, path);
   if (folder != path) reporter.note(fmt::format("using the model in {}", folder));
@@ -66,7 +67,7 @@ std::optional<LocalModel> find_local_model(FileTree& tree, const std::string& pa
 }
 
 void warn_of_adapter(const std::string& name, const std::string& folder, Reporter& reporter) {
-  if (!is_file(join_path(folder, "adapter_config.json"))) return;
+  if (!model_path::is_file(join_path(folder, "adapter_config.json"))) return;
   reporter.warn(name + ": the adapter beside the model's weights is ignored: snug does not apply adapters.");
 }
 
@@ -83,7 +84,7 @@ std::optional<std::string> find_first_gguf(FileTree& tree, const ModelLocation& 
   const WeightSet set = find_weight_set(tree, *path);
   std::string first = name_of(*path) == set.shards[0] ? *path : join_path(set.folder, set.shards[0]);
   if (gguf::is_gguf_file(first)) return first;
-  if (const FileFormat format = detect_format(InputFile(first)); format != FileFormat::unknown)
+  if (const FileFormat format = detect_format(model_path::open(first)); format != FileFormat::unknown)
     return std::nullopt;
   refuse("{}: the GGUF header is damaged: it does not start with 'GGUF'. Download the file again.", first);
 }
@@ -124,7 +125,7 @@ std::string ModelLocation::config_path() const { return is_gguf ? folder : join_
 
 ModelHeaders read_config(const ModelLocation& location) {
   if (location.is_gguf) return translated(read_checkpoint(location.weights), true);
-  if (!is_file(location.config_path())) {
+  if (!model_path::is_file(location.config_path())) {
     refuse(
         "{}: there is no such file. Give the folder that holds the model's config.json and weights, or put "
         "the config there.",
@@ -154,7 +155,7 @@ ModelLocation locate_model(const std::string& name, Reporter& reporter,
   if (has_code_folder(tree, local->top, location.folder)) {
     reporter.warn(name + ": its code/ folder is ignored: snug never runs code from a checkpoint.");
   }
-  if (is_file(join_path(location.folder, "handler.py")))
+  if (model_path::is_file(join_path(location.folder, "handler.py")))
     reporter.warn(name + ": its handler.py is ignored: snug never runs code from a checkpoint.");
   return location;
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/reporter.h"
-#include "base/tar_index.h"
+#include "checkpoint/archive/tar_index.h"
 #include "checkpoint/file_tree.h"
 
 namespace snug::archive {

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "base/file.h"
 #include "base/reporter.h"
+#include "checkpoint/model_path.h"
 
 namespace snug {
 

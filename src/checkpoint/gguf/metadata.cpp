@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "base/utf8.h"
+#include "checkpoint/model_path.h"
 
 namespace snug::gguf {
 namespace {
@@ -110,8 +111,8 @@ Metadata read_metadata(FieldReader& reader) {
 }
 
 bool is_gguf_file(const std::string& path) {
-  if (!is_file(path)) return false;
-  const InputFile file(path);
+  if (!model_path::is_file(path)) return false;
+  const InputFile file = model_path::open(path);
   return file.read(0, std::min<uint64_t>(file.size_bytes(), kSignature.size())) == kSignature;
 }
 
@@ -132,7 +133,7 @@ double ItemReader::number() {
   return item.number();
 }
 
-File::File(const std::string& path) : input_(path), metadata_(read_metadata_of(input_)) {}
+File::File(const std::string& path) : input_(model_path::open(path)), metadata_(read_metadata_of(input_)) {}
 
 std::optional<std::string> File::bytes(std::string_view key, uint64_t most_bytes) const {
   const Extent* const extent = metadata_.find(key);

@@ -1,9 +1,9 @@
 #include "models/gguf/translation.h"
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/string_util.h"
 #include "checkpoint/gguf/metadata.h"
+#include "checkpoint/model_path.h"
 
 namespace snug::gguf {
 
@@ -65,7 +65,7 @@ Json Translation::take_numbers(std::string_view name) {
   std::vector<float> numbers(stored.shape[0], 1);
   if (on_disk_) {
     std::vector<std::byte> bytes(stored.size_bytes);
-    InputFile(checkpoint_.files[stored.file]).read(stored.offset_bytes, bytes.data(), bytes.size());
+    model_path::open(checkpoint_.files[stored.file]).read(stored.offset_bytes, bytes.data(), bytes.size());
     stored.encoding->decode(bytes.data(), numbers.size(), numbers.data());
   }
   checkpoint_.tensors.erase(std::string(name));

@@ -7,13 +7,14 @@
 #include "base/file.h"
 #include "base/string_util.h"
 #include "checkpoint/hub/hub_model.h"
+#include "checkpoint/model_path.h"
 
 namespace snug::server {
 namespace {
 
 bool has_safetensors(const std::string& folder) {
-  return is_file(join_path(folder, "config.json")) &&
-         std::ranges::any_of(list_folder(folder),
+  return model_path::is_file(join_path(folder, "config.json")) &&
+         std::ranges::any_of(model_path::list_folder(folder),
                              [](const std::string& name) { return name.ends_with(".safetensors"); });
 }
 
@@ -22,19 +23,22 @@ std::vector<ModelSource> list_nim_cache(const std::string& cache) {
   std::vector<ModelSource> found;
   for (const char* const part : {"ngc/hub", "huggingface/hub", "hub", "."}) {
     const std::string hub = join_path(cache, part);
-    for (const std::string& entry : is_folder(hub) ? list_folder(hub) : std::vector<std::string>()) {
+    for (const std::string& entry :
+         model_path::is_folder(hub) ? model_path::list_folder(hub) : std::vector<std::string>()) {
       const std::string snapshots = join_path(hub, entry + "/snapshots");
-      if (!entry.starts_with("models--") || !is_folder(snapshots)) continue;
+      if (!entry.starts_with("models--") || !model_path::is_folder(snapshots)) continue;
       std::string name = entry.substr(entry.starts_with("models--nim--") ? 13 : 8);
       for (size_t at = 0; (at = name.find("--")) != std::string::npos;) name.replace(at, 2, "/");
-      const std::vector<std::string> versions = list_folder(snapshots);
+      const std::vector<std::string> versions = model_path::list_folder(snapshots);
       const auto usable = std::ranges::find_if(versions, [&](const std::string& version) {
-        return is_folder(join_path(snapshots, version)) && has_safetensors(join_path(snapshots, version));
+        return model_path::is_folder(join_path(snapshots, version)) &&
+               has_safetensors(join_path(snapshots, version));
       });
       if (usable != versions.end()) found.push_back({join_path(snapshots, *usable), name});
     }
   }
-  if (found.empty() && is_folder(cache) && has_safetensors(cache)) found.push_back({cache, cache});
+  if (found.empty() && model_path::is_folder(cache) && has_safetensors(cache))
+    found.push_back({cache, cache});
   return found;
 }
 
@@ -43,7 +47,7 @@ std::vector<ModelSource> list_nim_cache(const std::string& cache) {
 ModelSource find_model_source(std::string named, const std::string& revision,
                               const std::optional<std::string>& nim_cache, const std::string& root) {
   if (named.starts_with("hf://")) named.erase(0, 5);
-  if (is_folder(named) || is_file(named)) return {named, named};
+  if (model_path::is_folder(named) || model_path::is_file(named)) return {named, named};
   const std::vector<ModelSource> cached = list_nim_cache(nim_cache.value_or(root + "/opt/nim/.cache"));
   if (!named.empty()) {
     const auto same = std::ranges::find(cached, named, &ModelSource::name);
@@ -52,7 +56,7 @@ ModelSource find_model_source(std::string named, const std::string& revision,
     return {takes_revision ? named + "@" + revision : named, named};
   }
   for (const std::string& folder : {root + "/opt/ml/model", root + "/repository"}) {
-    if (is_folder(folder) && !list_folder(folder).empty()) return {folder, folder};
+    if (model_path::is_folder(folder) && !model_path::list_folder(folder).empty()) return {folder, folder};
   }
   if (cached.size() == 1) return cached[0];
   if (cached.size() > 1) {

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
+#include "checkpoint/model_path.h"
 #include "text/loading/file_cursor.h"
 
 namespace snug {
@@ -225,7 +226,7 @@ class Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> 
 
 }  // namespace
 
-JsonFile::JsonFile(std::string path, const IsTable& is_table) : file_(std::move(path)) {
+JsonFile::JsonFile(const std::string& path, const IsTable& is_table) : file_(model_path::open(path)) {
   Builder builder(file_, is_table);
   builder.run();
   outline_ = std::move(builder.root);

@@ -30,7 +30,7 @@ class JsonFile {
   using ItemVisitor = std::function<void(std::string_view key, const Json& value)>;
 
   // Reads and checks the whole file, which must hold an object.
-  JsonFile(std::string path, const IsTable& is_table);
+  JsonFile(const std::string& path, const IsTable& is_table);
 
   [[nodiscard]] const std::string& path() const { return file_.path(); }
   // All but the tables.

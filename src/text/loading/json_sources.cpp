@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
+#include "checkpoint/model_path.h"
 #include "text/loading/file_cursor.h"
 #include "text/loading/tokenizer_source.h"
 
@@ -116,7 +117,7 @@ class TokenizerJson : public TokenizerSource {
 class VocabAndMerges : public TokenizerSource {
  public:
   VocabAndMerges(const std::string& vocab_path, const std::string& merges_path, TokenizerConfig& config)
-      : vocab_(vocab_path, [](std::string_view) { return true; }), merges_(merges_path) {
+      : vocab_(vocab_path, [](std::string_view) { return true; }), merges_(model_path::open(merges_path)) {
     Json::Object steps = config.require_class("GPT2Tokenizer", vocab_path).steps(config.settings()).object();
     steps.emplace_back("model", Json::Object{});
     description_ = std::move(steps);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "checkpoint/gguf/metadata.h"
+#include "checkpoint/model_path.h"
 #include "text/words/bpe.h"
 #include "text/words/unigram.h"
 
@@ -68,10 +69,12 @@ size_t find_longest_token_bytes(const Pipeline& pipeline) {
 
 std::string_view Loader::find_vocabulary(const std::string& folder) {
   for (const std::string_view name : {"tokenizer.json", "tokenizer.model", "spiece.model"}) {
-    if (is_file(join_path(folder, name))) return name;
+    if (model_path::is_file(join_path(folder, name))) return name;
   }
-  return is_file(join_path(folder, "vocab.json")) && is_file(join_path(folder, "merges.txt")) ? "vocab.json"
-                                                                                              : "";
+  return model_path::is_file(join_path(folder, "vocab.json")) &&
+                 model_path::is_file(join_path(folder, "merges.txt"))
+             ? "vocab.json"
+             : "";
 }
 
 Loader::Loader(const std::string& folder)

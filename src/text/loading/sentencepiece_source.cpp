@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "checkpoint/model_path.h"
 #include "text/loading/protobuf_reader.h"
 #include "text/loading/tokenizer_source.h"
 
@@ -28,7 +29,7 @@ struct Entry {
 
 class SentencePieceModel : public TokenizerSource {
  public:
-  SentencePieceModel(const std::string& path, TokenizerConfig& config) : file_(path) {
+  SentencePieceModel(const std::string& path, TokenizerConfig& config) : file_(model_path::open(path)) {
     summary_ = {.path = path, .model = Model::unigram};
     read_specs();
     const TokenizerClass& known =

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "base/utf8.h"
+#include "checkpoint/model_path.h"
 
 namespace snug {
 namespace {
@@ -18,9 +19,9 @@ bool is_not_one_token(std::string_view path) { return !path.empty() && !path.end
 
 std::optional<JsonFile> read_if_present(const std::string& folder, std::string_view name,
                                         const JsonFile::IsTable& is_table) {
-  std::string path = join_path(folder, name);
-  if (!is_file(path)) return std::nullopt;
-  return JsonFile(std::move(path), is_table);
+  const std::string path = join_path(folder, name);
+  if (!model_path::is_file(path)) return std::nullopt;
+  return JsonFile(path, is_table);
 }
 
 // A string, or an object with flags.

@@ -1,9 +1,9 @@
-#include "base/tar_index.h"
+#include "checkpoint/archive/tar_index.h"
 
 #include <algorithm>
-#include <mutex>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/string_util.h"
 
 namespace snug {
@@ -32,24 +32,6 @@ std::vector<std::string_view> steps_of(std::string_view path) {
 }
 
 }  // namespace
-
-std::shared_ptr<const TarIndex> TarIndex::of_file(const std::string& path) {
-  static std::mutex mutex;
-  static std::shared_ptr<const TarIndex> last;
-  static std::string last_version;
-
-  const InputFile file(path);
-  const std::lock_guard lock(mutex);
-  if (last && last->source_ == path && last_version == file.version()) return last;
-  if (!TarReader::is_header(FileStream(file).read(TarReader::kBlockBytes))) return nullptr;
-  auto index = std::make_shared<TarIndex>(path);
-  FileStream stream(file);
-  TarReader reader(stream, path);
-  while (std::optional<TarMember> member = reader.next()) index->add(std::move(*member));
-  last = index;
-  last_version = file.version();
-  return index;
-}
 
 TarIndex::TarIndex(std::string source) : source_(std::move(source)) { store({.kind = Kind::folder}); }
 

@@ -2,13 +2,12 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/byte_size.h"
-#include "base/tar_reader.h"
+#include "checkpoint/archive/tar_reader.h"
 
 namespace snug {
 
@@ -18,10 +17,6 @@ class TarIndex {
  public:
   // Enough for about 7,000 members.
   static constexpr uint64_t kMostMemoryBytes = 2 * kMiB;
-
-  // Of the archive at `path`; null if that is no tar archive. The last one is remembered until its file
-  // changes. Any thread may call it.
-  static std::shared_ptr<const TarIndex> of_file(const std::string& path);
 
   // Errors name `source`.
   explicit TarIndex(std::string source);

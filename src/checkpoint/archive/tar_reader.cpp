@@ -1,4 +1,4 @@
-#include "base/tar_reader.h"
+#include "checkpoint/archive/tar_reader.h"
 
 #include <charconv>
 
