@@ -16,6 +16,19 @@ die() {
   exit 1
 }
 
+stage_times=()
+# stage NAME COMMAND...: runs it, and says how long it took. `set -e` holds inside COMMAND, as it would not
+# before `||`, so a stage that fails ends the script untimed.
+stage() {
+  local stage_start=$SECONDS
+  say "$1"
+  "${@:2}"
+  say "$1: $((SECONDS - stage_start)) s"
+  stage_times+=("$((SECONDS - stage_start))" "$1")
+}
+
+print_stage_times() { printf '%6d s  %s\n' "${stage_times[@]}" "$SECONDS" "In all" >&2; }
+
 # Prints the calling script's opening comment and exits with the given status.
 usage() {
   sed -n '2,/^$/s/^# \?//p' "$0" >&2
