@@ -11,6 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("gpus", "program", "reference")
 
+import disk_cache  # noqa: E402
 from memory_limit import NoCgroupError, memory_limit  # noqa: E402
 from program import KERNEL_PATHS, Snug, can_run  # noqa: E402
 from serving import serve  # noqa: E402
@@ -32,6 +33,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in item.fixturenames:
             item.add_marker(pytest.mark.gpu)
+
+
+def pytest_sessionfinish(session):
+    if not hasattr(session.config, "workerinput"):
+        disk_cache.prune()
 
 
 @pytest.fixture(scope="session")
@@ -88,7 +94,7 @@ def tiny(tmp_path_factory):
     @functools.cache
     def make(variant, dtype="f32", sharded=False):
         folder = tmp_path_factory.mktemp(f"{variant}-{dtype}-")
-        tiny_models.save(tiny_models.EVERY[variant], folder, dtype, sharded)
+        tiny_models.save_cached(variant, folder, dtype, sharded)
         return folder
 
     return make

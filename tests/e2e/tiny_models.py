@@ -7,14 +7,21 @@ hides most mistakes. Here every weight matters; test_tiny_models.py checks that 
 import copy
 import json
 import random
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import safetensors.torch
 import torch
 import transformers
 
-from packing import Packing
+import disk_cache
+import packing
+import random_weights
+from packing import Packing, dequantised
 from random_weights import DTYPES, model_class
 
 transformers.logging.disable_progress_bar()
@@ -22,6 +29,8 @@ transformers.logging.disable_progress_bar()
 VOCAB_SIZE = 301
 CONTEXT_TOKENS = 256
 LOGIT_DEVIATION = 2.0
+# All the code that defines or saves a variant of EVERY.
+_SOURCES = [disk_cache.file_digest(path) for path in (__file__, packing.__file__, random_weights.__file__)]
 
 
 @dataclass(frozen=True)
@@ -510,6 +519,28 @@ def save(variant, folder, dtype="f32", sharded=False):
     if variant.verbatim:
         old = {"architectures": [type(model).__name__], "torch_dtype": str(model.dtype).split(".")[1]}
         (folder / "config.json").write_text(json.dumps(old | variant.config))
+
+
+def save_cached(name, folder, dtype="f32", sharded=False):
+    """As save(EVERY[name], ...), but copied from an earlier run's result where there is one."""
+    variant = EVERY[name]
+
+    def write(file):
+        with tempfile.TemporaryDirectory() as top, zipfile.ZipFile(file, "w") as archive:
+            save(variant, Path(top) / "model", dtype, sharded)
+            for path in Path(top).glob("*/*"):
+                archive.write(path, path.relative_to(top))
+
+    places = {Path("model"): folder, dequantised(Path("model")): dequantised(folder)}
+    # A function's repr() holds its address.
+    described = replace(variant, retouch=variant.retouch and variant.retouch.__qualname__)
+    key = (_SOURCES, name, described, dtype, sharded)
+    with disk_cache.entry(key, write) as file, zipfile.ZipFile(file) as archive:
+        for member in map(Path, archive.namelist()):
+            place = places[member.parent]
+            place.mkdir(parents=True, exist_ok=True)
+            with archive.open(str(member)) as stored, (place / member.name).open("wb") as copied:
+                shutil.copyfileobj(stored, copied, 2**20)
 
 
 def edit_tensors(folder, edit):
