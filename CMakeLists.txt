@@ -47,8 +47,8 @@ if(SNUG_GGML)
 endif()
 
 # Each component may use only those before it.
-foreach(component base hardware encoding checkpoint text chat graph models backend/cpu/costs plan backend/cpu
-                  backend engine api advise explain server cli)
+foreach(component base hardware encoding checkpoint text chat graph models backend/cpu/costs plan backend backend/cpu
+                  backend/vulkan/costs backend/vulkan backend/cuda/costs engine api advise explain server cli)
   add_subdirectory(src/${component})
 endforeach()
 include(cmake/Install.cmake)

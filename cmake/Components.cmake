@@ -1,11 +1,14 @@
-# snug_component(NAME [USES component...] [LIBRARIES target...] [EXCLUDE regex])
-# Makes the static library snug_NAME from the sources below the current folder. A component that has not
+# snug_component(NAME [USES component...] [LIBRARIES target...] [EXCLUDE regex] [SOURCES file...])
+# Makes the static library snug_NAME from SOURCES, or all below the current folder. A component that has not
 # been defined yet cannot be used, which keeps dependencies pointing one way.
 function(snug_component name)
-  cmake_parse_arguments(ARG "" "EXCLUDE" "USES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "" "EXCLUDE" "USES;LIBRARIES;SOURCES" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
   if(ARG_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX ${ARG_EXCLUDE})
+  endif()
+  if(ARG_SOURCES)
+    set(sources ${ARG_SOURCES})
   endif()
   add_library(snug_${name} STATIC ${sources})
   target_include_directories(snug_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)

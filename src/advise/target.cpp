@@ -59,7 +59,7 @@ ThisMachine ThisMachine::probe(const ModelFacts& model, const ModelOptions& opti
   GpuSet gpus(options, reporter);
   const Budget budget(options.ram_bytes, machine.memory);
   budget.warn_if_lowered(reporter);
-  gpus.open(budget);
+  gpus.open(budget, model.description.get());
   machine.gpu_request = gpus.request();
   for (const gpu::FoundGpu& found : gpus.found()) {
     const GpuModel* const known = catalogue.gpu_named(found.name);

@@ -1,1 +1,1 @@
-snug_component(api USES text chat models hardware engine)
+snug_component(api USES text chat models hardware engine ggml_costs cuda_costs)

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/generator.h"
 #include "base/error.h"
-#include "engine/runner.h"
 
 namespace snug {
 namespace {
@@ -14,23 +14,15 @@ constexpr size_t kFewestWindowTokens = 3;
 
 class WindowScorer {
  public:
-  explicit WindowScorer(Model& model) : runner_(model.runner()), sequence_(model.sequence()) {}
+  explicit WindowScorer(Model& model) : generator_(model) {}
 
-  void score(std::span<const TokenId> window) {
-    const size_t first_scoring = window.size() / 2;
-    sequence_.clear();
-    sequence_.aim_at(window.size());
-    for (size_t start = 0; start + 1 < window.size();) {
-      const size_t first_row = std::max(start, first_scoring);
-      const size_t end = std::min(
-          {start + runner_.plan().pass_rows, first_row + runner_.plan().logit_rows, window.size() - 1});
-      const auto rows = static_cast<uint32_t>(end - std::min(end, first_row));
-      const Step step{&sequence_, window.subspan(start, end - start), rows};
-      const Logits logits = runner_.forward({&step, 1});
-      for (size_t row = 0; row < rows; ++row)
-        add(-Sampler::score(logits.row(row), window[first_row + row + 1], {}));
-      start = end;
-    }
+  void score(const std::vector<TokenId>& window) {
+    const auto first = static_cast<uint32_t>(window.size() / 2 + 1);
+    const auto job =
+        std::make_shared<Job>(JobOrder{.prompt = window, .scores_prompt = true, .first_scored = first});
+    generator_.finish(job);
+    for (size_t position = first; position < window.size(); ++position)
+      add(-job->choice_at(position).logprob);
     ++result_.windows;
     result_.window_tokens = static_cast<uint32_t>(window.size());
   }
@@ -55,8 +47,7 @@ class WindowScorer {
     ++result_.scored_tokens;
   }
 
-  Runner& runner_;
-  Sequence& sequence_;
+  Generator generator_;
   Perplexity result_;
   double loss_sum_ = 0;
   double square_sum_ = 0;

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "api/requests/answer_reader.h"
-#include "base/error.h"
+#include "api/requests/job_order.h"
 
 namespace snug {
 namespace {
@@ -25,47 +24,20 @@ Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting, 
       format_(format),
       most_open_(size_t{most_waiting} + model.concurrency()),
       on_progress_(std::move(on_progress)),
-      scheduler_(model.runner(), model.sampler(), model.concurrency(),
-                 rows_beside_streams(model.plan().models[0]), std::move(on_end), model.speculator()),
-      disk_(model.runner().weights().files_in_use(), reporter),
+      scheduler_(model.engine().runner(),
+                 {.concurrency = model.concurrency(),
+                  .rows_beside_streams = rows_beside_streams(model.plan().models[0]),
+                  .on_end = std::move(on_end)},
+                 model.engine().speculator()),
+      disk_(model.engine().runner().weights().files_in_use(), reporter),
       counts_(scheduler_.counts()) {}
 
 JobOrder Service::make_order(const Request& request, std::vector<TokenId> prompt) {
-  const auto check = [&](TokenId token, std::string_view where) {
-    const uint32_t size = model_.description().vocabulary_size;
-    if (token >= size)
-      refuse("{} holds the token id {}, but the vocabulary has {} entries.", where, token, size);
-  };
-  if (prompt.empty()) refuse("the prompt is empty.");
-  check(std::ranges::max(prompt), "the prompt");
-  for (const TokenId token : request.stop_tokens) check(token, "stop_token_ids");
-  for (const TokenBias& bias : request.biases) check(bias.token, "logit_bias");
-  const bool has_encoder = model_.description().has_encoder();
-  if (has_encoder && request.scores_prompt)
-    refuse("this model's encoder gives no log-probabilities for a prompt. Ask only for the answer's.");
-
-  const auto room = static_cast<uint32_t>(model_.context_tokens() - prompt.size());
-  JobOrder order{.prompt = std::move(prompt),
-                 .most_new_tokens = request.max_new_tokens.value_or(room),
-                 .least_new_tokens = request.min_new_tokens,
-                 .sampling = model_.defaults().resolve(request.sampling),
-                 .penalties = request.penalties,
-                 .biases = request.biases,
-                 .end_tokens = model_.end_tokens(request),
-                 .top_count = std::min(request.top_logprobs, model_.description().vocabulary_size),
-                 .scores_prompt = request.scores_prompt};
-  SNUG_CHECK(order.prompt.size() + order.most_new_tokens <= model_.context_tokens());
-  if (has_encoder) order.decoder_start = model_.defaults().decoder_start_token();
+  JobOrder order = snug::make_order(model_, request, std::move(prompt));
   if (request.grammar) {
     if (!enforcer_) enforcer_.emplace(tokenizer_, format_.markers, model_.description().vocabulary_size);
     order.constraint = enforcer_->begin(request.grammar, order.end_tokens);
   }
-  if (request.stops.empty()) return order;
-  order.completes_stop = [stream = TextStream(tokenizer_, text_context(order)),
-                          filter = StopFilter(request.stops)](TokenId token) mutable {
-    filter.push(stream.push(token));
-    return filter.stopped();
-  };
   return order;
 }
 

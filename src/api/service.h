@@ -26,7 +26,7 @@ class Service {
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
   [[nodiscard]] const ChatFormat& format() const { return format_; }
 
-  // The request with all its defaults filled in, for a prompt that has been encoded and fits the context.
+  // As in job_order.h, and with its grammar.
   [[nodiscard]] JobOrder make_order(const Request& request, std::vector<TokenId> prompt);
   // All one request's jobs, or, if the queue is full, none.
   [[nodiscard]] bool submit(const std::vector<std::shared_ptr<Job>>& jobs);

@@ -2,13 +2,14 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "backend/accelerator.h"
 #include "plan/gpu_plan.h"
 
-// The way in to ggml. A build without it has these functions too.
 namespace snug::gpu {
 
 struct FoundGpu {
@@ -20,29 +21,51 @@ struct FoundGpu {
   std::string pci_address;  // May be empty.
   size_t number = 0;        // The driver's.
   std::string fault;        // What is wrong with it, and what to do about that.
+  // What the driver takes by being started, if that was measured. It counts as free.
+  std::optional<uint64_t> context_bytes;
+  std::optional<double> vram_bytes_per_second;  // At its peak.
 };
 
 struct DriverReport {
   std::vector<FoundGpu> gpus;
   uint64_t driver_bytes = 0;  // The RAM that it took to ask.
   std::string trouble;        // Why there may be more GPUs than these, and what to do about it.
+  std::optional<GpuApi> api;
 };
 
-inline constexpr std::string_view kNoGpuSupport =
-    "this snug was built without GPU support. Install a wheel that has it, or build again: 'scripts/build "
-    "--gpu', or pip install with SNUG_GPU=cuda or vulkan";
+struct Search {
+  bool asks_for_software = false;  // Vulkan lists a software device only if told to.
+  std::function<bool(size_t number)> wants_test;
+  // Runs known passes through a back end's kernels. Returns what went wrong, or nothing.
+  std::function<std::string(const FoundGpu&)> self_test;
+  std::span<const uint64_t> vram_bytes;  // The sizes that the user gave, which an emulator takes for its own.
+};
 
-// "CUDA" or "Vulkan"; empty in a build without ggml.
-std::string_view back_end_name();
+// The way in to one back end for GPUs.
+class Driver {
+ public:
+  struct Facts {
+    GpuApi api = GpuApi::cuda;
+    bool has_own_kernels = false;  // Otherwise they are ggml's.
+    bool is_emulated = false;
 
-// Asks in a child process, so call it before make_accelerator(). Real GPUs
-// whose numbers `wants_test` takes must get a small product right. Vulkan lists a software device only if
-// told to.
-DriverReport find_gpus(bool asks_for_software, const std::function<bool(size_t)>& wants_test);
+    [[nodiscard]] std::string_view api_name() const { return api == GpuApi::cuda ? "CUDA" : "Vulkan"; }
+  };
 
-// Starts the driver, which takes RAM for good. Borrows the model. Takes none of the GPU's memory yet. Null if
-// the GPU does not start.
-std::unique_ptr<Accelerator> make_accelerator(const FoundGpu& gpu, const ModelDescription& model,
-                                              const GpuPlan& plan, Site site);
+  virtual ~Driver() = default;
+
+  [[nodiscard]] virtual Facts facts() const = 0;
+  // Asks in a child process, so call it before any driver's make_accelerator().
+  [[nodiscard]] virtual DriverReport find_gpus(const Search& search) const = 0;
+  // Starts the driver, which takes RAM for good. Borrows the model. Takes none of the GPU's memory yet. Null
+  // if the GPU does not start.
+  [[nodiscard]] virtual std::unique_ptr<Accelerator> make_accelerator(const FoundGpu& gpu,
+                                                                      const ModelDescription& model,
+                                                                      const GpuPlan& plan,
+                                                                      Site site) const = 0;
+};
+
+// Those that were built into the program, which adds them as it starts.
+std::vector<const Driver*>& drivers();
 
 }  // namespace snug::gpu

@@ -50,13 +50,10 @@ std::vector<size_t> choose_visible(const std::vector<PresentGpu>& present, const
 
 // CUDA has made its context by the time that it says what is free, and the plan counts that itself. The
 // context grows with the GPU's cores (527 MiB on an H100), and cannot be told from other processes' memory.
-void count_cuda_context(SurveyedGpu& surveyed) {
+void count_cuda_context(FoundGpu& gpu) {
   constexpr uint64_t kMostContextBytes = 768 * kMiB;
-  FoundGpu& gpu = *surveyed.found;
-  const uint64_t allowed_bytes = gpu_costs::bare_context_bytes(gpu.api, gpu.kind);
-  const uint64_t context_bytes = std::min(gpu.total_bytes - gpu.free_bytes, kMostContextBytes);
-  gpu.free_bytes += context_bytes;
-  surveyed.unforeseen_bytes = std::max(context_bytes, allowed_bytes) - allowed_bytes;
+  gpu.context_bytes = std::min(gpu.total_bytes - gpu.free_bytes, kMostContextBytes);
+  gpu.free_bytes += *gpu.context_bytes;
 }
 
 }  // namespace
@@ -68,7 +65,7 @@ std::vector<SurveyedGpu> survey(const std::vector<PresentGpu>& present, const Dr
     const PresentGpu* const same = find_present(present, gpu);
     all.push_back({gpu.name, gpu, same != nullptr ? same->link_bytes_per_second : std::nullopt,
                    std::string(why_unusable)});
-    if (gpu.api == GpuApi::cuda) count_cuda_context(all.back());
+    if (gpu.api == GpuApi::cuda && !gpu.context_bytes) count_cuda_context(*all.back().found);
   };
   const std::vector<size_t> chosen = choose_visible(present, driver.gpus, visible);
   for (const size_t index : chosen) {
@@ -88,8 +85,8 @@ std::vector<SurveyedGpu> survey(const std::vector<PresentGpu>& present, const Dr
     const auto is_this = [&](const FoundGpu& found) { return find_present(present, found) == &gpu; };
     if (std::ranges::any_of(driver.gpus, is_this) || unmatched-- > 0) continue;
     std::string why = driver.trouble;
-    if (back_end_name() == "CUDA" && gpu.is_nvidia && visible) why = fmt::format("{}, or {}", kHidden, why);
-    if (back_end_name() == "CUDA" && !gpu.is_nvidia)
+    if (driver.api == GpuApi::cuda && gpu.is_nvidia && visible) why = fmt::format("{}, or {}", kHidden, why);
+    if (driver.api == GpuApi::cuda && !gpu.is_nvidia)
       why =
           "this snug was built for CUDA. Install the Vulkan wheel, or build with 'scripts/build --gpu "
           "vulkan'";
@@ -105,18 +102,19 @@ std::vector<SurveyedGpu> survey(const std::vector<PresentGpu>& present, const Dr
   return ordered;
 }
 
-MachineSurvey survey_machine(const std::vector<PresentGpu>& present, bool allows_software) {
+MachineSurvey survey_machine(const Driver& driver, const std::vector<PresentGpu>& present, Search search) {
   std::optional<std::string> visible;  // Empty means none, not unset.
   if (const char* const value = std::getenv("CUDA_VISIBLE_DEVICES")) visible = value;
-  const bool asks_for_software = allows_software && present.empty();
+  const bool allows_software = search.asks_for_software || driver.facts().is_emulated;
+  search.asks_for_software = allows_software && present.empty();
   // A GPU that the user has hidden is not even tested.
   std::optional<std::vector<size_t>> chosen;
-  if (visible && back_end_name() != "CUDA")
-    chosen =
-        choose_visible(present, find_gpus(asks_for_software, [](size_t) { return false; }).gpus, visible);
-  const DriverReport driver = find_gpus(
-      asks_for_software, [&](size_t number) { return !chosen || std::ranges::count(*chosen, number) > 0; });
-  return {survey(present, driver, visible, allows_software), driver.driver_bytes};
+  search.wants_test = [](size_t) { return false; };
+  if (visible && driver.facts().api != GpuApi::cuda)
+    chosen = choose_visible(present, driver.find_gpus(search).gpus, visible);
+  search.wants_test = [&](size_t number) { return !chosen || std::ranges::count(*chosen, number) > 0; };
+  const DriverReport report = driver.find_gpus(search);
+  return {survey(present, report, visible, allows_software), report.driver_bytes, report.trouble};
 }
 
 }  // namespace snug::gpu

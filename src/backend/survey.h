@@ -14,8 +14,7 @@ struct SurveyedGpu {
   std::string name;
   std::optional<FoundGpu> found;
   std::optional<double> link_bytes_per_second;
-  std::string why_unusable;       // With what to do about it. Empty if it can be used.
-  uint64_t unforeseen_bytes = 0;  // What the driver's context may take beyond the plan's allowance.
+  std::string why_unusable;  // With what to do about it. Empty if it can be used.
 
   [[nodiscard]] bool is_usable() const { return why_unusable.empty(); }
 };
@@ -28,8 +27,9 @@ std::vector<SurveyedGpu> survey(const std::vector<PresentGpu>& present, const Dr
 struct MachineSurvey {
   std::vector<SurveyedGpu> gpus;
   uint64_t driver_bytes = 0;
+  std::string trouble;  // See DriverReport.
 };
-// See find_gpus() for when it may be called.
-MachineSurvey survey_machine(const std::vector<PresentGpu>& present, bool allows_software);
+// See Driver::find_gpus() for when it may be called. It fills in the search's `wants_test`.
+MachineSurvey survey_machine(const Driver& driver, const std::vector<PresentGpu>& present, Search search);
 
 }  // namespace snug::gpu

@@ -6,5 +6,6 @@ target_compile_definitions(snug_cli PRIVATE SNUG_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(snug main.cpp)
-target_link_libraries(snug PRIVATE snug_cli)
+target_link_libraries(snug PRIVATE snug_cli snug_vulkan $<TARGET_NAME_IF_EXISTS:snug_cuda_${SNUG_CUDA}>)
 set_target_properties(snug PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "api/generator.h"
 #include "cli/commands.h"
 #include "cli/reports.h"
 
@@ -92,13 +93,12 @@ void execute(const BenchCommand& command, Terminal& terminal) {
   std::vector<TokenId> prompt(prompt_tokens);
   for (uint64_t i = 0; i < prompt.size(); ++i)
     prompt[i] = (i + 1) * 7919 % model.description().vocabulary_size;
-  const Request request{.prompt = std::move(prompt),
-                        .max_new_tokens = new_tokens,
-                        .sampling = {.temperature = 0},
-                        .ignore_eos = true};
-  model.load_for(request);
-  const MachineLimits limits = model.measure_limits();
-  const Answer answer = model.generate(request, [](std::string_view, std::optional<TokenId>) {});
+  const Request request{
+      .prompt = prompt, .max_new_tokens = new_tokens, .sampling = {.temperature = 0}, .ignore_eos = true};
+  prompt = model.load_for(request);
+  const MachineLimits limits = model.engine().measure_limits();
+  const Answer answer =
+      Generator(model).generate(request, std::move(prompt), [](std::string_view, std::optional<TokenId>) {});
 
   const uint64_t chunks = ceil_div(prompt_tokens, model.plan().models[0].pass_rows);
   const Phase prefill =
@@ -107,7 +107,7 @@ void execute(const BenchCommand& command, Terminal& terminal) {
                                   limits.gpu_decode_seconds, answer.decode_seconds);
   if (terminal.wants_json) {
     Terminal::print_json(
-        {{"kernels", std::string(model.kernel_name())},
+        {{"kernels", std::string(model.engine().kernel_name())},
          {"threads", model.plan().threads},
          {"prefill", prefill.json()},
          {"decode", decode.json()},

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "api/generator.h"
 #include "api/requests/conversation.h"
 #include "base/string_util.h"
 #include "base/utf8.h"
@@ -53,6 +54,7 @@ void chat(const RunCommand& command, Model& model, Terminal& terminal) {
   // A system prompt that the template refuses should not wait for the weights to load.
   if (has_turns) model.encoder().text_of(conversation.prompt_with("Hello"));
   model.load_for_chat(command.request);
+  Generator generator(model);
   terminal.note(
       has_turns ? "Type a message; end a line with \\ to go on. /clear starts afresh, /exit or Ctrl-D leaves."
                 : "With no chat template, each line is continued by itself. /exit or Ctrl-D leaves.");
@@ -74,10 +76,11 @@ void chat(const RunCommand& command, Model& model, Terminal& terminal) {
       Conversation kept = conversation;
       if (has_turns) request.prompt = fit_to_context(kept, text, model, request.max_new_tokens, terminal);
       request.on_reasoning = [&](std::string_view piece) { terminal.show_reasoning(piece); };
-      Answer answer = model.generate(request, [&](std::string_view piece, std::optional<TokenId> token) {
-        if (!piece.empty() || !token) terminal.end_reasoning();
-        Terminal::print(piece);
-      });
+      Answer answer = generator.generate(request, model.encoder().encode(request.prompt),
+                                         [&](std::string_view piece, std::optional<TokenId> token) {
+                                           if (!piece.empty() || !token) terminal.end_reasoning();
+                                           Terminal::print(piece);
+                                         });
       Terminal::print("\n");
       if (answer.finish_reason == FinishReason::length && !request.max_new_tokens) {
         terminal.note("The answer stops here because the context is full.");

@@ -1,5 +1,5 @@
+#include "api/planning/backend_choice.h"
 #include "backend/cpu/kernels.h"
-#include "backend/survey.h"
 #include "cli/commands.h"
 
 namespace snug::cli {
@@ -35,8 +35,12 @@ std::string gpu_lines(const gpu::SurveyedGpu& gpu, size_t number) {
 void execute(const DevicesCommand& /*command*/, Terminal& terminal) {
   const FreeMemory ram = find_free_memory();
   const std::string kernels(cpu::choose_kernels().name);
-  const std::string back_end(gpu::back_end_name());
-  const std::vector<gpu::SurveyedGpu> gpus = gpu::survey_machine(find_present_gpus(), false).gpus;
+  const std::vector<const gpu::Driver*> drivers = choose_drivers();
+  const std::string back_end(drivers.empty() ? "" : drivers[0]->facts().api_name());
+  const std::vector<PresentGpu> present = find_present_gpus();
+  const std::vector<gpu::SurveyedGpu> gpus =
+      drivers.empty() ? gpu::survey(present, {.trouble = why_no_driver()}, std::nullopt, false)
+                      : survey_gpus(*drivers[0], present, {}).gpus;
   if (terminal.wants_json) {
     Json::Array reports;
     for (const gpu::SurveyedGpu& gpu : gpus) reports.push_back(gpu_report(gpu));
@@ -51,7 +55,7 @@ void execute(const DevicesCommand& /*command*/, Terminal& terminal) {
                                  count_usable_cores(), format_byte_size(ram.free_bytes), ram.limited_by);
   for (size_t number = 0; number < gpus.size(); ++number) text += gpu_lines(gpus[number], number);
   if (gpus.empty()) {
-    text += back_end.empty() ? fmt::format("GPU    none found, and {}.\n", gpu::kNoGpuSupport)
+    text += back_end.empty() ? fmt::format("GPU    none found, and {}.\n", why_no_driver())
                              : fmt::format("GPU    none found, through {}.\n", back_end);
   }
   Terminal::print(text);

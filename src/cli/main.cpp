@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <new>
 
+#include "backend/cuda/driver.h"
+#include "backend/vulkan/driver.h"
 #include "cli/commands.h"
 
 namespace {
@@ -37,6 +39,12 @@ int main(int argc, char** argv) {
   std::signal(SIGINT, exit_at_once);
   std::signal(SIGTERM, exit_at_once);
   try {
+#ifdef SNUG_HAS_GGML
+    snug::gpu::drivers().push_back(&snug::gpu::ggml_driver());
+#endif
+#ifdef SNUG_HAS_CUDA
+    snug::gpu::drivers().push_back(&snug::cuda::driver());
+#endif
     return run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
     std::fprintf(stderr, "snug: error: %s\n", error.what());

@@ -10,8 +10,11 @@ Json gpu_reports(const Model& model) {
   const std::vector<GpuShare>& shares = model.plan().models[0].gpu.gpus;
   Json::Array reports;
   for (size_t site = 0; site < shares.size(); ++site) {
+    const gpu::Driver::Facts facts = model.gpus().facts();
     gpu::Accelerator* const gpu = model.gpus().accelerators()[site];
     reports.emplace_back(Json::Object{{"name", model.gpus().found()[site].name},
+                                      {"backend", facts.api == GpuApi::cuda ? "cuda" : "vulkan"},
+                                      {"kernels", facts.has_own_kernels ? "snug" : "ggml"},
                                       {"budget_bytes", shares[site].budget_bytes},
                                       {"planned_bytes", shares[site].planned_bytes()},
                                       {"peak_bytes", gpu != nullptr ? gpu->peak_bytes() : 0},
@@ -25,14 +28,15 @@ Json gpu_reports(const Model& model) {
 
 Json speculation_report(Model& model) {
   constexpr const char* kMethods[] = {"off", "lookup", "self", "draft"};
-  const GuessCounts counts = model.speculator() != nullptr ? model.speculator()->counts() : GuessCounts();
+  const GuessCounts counts =
+      model.engine().speculator() != nullptr ? model.engine().speculator()->counts() : GuessCounts();
   return Json::Object{{"method", kMethods[static_cast<int>(model.guess_method())]},
                       {"guessed_tokens", counts.guessed},
                       {"accepted_tokens", counts.accepted}};
 }
 
 Json memory_report(Model& model) {
-  const WeightStore::ExpertCounts experts = model.runner().weights().expert_counts();
+  const WeightStore::ExpertCounts experts = model.engine().runner().weights().expert_counts();
   const ModelPlan& placed = model.plan().models[0];
   return Json::Object{
       {"ram_budget_bytes", model.budget_bytes()},

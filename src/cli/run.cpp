@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "api/generator.h"
 #include "api/requests/conversation.h"
 #include "cli/commands.h"
 #include "cli/reports.h"
@@ -22,15 +23,16 @@ Prompt make_prompt(const RunCommand& command, Model& model) {
   return conversation.prompt_with(text);
 }
 
-void print_as_it_comes(Model& model, Request request, Terminal& terminal) {
+void print_as_it_comes(Model& model, Request request, std::vector<TokenId> prompt, Terminal& terminal) {
   request.on_reasoning = [&](std::string_view text) { terminal.show_reasoning(text); };
   const char* separator = "";
-  const Answer answer = model.generate(request, [&](std::string_view text, std::optional<TokenId> token) {
-    if (!text.empty() || !token) terminal.end_reasoning();
-    Terminal::print(text);
-    if (!model.makes_text() && token)
-      Terminal::print(fmt::format("{}{}", std::exchange(separator, ","), *token));
-  });
+  const Answer answer = Generator(model).generate(
+      request, std::move(prompt), [&](std::string_view text, std::optional<TokenId> token) {
+        if (!text.empty() || !token) terminal.end_reasoning();
+        Terminal::print(text);
+        if (!model.makes_text() && token)
+          Terminal::print(fmt::format("{}{}", std::exchange(separator, ","), *token));
+      });
   if (!answer.content.ends_with('\n')) Terminal::print("\n");
   if (answer.content.empty() && !answer.reasoning.empty() && answer.finish_reason == FinishReason::length)
     terminal.warn("the model was still reasoning when it reached the limit. Raise --max-new-tokens.");
@@ -42,8 +44,8 @@ void print_as_it_comes(Model& model, Request request, Terminal& terminal) {
                            static_cast<double>(answer.tokens.size() - 1) / answer.decode_seconds);
   }
   if (answer.finish_reason == FinishReason::length) summary += " (the limit)";
-  if (model.speculator() != nullptr && model.speculator()->counts().guessed > 0) {
-    const GuessCounts counts = model.speculator()->counts();
+  if (model.engine().speculator() != nullptr && model.engine().speculator()->counts().guessed > 0) {
+    const GuessCounts counts = model.engine().speculator()->counts();
     summary += fmt::format("; {} of {} guesses were right", counts.accepted, counts.guessed);
   }
   terminal.note(fmt::format("{}; peak RAM {}", summary, format_byte_size(peak_resident_bytes())));
@@ -60,13 +62,14 @@ void execute(const RunCommand& command, Terminal& terminal) {
   Request request = command.request;
   request.prompt = make_prompt(command, model);
   const Stopwatch loading;
-  model.load_for(request);
+  std::vector<TokenId> prompt = model.load_for(request);
   const double load_seconds = loading.seconds();
   if (!terminal.wants_json) {
-    print_as_it_comes(model, std::move(request), terminal);
+    print_as_it_comes(model, std::move(request), std::move(prompt), terminal);
     return;
   }
-  const Answer answer = model.generate(request, [](std::string_view, std::optional<TokenId>) {});
+  const Answer answer =
+      Generator(model).generate(request, std::move(prompt), [](std::string_view, std::optional<TokenId>) {});
   Json::Object result;
   result.emplace_back("text", answer.text);
   if (answer.content != answer.text) {

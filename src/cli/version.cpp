@@ -8,9 +8,16 @@
 namespace snug::cli {
 
 std::string version_text() {
-  const std::string_view gpu = gpu::back_end_name();
-  return fmt::format("snug {}\nback ends: CPU{}{}\nCPU path:  {}\n", SNUG_VERSION, gpu.empty() ? "" : ", ",
-                     gpu, cpu::choose_kernels().name);
+  std::string back_ends = "CPU";
+  for (const gpu::Driver* const driver : gpu::drivers()) {
+    const gpu::Driver::Facts facts = driver->facts();
+    back_ends += fmt::format(", {}{}", facts.api_name(),
+                             !facts.has_own_kernels ? ""
+                             : facts.is_emulated    ? " (own kernels, emulated)"
+                                                    : " (own kernels)");
+  }
+  return fmt::format("snug {}\nback ends: {}\nCPU path:  {}\n", SNUG_VERSION, back_ends,
+                     cpu::choose_kernels().name);
 }
 
 }  // namespace snug::cli

@@ -1,1 +1,1 @@
-snug_component(engine USES cpu gpu)
+snug_component(engine USES cpu)

@@ -10,8 +10,10 @@ Runner::Runner(const ModelDescription& model, const ModelPlan& plan, WeightFiles
       plan_(plan),
       arena_(plan.arena_bytes()),
       weights_(model, plan, std::move(files), arena_),
-      executor_(model, plan, device, weights_, arena_),
-      dispatcher_(model, plan, executor_, gpus, weights_) {
+      values_(model, arena_.take<float>(plan.scratch.value_bytes / sizeof(float))),
+      executor_(model, plan, device, weights_, values_, arena_),
+      dispatcher_(model, plan, executor_, values_, gpus, weights_),
+      sampler_(model.vocabulary_size) {
   {
     Arena gather(plan.gather_bytes);
     const std::span<std::byte> buffer = gather.take_untouched(plan.gather_bytes);
@@ -33,25 +35,50 @@ Runner::Runner(const ModelDescription& model, const ModelPlan& plan, WeightFiles
   segments_.reserve(plan.pass_rows);
 }
 
-Logits Runner::forward(std::span<const Step> steps, Part part) {
+Backend* Runner::dispatch(Part part, std::span<const Query> queries) {
+  Pass pass{++last_pass_, last_part_ = part, segments_, queries};
+  for (const Segment& segment : segments_) {
+    SNUG_CHECK(segment.logit_rows <= segment.tokens.size());
+    pass.rows += segment.tokens.size();
+    pass.logit_rows += segment.logit_rows;
+  }
+  SNUG_CHECK(queries.empty() || queries.size() == pass.logit_rows);
+  return dispatcher_.run(pass);
+}
+
+PassId Runner::forward(std::span<const Step> steps, std::span<const Query> queries, Part part) {
   SNUG_CHECK(steps.size() <= segments_.capacity());
   segments_.clear();
   for (const Step& step : steps) {
     const bool has_room = step.sequence->make_room(step.tokens.size());
     SNUG_CHECK(has_room);
   }
-  for (const Step& step : steps)
-    segments_.emplace_back(step.sequence->begin_pass(step.tokens)).logit_rows = step.logit_rows;
-  Logits logits;
+  for (const Step& step : steps) {
+    Segment& segment = segments_.emplace_back(step.sequence->begin_pass(step.tokens));
+    segment.logit_rows = step.logit_rows;
+    segment.chosen_by = step.chosen_by;
+  }
   try {
-    logits = part == Part::draft ? dispatcher_.draft(segments_) : dispatcher_.forward(segments_);
+    finisher_ = dispatch(part, queries);
   } catch (...) {
     for (const Step& step : steps) step.sequence->abandon_pass();
     weights_.forget_prefetches();
     throw;
   }
   for (const Step& step : steps) step.sequence->append(step.tokens, step.publishes);
-  return logits;
+  return last_pass_;
+}
+
+Result Runner::result(PassId pass, size_t row, const Query& query) {
+  if (finisher_ != nullptr) {
+    const Result result = finisher_->result(pass, static_cast<uint32_t>(row), query);
+    if (!result.is_finite && query.kind != Query::Kind::guess) fail_for_scores();
+    return result;
+  }
+  SNUG_CHECK(pass == last_pass_);
+  const auto head = static_cast<uint32_t>(model_.stages_of(last_part_).second - 1);
+  const Rows logits = values_.rows_of({head, model_.stage(head).result()}, row + 1);
+  return sampler_.answer({logits[row], logits.width}, query);
 }
 
 void Runner::encode(std::span<const Step> steps) {
@@ -64,7 +91,7 @@ void Runner::encode(std::span<const Step> steps) {
   }
   // The decoder's first tiles would otherwise be displaced, and read again, for each matrix of the encoder.
   weights_.forget_prefetches();
-  dispatcher_.encode(segments_);
+  dispatch(Part::encoder, {});
 }
 
 }  // namespace snug

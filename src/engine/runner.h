@@ -3,7 +3,9 @@
 #include <span>
 #include <vector>
 
+#include "backend/cpu/executor.h"
 #include "engine/dispatcher.h"
+#include "engine/sampling/sampler.h"
 #include "engine/state/sequence.h"
 #include "engine/weights/weight_store.h"
 
@@ -13,8 +15,9 @@ namespace snug {
 struct Step {
   Sequence* sequence;
   std::span<const TokenId> tokens;
-  uint32_t logit_rows = 0;  // How many of the last tokens need logits.
-  bool publishes = false;   // See Sequence::append().
+  uint32_t logit_rows = 0;            // How many of the last tokens need logits.
+  bool publishes = false;             // See Sequence::append().
+  std::optional<uint32_t> chosen_by;  // See Segment. Only if the runner can run ahead.
 };
 
 // A model in memory, laid out by its plan. Borrows all its arguments but the files.
@@ -35,19 +38,32 @@ class Runner {
   // Sequence::make_room(). Allocates nothing. If it throws, the sequences' tokens are as they were, or
   // gone where the state is recurrent.
   // A pass of the draft takes one token of each, and leaves state that must be rolled back.
-  Logits forward(std::span<const Step> steps, Part part = Part::decoder);
+  // A GPU may still be at work when it returns, and answers the `queries` as part of the pass: see Pass.
+  PassId forward(std::span<const Step> steps, std::span<const Query> queries = {}, Part part = Part::decoder);
+  // Once for each logit row at the most. Throws if the pass has failed, or if a score or choice is not
+  // finite. It is for the last pass or, if the runner can run ahead and the query came with the pass, the one
+  // before.
+  Result result(PassId pass, size_t row, const Query& query);
+  [[nodiscard]] bool can_run_ahead() const { return dispatcher_.can_run_ahead(); }
   // For a model with an encoder: starts each sequence afresh, from a whole prompt.
   void encode(std::span<const Step> steps);
 
  private:
+  Backend* dispatch(Part part, std::span<const Query> queries);
+
   const ModelDescription& model_;
   const ModelPlan& plan_;
   Arena arena_;
   WeightStore weights_;
+  HostValues values_;
   cpu::Executor executor_;
   Dispatcher dispatcher_;
+  Sampler sampler_;
   std::vector<PagePool> pools_;
   std::vector<Segment> segments_;
+  PassId last_pass_ = 0;
+  Part last_part_ = Part::decoder;
+  Backend* finisher_ = nullptr;  // Of the last pass that gave logits. Null if they are in RAM.
 };
 
 }  // namespace snug

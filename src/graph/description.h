@@ -97,4 +97,14 @@ struct ModelDescription {
   [[nodiscard]] double chance_of_use(const Weight& weight, uint32_t rows = 1) const;
 };
 
+// Calls visit(action, operation) for each of the model's operations of one sort.
+template <typename Action, typename Visit>
+void for_each_action(const ModelDescription& model, const Visit& visit) {
+  for (size_t index = 0; index < model.stage_count(); ++index) {
+    for (const Operation& operation : model.stage(index).operations()) {
+      if (const auto* const action = std::get_if<Action>(&operation.action)) visit(*action, operation);
+    }
+  }
+}
+
 }  // namespace snug

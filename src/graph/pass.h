@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -37,6 +38,8 @@ struct Segment {
   uint32_t encoded_tokens = 0;       // The length of the prompt that the encoder reads, if there is one.
   bool is_long = false;              // See Rope::long_frequencies.
   Recurrence recurrence;             // A model has at most one recurrent kind, and its page table is empty.
+  // If set, its one token is not known yet: it is what this logit row of the pass before chose.
+  std::optional<uint32_t> chosen_by;
 };
 
 // Rows of floats in RAM that someone else owns.
@@ -47,16 +50,6 @@ struct Rows {
   size_t stride = 0;
 
   float* operator[](size_t row) const { return data + row * stride; }
-};
-
-// The rows that the segments asked for, in their order. Valid until the next pass; the reader may change
-// them.
-struct Logits {
-  float* data = nullptr;
-  size_t stride = 0;
-  size_t width = 0;
-
-  [[nodiscard]] std::span<float> row(size_t index) const { return {data + index * stride, width}; }
 };
 
 // A run of a weight's lines, in memory until it is released.
@@ -94,6 +87,23 @@ class WeightSource {
   virtual void expect_experts(uint32_t mixture, std::span<const uint32_t> row_counts) = 0;
   // Call it for each of those in turn, before acquiring any of its tiles.
   virtual void begin_expert(uint32_t mixture, uint32_t expert) = 0;
+};
+
+// Released even if a later read fails.
+class HeldTile {
+ public:
+  HeldTile(WeightSource& source, WeightId weight, uint32_t first_line)
+      : source_(source), weight_(weight), tile_(source.acquire(weight, first_line)) {}
+  ~HeldTile() { source_.release(weight_, tile_); }
+  HeldTile(const HeldTile&) = delete;
+  HeldTile& operator=(const HeldTile&) = delete;
+
+  [[nodiscard]] const Tile& tile() const { return tile_; }
+
+ private:
+  WeightSource& source_;
+  WeightId weight_;
+  Tile tile_;
 };
 
 }  // namespace snug

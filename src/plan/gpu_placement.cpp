@@ -1,6 +1,7 @@
 #include "plan/gpu_placement.h"
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "backend/cpu/costs/costs.h"
@@ -67,7 +68,8 @@ class Placer {
       : model_(model),
         plan_(plan),
         free_bytes_(std::move(room_bytes)),
-        bytes_by_weight_(gpu_costs::bytes_by_weight(model, plan.trust)),
+        bytes_by_weight_(plan.costs->bytes_by_weight(model)),
+        layer_bytes_(plan.costs->layer_state_bytes(model, plan.workload, plan.pass_rows)),
         stays_on_host_(model.weights.size()) {
     plan.weight_sites.assign(model.weights.size(), kHost);
     plan.stage_sites.assign(model.stage_count(), kHost);
@@ -127,18 +129,19 @@ class Placer {
       return;
     const Weight& weight = model_.weights[head->weight];
     if (weight.input_major) return;
-    const gpu_costs::Form form = gpu_costs::form_of(weight, plan_.trust);
     uint32_t end = weight.outputs;
     for (size_t gpu = 0; gpu < free_bytes_.size(); ++gpu) {
-      const uint64_t most_rows = round_down(free_bytes_[gpu], gpu_costs::kAlignmentBytes) /
-                                 gpu_costs::row_bytes(form, weight.inputs);
-      const uint64_t first = round_up(end - std::min<uint64_t>(end, most_rows), cpu_costs::kStripRows);
+      const uint32_t most_rows =
+          *std::ranges::partition_point(std::views::iota(0U, end + 1), [&](uint32_t rows) {
+            return rows < end && plan_.costs->slice_bytes(weight, rows + 1) <= free_bytes_[gpu];
+          });
+      const uint64_t first = round_up(end - most_rows, cpu_costs::kStripRows);
       if (first >= end) continue;
       GpuShare& share = plan_.gpus[gpu];
       share.first_head_row = static_cast<uint32_t>(first);
       share.head_rows = end - share.first_head_row;
       end = share.first_head_row;
-      const uint64_t bytes = gpu_costs::matrix_bytes(form, share.head_rows, weight.inputs);
+      const uint64_t bytes = plan_.costs->slice_bytes(weight, share.head_rows);
       share.weight_bytes += bytes;
       free_bytes_[gpu] -= bytes;
       plan_.sliced_head = head->weight;
@@ -150,7 +153,7 @@ class Placer {
   // Nothing, if no GPU can take them. The bias for choosing is left to the host, which chooses.
   void add_experts(uint32_t index, std::vector<WeightId>& weights) const {
     const Mixture& mixture = model_.mixtures[index];
-    if (plan_.refused_mixtures.contains(index) || !gpu_costs::can_stack(model_, mixture, plan_.trust)) return;
+    if (plan_.refused_mixtures.contains(index) || !plan_.costs->takes_experts(model_, mixture)) return;
     for (const Expert& expert : mixture.experts) {
       for (WeightId id = expert.first_weight; id < expert.end_weight; ++id) weights.push_back(id);
     }
@@ -169,8 +172,7 @@ class Placer {
     uint64_t weight_bytes = 0;
     uint64_t state_bytes = 0;
     for (const WeightId id : needs.weights) weight_bytes += bytes_by_weight_[id];
-    for (const StateSlot slot : needs.slots)
-      state_bytes += plan_.cells[slot.kind].array_count * plan_.cells[slot.kind].array_bytes;
+    for (const StateSlot slot : needs.slots) state_bytes += layer_bytes_[slot.kind];
     if (weight_bytes + state_bytes == 0) return kHost;
 
     for (size_t step = 0; step < free_bytes_.size(); ++step) {
@@ -192,6 +194,7 @@ class Placer {
   GpuPlan& plan_;
   std::vector<uint64_t> free_bytes_;
   std::vector<uint64_t> bytes_by_weight_;
+  std::vector<uint64_t> layer_bytes_;  // By kind of state.
   size_t last_gpu_ = 0;
   // To the host, by a stage that only the processor can execute, or by being sliced.
   std::vector<bool> stays_on_host_;
@@ -207,10 +210,13 @@ void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& r
   const size_t draft = model.first_draft_stage();
   if (plan.holds_copy) placer.place_stages(draft, model.stage_count(), false);
   placer.place_stages(decoder, draft, false, experts == ExpertPlace::with_their_stages);
-  placer.place_single_matrices(decoder, draft);
-  placer.slice_head();
+  const bool takes_parts = plan.costs->traits().takes_parts;
+  if (takes_parts) {
+    placer.place_single_matrices(decoder, draft);
+    placer.slice_head();
+  }
   placer.place_stages(0, decoder, false);
-  placer.place_single_matrices(0, decoder);
+  if (takes_parts) placer.place_single_matrices(0, decoder);
   if (experts == ExpertPlace::last) placer.place_mixtures();
   if (!plan.overflows(model)) placer.place_stages(0, draft, true);
   for (size_t stage = draft; !plan.holds_copy && stage < model.stage_count(); ++stage)

@@ -14,15 +14,18 @@ constexpr uint32_t kShortPassRows = 128;  // Still worth having, if the whole mo
 class GpuPlanner {
  public:
   GpuPlanner(const ModelDescription& model, const Workload& workload, const GpuRequest& request,
-             uint32_t threads)
+             uint32_t threads, uint64_t reserve_bytes)
       : model_(model),
         workload_(workload),
         request_(request),
         largest_(static_cast<Site>(std::ranges::max_element(request.gpus, {}, &GpuBudget::bytes) -
                                    request.gpus.begin())),
-        stream_from_rows_(request.overflow == Overflow::stream ? 1 : GpuPlan::kNever) {
-    if (request.overflow == Overflow::automatic)
-      stream_from_rows_ = rows_worth_streaming(model, typical_rates(request.gpus[largest_], threads));
+        reserve_bytes_(reserve_bytes) {
+    if (!request.costs->traits().takes_parts || request.overflow == Overflow::cpu) return;
+    stream_from_rows_ =
+        request.overflow == Overflow::stream
+            ? 1
+            : rows_worth_streaming(model, *request.costs, typical_rates(request.gpus[largest_], threads));
   }
 
   [[nodiscard]] GpuPlan best() const {
@@ -62,41 +65,19 @@ class GpuPlanner {
   }
 
   [[nodiscard]] GpuPlan without_weights(uint32_t rows, bool streams, ExpertPlace experts) const {
-    const gpu_costs::Pass pass{rows,    workload_.all_logit_rows(),      request_.trust,
-                               streams, experts != ExpertPlace::nowhere, workload_.concurrency};
-    const std::vector<gpu_costs::Cells> cells = gpu_costs::lay_out_cells(model_, workload_, rows);
     GpuPlan plan{.refused_stages = request_.refused_stages,
                  .refused_mixtures = request_.refused_mixtures,
                  .holds_copy = request_.holds_copy,
+                 .stream_from_rows = streams ? stream_from_rows_ : GpuPlan::kNever,
+                 .stream_site = streams ? largest_ : kHost,
                  .workload = workload_,
                  .pass_rows = rows,
-                 .trust = request_.trust,
-                 .cells = cells,
-                 .scratch = gpu_costs::scratch_for(model_, cells, pass),
-                 .staging_bytes = gpu_costs::staging_bytes(model_, cells, rows)};
-    // On a software device, the driver's own staging buffer is in the same memory.
-    const uint64_t read_bytes = std::min(plan.staging_bytes, plan.scratch.value_bytes);
-    for (const GpuBudget& gpu : request_.gpus) {
-      plan.gpus.push_back(
-          {.budget_bytes = gpu.bytes,
-           .scratch_bytes = plan.scratch.total_bytes(),
-           .pool_bytes = gpu_costs::pool_bytes(model_, cells, pass, gpu.api, gpu.kind) +
-                         (gpu.kind == GpuKind::software ? read_bytes : 0),
-           .context_bytes = gpu_costs::context_bytes(gpu.api, gpu.kind) + gpu.unforeseen_bytes});
-    }
-    if (!streams) return plan;
-    plan.stream_from_rows = stream_from_rows_;
-    plan.stream_site = largest_;
-    plan.stream_buffer_bytes =
-        gpu_costs::aligned(std::min(plan.staging_bytes, request_.gpus[largest_].bytes / 64));
-    for (const Weight& weight : model_.weights) {
-      if (weight.role != WeightRole::matrix || weight.mixture || weight.is_copy) continue;
-      // Its bias passes through the buffer too.
-      plan.stream_buffer_bytes =
-          std::max({plan.stream_buffer_bytes, gpu_costs::aligned(weight.outputs * sizeof(float)),
-                    gpu_costs::smallest_upload_bytes(weight, gpu_costs::streamed_form(weight, false))});
-    }
-    plan.gpus[largest_].scratch_bytes += plan.stream_buffer_bytes;
+                 .may_hold_experts = experts != ExpertPlace::nowhere,
+                 .costs = request_.costs};
+    for (const GpuBudget& gpu : request_.gpus) plan.gpus.push_back({gpu.bytes});
+    plan.costs->add_buffers(model_, request_.gpus, plan);
+    for (size_t gpu = 0; gpu < plan.gpus.size(); ++gpu)
+      plan.gpus[gpu].context_bytes += request_.gpus[gpu].unforeseen_bytes;
     return plan;
   }
 
@@ -104,7 +85,8 @@ class GpuPlanner {
   void place(GpuPlan& plan, double fraction, ExpertPlace experts) const {
     std::vector<uint64_t> room_bytes;
     for (const GpuShare& share : plan.gpus) {
-      const uint64_t fixed_bytes = share.scratch_bytes + share.pool_bytes + share.context_bytes;
+      const uint64_t fixed_bytes =
+          share.scratch_bytes + share.pool_bytes + share.context_bytes + reserve_bytes_;
       const uint64_t room = share.budget_bytes - std::min(share.budget_bytes, fixed_bytes);
       room_bytes.push_back(std::min(room, static_cast<uint64_t>(static_cast<double>(room) * fraction)));
     }
@@ -137,43 +119,24 @@ class GpuPlanner {
     return plan;
   }
 
-  [[nodiscard]] static GpuPlan finished(GpuPlan plan) {
+  [[nodiscard]] GpuPlan finished(GpuPlan plan) const {
     for (size_t gpu = 0; gpu < plan.gpus.size(); ++gpu) {
       GpuShare& share = plan.gpus[gpu];
       if (share.weight_bytes + share.state_bytes == 0 && static_cast<Site>(gpu) != plan.stream_site)
         share = {share.budget_bytes};
     }
-    return std::ranges::any_of(plan.gpus, &GpuShare::is_used) ? plan : GpuPlan{plan.gpus};
+    if (std::ranges::none_of(plan.gpus, &GpuShare::is_used)) return GpuPlan{plan.gpus};
+    plan.costs->settle_buffers(model_, plan);
+    return plan;
   }
 
   const ModelDescription& model_;
   const Workload& workload_;
   const GpuRequest& request_;
   Site largest_;
-  uint32_t stream_from_rows_;
+  uint64_t reserve_bytes_;  // Left free on each GPU, for buffers that depend on the placement.
+  uint32_t stream_from_rows_ = GpuPlan::kNever;
 };
-
-// An operation goes to its weights or state. One that has neither follows its inputs, if they are together.
-Site site_of(const ModelDescription& model, const Operation& operation, const GpuPlan& plan, Site home,
-             const std::vector<Site>& value_sites, bool streams) {
-  const Operation::Action& action = operation.action;
-  if (const auto* const lookup = std::get_if<Lookup>(&action)) return plan.site_of(lookup->table);
-  if (const auto* const norm = std::get_if<Norm>(&action)) return plan.site_of(norm->scale);
-  if (const auto* const write = std::get_if<KvWrite>(&action)) return plan.site_of(write->state);
-  if (const auto* const attend = std::get_if<Attend>(&action)) return plan.site_of(attend->state);
-  if (const auto* const convolve = std::get_if<Convolve>(&action)) return plan.site_of(convolve->state);
-  if (const auto* const rule = std::get_if<DeltaRule>(&action)) return plan.site_of(rule->state);
-  if (const auto* const by_head = std::get_if<LinearByHead>(&action)) return plan.site_of(by_head->weight);
-  if (const auto* const experts_of = std::get_if<MixtureOfExperts>(&action))
-    return plan.site_of(model.mixtures[experts_of->mixture]);
-  if (const auto* const linear = std::get_if<Linear>(&action)) {
-    const Site site = plan.site_of(linear->weight);
-    const bool stays = linear->weight == plan.sliced_head || model.weights[linear->weight].is_copy;
-    return site == kHost && streams && !stays ? plan.stream_site : site;
-  }
-  const Site first = value_sites[operation.inputs.front().id];
-  return first == value_sites[operation.inputs.back().id] ? first : home;
-}
 
 }  // namespace
 
@@ -208,22 +171,16 @@ bool GpuPlan::overflows_beyond_experts(const ModelDescription& model) const {
 
 GpuPlan plan_gpus(const ModelDescription& model, const Workload& workload, const GpuRequest& request,
                   uint32_t threads) {
-  return request.gpus.empty() ? GpuPlan{} : GpuPlanner(model, workload, request, threads).best();
-}
-
-Route make_route(const ModelDescription& model, const GpuPlan& plan, bool streams) {
-  Route route(model.stage_count());
-  for (size_t index = 0; index < route.size(); ++index) {
-    const bool is_on_host = !plan.is_used() || plan.refused_stages.contains(index);
-    std::vector<Site> value_sites = {index == 0 ? kHost : route[index - 1].back()};
-    for (const Operation& operation : model.stage(index).operations()) {
-      value_sites.push_back(
-          is_on_host ? kHost
-                     : site_of(model, operation, plan, plan.stage_sites[index], value_sites, streams));
-    }
-    route[index].assign(value_sites.begin() + 1, value_sites.end());
+  if (request.gpus.empty()) return {};
+  for (uint64_t reserve_bytes = 0;;) {
+    GpuPlan plan = GpuPlanner(model, workload, request, threads, reserve_bytes).best();
+    uint64_t excess_bytes = 0;
+    for (const GpuShare& share : plan.gpus)
+      excess_bytes =
+          std::max(excess_bytes, std::max(share.planned_bytes(), share.budget_bytes) - share.budget_bytes);
+    if (excess_bytes == 0) return plan;
+    reserve_bytes = reserve_bytes + reserve_bytes / 2 + excess_bytes;
   }
-  return route;
 }
 
 }  // namespace snug

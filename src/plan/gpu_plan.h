@@ -1,24 +1,31 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <set>
 #include <vector>
 
-#include "backend/vulkan/costs/costs.h"
+#include "base/byte_size.h"
+#include "plan/gpu_costs.h"
 
 namespace snug {
 
-// Where something lives or runs: the number of a GPU, or the processor and its RAM.
-using Site = int32_t;
-inline constexpr Site kHost = -1;
+enum class GpuApi { cuda, vulkan };
+// The memory of an integrated GPU is RAM. A software device is the processor, and is only of use in tests.
+enum class GpuKind { discrete, integrated, software };
+
+// The share of its memory's peak bandwidth that a GPU keeps up.
+inline constexpr double kSustainedShare = 0.78;
 
 struct GpuBudget {
   uint64_t bytes = 0;
   GpuApi api = GpuApi::cuda;
   GpuKind kind = GpuKind::discrete;
-  double link_bytes_per_second = 12e9;  // PCIe 3 with 16 lanes.
-  uint64_t unforeseen_bytes = 0;        // What the driver was seen to take beyond its allowance.
+  double link_bytes_per_second = 12e9;   // PCIe 3 with 16 lanes.
+  double vram_bytes_per_second = 250e9;  // Sustained. This is for a GPU of which nothing is known.
+  uint64_t context_bytes = 0;            // What the driver takes by being started, if that is known.
+  uint64_t unforeseen_bytes = 0;         // What it was later seen to take beyond the plan.
 };
 
 // Leaves a margin for a desktop or another process to grow into.
@@ -32,8 +39,8 @@ enum class Overflow { automatic, cpu, stream };
 struct GpuRequest {
   std::vector<GpuBudget> gpus;
   Overflow overflow = Overflow::automatic;
-  uint64_t driver_bytes = 0;  // Of RAM.
-  gpu_costs::Trust trust = gpu_costs::Trust::symmetry;
+  uint64_t driver_bytes = 0;              // Of RAM.
+  std::shared_ptr<const GpuCosts> costs;  // Of their back end. Needed if there are any.
   // A GPU has said that it cannot execute these.
   std::set<size_t> refused_stages;
   std::set<size_t> refused_mixtures;
@@ -81,9 +88,8 @@ struct GpuPlan {
 
   Workload workload;
   uint32_t pass_rows = 0;
-  gpu_costs::Trust trust = gpu_costs::Trust::symmetry;
-  std::vector<gpu_costs::Cells> cells;  // By kind of state.
-  gpu_costs::Scratch scratch;
+  bool may_hold_experts = false;
+  std::shared_ptr<const GpuCosts> costs;
   uint64_t staging_bytes = 0;  // Of RAM, for each GPU in use.
 
   [[nodiscard]] bool is_used() const { return !weight_sites.empty(); }
@@ -107,9 +113,5 @@ struct GpuPlan {
 // Pure. `threads` are the processor's, against which streaming is weighed.
 GpuPlan plan_gpus(const ModelDescription& model, const Workload& workload, const GpuRequest& request,
                   uint32_t threads);
-
-// By stage, then operation: where it runs.
-using Route = std::vector<std::vector<Site>>;
-Route make_route(const ModelDescription& model, const GpuPlan& plan, bool streams);
 
 }  // namespace snug

@@ -6,7 +6,6 @@ namespace snug {
 namespace {
 
 constexpr double kHostOperationSeconds = 1e-6;
-constexpr double kGpuOperationSeconds = 10e-6;
 
 // Of weights, and of their bytes.
 struct Load {
@@ -36,7 +35,8 @@ PassCost::PassCost(const ModelDescription& model, Part part, const ModelPlan& pl
   Load experts;
   for (auto [index, end] = model.stages_of(part); index < end; ++index) {
     for (const Operation& operation : model.stage(index).operations()) {
-      fixed_seconds_ += plan.gpu.is_used() ? kGpuOperationSeconds : kHostOperationSeconds;
+      fixed_seconds_ +=
+          plan.gpu.is_used() ? plan.gpu.costs->traits().operation_seconds : kHostOperationSeconds;
       if (const auto* const linear = std::get_if<Linear>(&operation.action))
         dense.add(model.weights[linear->weight], plan.placements[linear->weight]);
       const auto* const experts_of = std::get_if<MixtureOfExperts>(&operation.action);
@@ -53,14 +53,15 @@ PassCost::PassCost(const ModelDescription& model, Part part, const ModelPlan& pl
   }
   experts.disk_bytes = static_cast<double>(plan.uncached_expert_bytes);
 
+  const GpuBudget gpu = gpus.gpus.empty() ? GpuBudget() : gpus.gpus[0];
   const auto reading = [&](const Load& load) {
-    return Reading{load.vram_bytes / bandwidths.vram_bytes_per_second,
+    return Reading{load.vram_bytes / gpu.vram_bytes_per_second,
                    load.ram_bytes / bandwidths.ram_bytes_per_second,
                    load.disk_bytes / bandwidths.disk_bytes_per_second};
   };
   dense_ = reading(dense);
   experts_ = reading(experts);
-  const OverflowRates rates = typical_rates(gpus.gpus.empty() ? GpuBudget() : gpus.gpus[0], threads);
+  const OverflowRates rates = typical_rates(gpu, threads);
   gpu_row_seconds_ = 2 * (dense.on_gpus + expert_chance_ * experts.on_gpus) / rates.gpu_flops;
   host_row_seconds_ = 2 * (dense.on_host + expert_chance_ * experts.on_host) / (threads * rates.thread_flops);
   if (part == Part::draft || expert_chance_ > 0) return;

@@ -9,7 +9,7 @@ namespace snug {
 class PassCost {
  public:
   PassCost(double seconds, double row_seconds) : fixed_seconds_(seconds), gpu_row_seconds_(row_seconds) {}
-  // `gpus` are those that the plan was made for.
+  // `gpus` are those that the plan was made for, and bring their own bandwidth.
   PassCost(const ModelDescription& model, Part part, const ModelPlan& plan, const GpuRequest& gpus,
            uint32_t threads, const Bandwidths& bandwidths);
 

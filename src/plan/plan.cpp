@@ -237,8 +237,8 @@ void add_gather_buffer(const ModelDescription& model, uint64_t budget_bytes, Pla
   for (WeightId id = 0; id < model.weights.size(); ++id) {
     const Weight& weight = model.weights[id];
     if (weight.role == WeightRole::vector) held_bytes += cpu_costs::resident_bytes(weight, 1);
-    if (weight.input_major && placed.gpu.site_of(id) != kHost)
-      wanted_bytes = std::max(wanted_bytes, gpu_costs::weight_bytes(weight, placed.gpu.trust));
+    if (placed.gpu.site_of(id) != kHost)
+      wanted_bytes = std::max(wanted_bytes, placed.gpu.costs->gather_bytes(weight));
   }
   held_bytes =
       std::min(held_bytes + 4 * kMiB, plan.peak_bytes);  // A huge page may lie at each end of the rest.

@@ -14,8 +14,7 @@ constexpr uint32_t kDraftChunkTokens = 128;
 constexpr uint64_t kKeptBytesPerWeight = kKiB;  // The description without the copy stays as well.
 
 // A copy displaces true weights for good, so `automatic` wants a clear lead, even with a fast disk.
-constexpr Bandwidths kFastDisk = {kTypicalBandwidths.ram_bytes_per_second, 5e9,
-                                  kTypicalBandwidths.vram_bytes_per_second};
+constexpr Bandwidths kFastDisk = {kTypicalBandwidths.ram_bytes_per_second, 5e9};
 constexpr double kLeastCopyLead = 1.4;
 // What rows for guesses may cost a run in which nothing is guessed.
 constexpr double kMostRowLoss = 1.02;
@@ -28,7 +27,7 @@ class SpeculationPlanner {
   SpeculationPlanner(PlanRequest request, Speculate wish)
       : request_(std::move(request)), model_(*request_.models[0].model), wish_(wish) {
     if (!can_speculate(model_)) wish_ = Speculate::off;
-    if (wish_ == Speculate::self && !can_draft_for_itself(model_)) wish_ = Speculate::lookup;
+    if (wish_ == Speculate::self && !can_copy()) wish_ = Speculate::lookup;
     if (wish_ != Speculate::automatic) request_.models.resize(1);
     if (has_draft()) size_draft(request_.models[1]);
   }
@@ -56,6 +55,11 @@ class SpeculationPlanner {
   [[nodiscard]] const Workload& workload() const { return request_.models[0].workload; }
 
   [[nodiscard]] bool has_draft() const { return request_.models.size() > 1; }
+
+  [[nodiscard]] bool can_copy() const {
+    return can_draft_for_itself(model_) &&
+           (request_.gpus.gpus.empty() || request_.gpus.costs->traits().takes_parts);
+  }
 
   void size_draft(ModelDemand& draft) const {
     Workload& own = draft.workload = workload();
@@ -221,13 +225,13 @@ class SpeculationPlanner {
     for (uint32_t rows = most; rows > 0; rows /= 2) {
       std::optional<SpeculativePlan> plan = without_copy(with_rows(rows), budget_bytes);
       if (!plan || request_seconds(*plan) > plain_seconds * kMostRowLoss) continue;
-      // A GPU's rates are only assumed, so they are no ground for moving weights off it.
+      // A GPU's rates are not timed, so they are no ground for moving weights off it.
       if (plan->plan.models[0].gpu_weight_bytes < plain.gpu_weight_bytes / 100 * 99) continue;
       best = std::move(plan);
       break;
     }
     // More rows meet more experts, so checking a mixture's guesses is never nearly free.
-    if (!streams || !model_.mixtures.empty() || !can_draft_for_itself(model_)) return best;
+    if (!streams || !model_.mixtures.empty() || !can_copy()) return best;
     double seconds_to_beat = plain_seconds / kLeastCopyLead;
     const PlanRequest request = with_rows(most);
     for (const bool on_gpus : {false, true}) {

@@ -9,12 +9,6 @@ double seconds_for(uint64_t bytes, double bytes_per_second) {
   return bytes == 0 ? 0 : static_cast<double>(bytes) / bytes_per_second;
 }
 
-// For one thread to put one weight into the form that a GPU takes.
-double conversion_seconds(const Weight& matrix, gpu_costs::Form form) {
-  if (!matrix.groups) return 0.4e-9;
-  return gpu_costs::is_blocks(form) ? 0.8e-9 : 4e-9;
-}
-
 }  // namespace
 
 double overlapped_seconds(double first_seconds, double second_seconds) {
@@ -33,13 +27,16 @@ DecodeSpeed expected_decode_speed(const ModelPlan& plan, const Bandwidths& bandw
 }
 
 OverflowRates typical_rates(const GpuBudget& gpu, uint32_t threads) {
-  const double gpu_flops = gpu.kind == GpuKind::discrete     ? 10e12
+  // Arithmetic has grown with bandwidth, from Turing to Blackwell.
+  constexpr double kFlopsPerByte = 40;
+  const double gpu_flops = gpu.kind == GpuKind::discrete     ? kFlopsPerByte * gpu.vram_bytes_per_second
                            : gpu.kind == GpuKind::integrated ? 1e12
                                                              : 1e9;
   return {threads, kTypicalBandwidths.ram_bytes_per_second, 60e9, gpu.link_bytes_per_second, gpu_flops};
 }
 
-uint32_t rows_worth_streaming(const ModelDescription& model, const OverflowRates& rates) {
+uint32_t rows_worth_streaming(const ModelDescription& model, const GpuCosts& costs,
+                              const OverflowRates& rates) {
   double operations = 0;  // For each row.
   double reading_seconds = 0;
   double sending_seconds = 0;
@@ -47,14 +44,12 @@ uint32_t rows_worth_streaming(const ModelDescription& model, const OverflowRates
   for (const Weight& weight : model.weights) {
     if (weight.role != WeightRole::matrix || weight.mixture || weight.is_copy) continue;
     const double count = static_cast<double>(weight.outputs) * weight.inputs;
-    const gpu_costs::Form form =
-        gpu_costs::streamed_form(weight, !weight.groups || !weight.groups->said_reordered);
+    const GpuCosts::Sending sending = costs.sending(weight);
     const double own_seconds = seconds_for(weight.stored_bytes(), rates.ram_bytes_per_second);
     operations += 2 * count;
     reading_seconds += own_seconds;
-    sending_seconds += std::max(own_seconds, count * conversion_seconds(weight, form) / rates.threads) +
-                       seconds_for(gpu_costs::matrix_bytes(form, weight.outputs, weight.inputs),
-                                   rates.link_bytes_per_second);
+    sending_seconds += std::max(own_seconds, sending.thread_seconds / rates.threads) +
+                       seconds_for(sending.bytes, rates.link_bytes_per_second);
     value_bytes += 2.0 * sizeof(float) * std::min(weight.inputs, weight.outputs);
   }
   for (uint32_t rows = 1; rows <= 4096; rows += 1 + rows / 8) {

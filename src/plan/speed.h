@@ -10,8 +10,8 @@ struct Bandwidths {
   double vram_bytes_per_second = 0;
 };
 
-// For estimates made before anything can be measured: a small server, with an NVMe disk and a T4.
-inline constexpr Bandwidths kTypicalBandwidths = {20e9, 1.5e9, 250e9};
+// For estimates made before anything can be measured: a small server, with an NVMe disk and an unknown GPU.
+inline constexpr Bandwidths kTypicalBandwidths = {20e9, 1.5e9, GpuBudget().vram_bytes_per_second};
 
 struct DecodeSpeed {
   enum class Limit { ram, disk, vram };
@@ -40,6 +40,7 @@ struct OverflowRates {
 OverflowRates typical_rates(const GpuBudget& gpu, uint32_t threads);
 
 // The fewest rows in a pass for which sending is faster. GpuPlan::kNever if there is no such number.
-uint32_t rows_worth_streaming(const ModelDescription& model, const OverflowRates& rates);
+uint32_t rows_worth_streaming(const ModelDescription& model, const GpuCosts& costs,
+                              const OverflowRates& rates);
 
 }  // namespace snug

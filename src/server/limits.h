@@ -13,7 +13,6 @@ inline constexpr size_t kPieceBytes = 16 * kKiB;
 inline constexpr size_t kMostSequences = 128;  // Of one request: its prompts times its answers to each.
 inline constexpr size_t kMostStops = 32;
 inline constexpr size_t kMostStopBytes = 256;
-inline constexpr size_t kMostBiases = 1024;
 inline constexpr uint32_t kMostTopLogprobs = 20;
 inline constexpr double kMostIdleSeconds = 75;  // Between requests.
 // For a whole body to arrive, or any of a response to be taken.

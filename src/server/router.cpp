@@ -101,6 +101,8 @@ uint64_t Router::admit(Exchange& exchange) {
   const bool is_page = path == "/" && request.wants_html;
   if (is_open && !is_page && is_ready() && !context_.load()->service.can_read_weights())
     throw Rejection{Kind::unavailable, "the model's weights cannot be read. See the server's log."};
+  if (is_open && !is_page && is_ready() && context_.load()->service.model().gpus().has_failed())
+    throw Rejection{Kind::unavailable, "a GPU has failed. See the server's log, and restart it."};
   return has_body(request) ? context_.load()->limits.body_bytes : kPieceBytes;
 }
 

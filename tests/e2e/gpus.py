@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from program import TEST_BUILD
 
-SPY = TEST_BUILD / "tests" / "gpu" / "libgpu_spy.so"
+SPY = TEST_BUILD / "tests" / "vulkan" / "libgpu_spy.so"
 # The back end, "CUDA" or "Vulkan", where `scripts/check-all real-gpu` has found hardware for it.
 REAL = os.environ.get("SNUG_REAL_GPU")
 # Vulkan lists one GPU twice if asked, and the spy counts its allocations. CUDA allows neither.

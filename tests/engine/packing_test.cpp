@@ -53,9 +53,9 @@ Outcome run(TinyModel& tiny, const ModelPlan& plan, cpu::Device& device) {
   for (const size_t count : {40, 5, 1}) {
     const std::vector<TokenId> tokens = tiny.random_tokens(count, random);
     const Step step{&sequence, tokens, 1};
-    Logits logits;
-    EXPECT_EQ(allocations_in([&] { logits = runner.forward({&step, 1}); }), 0U);
-    outcome.logits.insert(outcome.logits.end(), logits.data, logits.data + logits.width);
+    std::span<const float> logits;
+    EXPECT_EQ(allocations_in([&] { logits = logits_of(runner, runner.forward({&step, 1}), 0); }), 0U);
+    outcome.logits.insert(outcome.logits.end(), logits.begin(), logits.end());
   }
   outcome.read_bytes = tiny.read_bytes;
   return outcome;

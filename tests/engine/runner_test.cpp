@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "engine/allocations.h"
-#include "engine/generation.h"
+#include "engine/scheduling/scheduler.h"
 #include "engine/tiny_model.h"
 #include "support/support.h"
 
@@ -20,9 +20,9 @@ using Bits = std::vector<uint32_t>;  // Of rows of logits, one after another.
 
 constexpr Sampling kEverySetting = {0.8, 20, 0.9, 0.01, 1.3, 7};
 
-void append_bits(const Logits& logits, size_t first_row, size_t count, Bits& bits) {
-  for (size_t row = first_row; row < first_row + count; ++row) {
-    for (const float logit : logits.row(row)) {
+void append_bits(Runner& runner, PassId pass, size_t count, Bits& bits) {
+  for (size_t row = 0; row < count; ++row) {
+    for (const float logit : logits_of(runner, pass, row)) {
       ASSERT_TRUE(std::isfinite(logit));
       bits.push_back(std::bit_cast<uint32_t>(logit));
     }
@@ -48,7 +48,7 @@ struct Loaded {
     for (size_t first = 0; first < tokens.size(); first += tokens_at_once) {
       const auto count = static_cast<uint32_t>(std::min(tokens_at_once, tokens.size() - first));
       const Step step{&sequence, tokens.subspan(first, count), count};
-      append_bits(runner.forward({&step, 1}), 0, count, bits);
+      append_bits(runner, runner.forward({&step, 1}), count, bits);
     }
     return bits;
   }
@@ -113,15 +113,22 @@ TEST_F(Engine, AllocatesNothingOnceLoaded) {
                 resident_percent == 100);
       Sequence first = loaded.runner.new_sequence();
       Sequence second = loaded.runner.new_sequence();
-      Sampler sampler(tiny.description.vocabulary_size);
-      const Tokens prompt = tiny.random_tokens(55, random);
+      const Tokens prompt = tiny.random_tokens(tiny.description.has_encoder() ? 48 : 55, random);
       const std::span<const TokenId> few = std::span(prompt).first(9);
-      Generation generation(loaded.runner, first, sampler, prompt, kEverySetting);
+      Scheduler scheduler(loaded.runner, {});
+      const auto job = std::make_shared<Job>(
+          JobOrder{.prompt = prompt,
+                   .decoder_start = tiny.description.has_encoder() ? std::optional(0U) : std::nullopt,
+                   .most_new_tokens = 4,
+                   .sampling = kEverySetting});
+      scheduler.add(job);
       size_t kept_tokens = 0;
       const auto work = [&] {
+        while (!scheduler.is_idle()) scheduler.step();
         loaded.start(first, few);
         loaded.start(second, few);
-        for (int i = 0; i < 4; ++i) generation.next();
+        const Step alone{&first, few};
+        loaded.runner.forward({&alone, 1});
         first.roll_back_to(3);
         kept_tokens = first.tokens().size();
         const Step steps[] = {{&first, few, 2}, {&second, few, 9}};
@@ -129,6 +136,7 @@ TEST_F(Engine, AllocatesNothingOnceLoaded) {
       };
       EXPECT_EQ(allocations_in(work), 0U) << shape << ", " << resident_percent << "% resident";
       EXPECT_EQ(first.tokens().size(), kept_tokens + 9);
+      EXPECT_EQ(job->progress().new_tokens, 4U);
     }
   }
 }
@@ -178,8 +186,8 @@ TEST_F(Engine, GivesARaggedBatchTheBitsOfEachSequenceAlone) {
             wanted.push_back(bits);
         }
         Bits batched;
-        append_bits(loaded.runner.forward(steps), 0, wanted.size() / tiny.description.vocabulary_size,
-                    batched);
+        append_bits(loaded.runner, loaded.runner.forward(steps),
+                    wanted.size() / tiny.description.vocabulary_size, batched);
         ASSERT_TRUE(batched == wanted) << shape;
       }
     }
@@ -282,27 +290,6 @@ TEST_F(Engine, RunsTwoModelsOfOnePlanOnOneDevice) {
                   loaded[turn].rows_of(expected[turn], done, 3));
     }
   }
-}
-
-TEST_F(Engine, ContinuesAPromptTheSameWhateverWasKept) {
-  TinyModel tiny(kTinyLlama);
-  Loaded loaded(tiny, tiny.plan(100), device);
-  Sampler sampler(tiny.description.vocabulary_size);
-  const auto answer = [&](Sequence& sequence, const Tokens& prompt, size_t kept_tokens) {
-    Generation generation(loaded.runner, sequence, sampler, prompt, kEverySetting);
-    EXPECT_EQ(sequence.tokens().size(), kept_tokens);
-    Tokens tokens(8);
-    for (TokenId& token : tokens) token = generation.next().token;
-    return tokens;
-  };
-  const Tokens prompt = tiny.random_tokens(50, random);
-  Tokens other = prompt;
-  other[20] = (other[20] + 1) % tiny.description.vocabulary_size;
-  Sequence sequence = loaded.runner.new_sequence();
-  const Tokens expected = answer(sequence, prompt, 0);
-  EXPECT_EQ(answer(sequence, prompt, 49), expected);
-  answer(sequence, other, 20);
-  EXPECT_EQ(answer(sequence, prompt, 20), expected);
 }
 
 TEST_F(Engine, ReadsEachStreamedByteOnceAPass) {

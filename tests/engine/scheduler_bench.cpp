@@ -32,14 +32,14 @@ Speculator* start_guessing(Bench& bench, const Guessing& guessing, cpu::Device& 
                                                guessing.draft->open(), device, bench.silent);
   }
   return &bench.speculator.emplace(
-      bench.runner, bench.sampler,
-      Speculator::Settings{guessing.check_cost, draft_runner, guessing.draft_cost, false});
+      bench.runner, Speculator::Settings{guessing.check_cost, draft_runner, guessing.draft_cost, false});
 }
 
 }  // namespace
 
 Bench::Bench(TinyModel& tiny, uint32_t concurrency, uint32_t pool_tokens, cpu::Device& device,
-             uint32_t context_tokens, uint32_t resident_percent, const std::optional<Guessing>& guessing)
+             uint32_t context_tokens, uint32_t resident_percent, const std::optional<Guessing>& guessing,
+             bool keeps_last_sequence)
     : plan(tiny.plan(resident_percent, {.context_tokens = context_tokens,
                                         .encoder_tokens = context_tokens,
                                         .decoder_tokens = context_tokens,
@@ -49,10 +49,8 @@ Bench::Bench(TinyModel& tiny, uint32_t concurrency, uint32_t pool_tokens, cpu::D
                                         .pass_rows = 40,
                                         .pool_tokens = pool_tokens})),
       runner(tiny.description, plan, tiny.open(), device, silent),
-      sampler(tiny.description.vocabulary_size),
-      scheduler(
-          runner, sampler, concurrency, 8, [this](const Job&) { ++ended_count; },
-          guessing ? start_guessing(*this, *guessing, device) : nullptr) {}
+      scheduler(runner, {concurrency, 8, keeps_last_sequence, [this](const Job&) { ++ended_count; }},
+                guessing ? start_guessing(*this, *guessing, device) : nullptr) {}
 
 std::shared_ptr<Job> Bench::add(const JobOrder& order) {
   auto job = std::make_shared<Job>(order);
@@ -86,6 +84,23 @@ std::vector<std::pair<TokenId, float>> results_of(const Job& job, size_t new_tok
   for (size_t position = first; position < job.answer_start() + new_tokens; ++position) {
     results.emplace_back(job.choice_at(position).token, job.choice_at(position).logprob);
     for (const Choice choice : job.top_at(position)) results.emplace_back(choice.token, choice.logprob);
+  }
+  return results;
+}
+
+std::vector<std::pair<TokenId, float>> results_by_hand(Runner& runner, const JobOrder& order) {
+  Sampler sampler(runner.model().vocabulary_size);
+  Sequence sequence = runner.new_sequence();
+  std::vector<TokenId> tokens = order.prompt;
+  std::vector<std::pair<TokenId, float>> results;
+  while (results.size() < order.most_new_tokens) {
+    sequence.aim_at(tokens.size());
+    const Step step{&sequence, std::span(tokens).subspan(sequence.tokens().size(), 1), 1};
+    const std::span<float> logits = logits_of(runner, runner.forward({&step, 1}), 0);
+    if (sequence.tokens().size() < tokens.size()) continue;
+    const Choice choice = sampler.choose(logits, tokens, order.sampling);
+    tokens.push_back(choice.token);
+    results.emplace_back(choice.token, choice.logprob);
   }
   return results;
 }

@@ -24,7 +24,7 @@ struct Guessing {
 struct Bench {
   Bench(TinyModel& tiny, uint32_t concurrency, uint32_t pool_tokens, cpu::Device& device,
         uint32_t context_tokens = kContext, uint32_t resident_percent = 50,
-        const std::optional<Guessing>& guessing = {});
+        const std::optional<Guessing>& guessing = {}, bool keeps_last_sequence = false);
 
   std::shared_ptr<Job> add(const JobOrder& order);
   std::shared_ptr<Job> finish(const JobOrder& order);
@@ -34,7 +34,6 @@ struct Bench {
   Reporter silent;
   ModelPlan plan;
   Runner runner;
-  Sampler sampler;
   ModelPlan draft_plan;
   std::optional<Runner> draft_runner;
   std::optional<Speculator> speculator;
@@ -44,6 +43,9 @@ struct Bench {
 
 // Every token and log-probability that a job has recorded, as far as `new_tokens`.
 std::vector<std::pair<TokenId, float>> results_of(const Job& job, size_t new_tokens);
+
+// What a plain loop over passes and the sampler gives, with no scheduler.
+std::vector<std::pair<TokenId, float>> results_by_hand(Runner& runner, const JobOrder& order);
 
 void expect_answers_as_alone(const std::vector<std::shared_ptr<Job>>& jobs,
                              const std::function<Bench()>& new_bench);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/generation.h"
 #include "engine/scheduler_bench.h"
 #include "support/support.h"
 
@@ -31,19 +30,40 @@ TEST_F(Scheduling, SimulatedCrowdsGetTheAnswersThatTheyWouldAlone) {
   }
 }
 
-TEST_F(Scheduling, GivesTheTokensOfASingleGeneration) {
+TEST_F(Scheduling, GivesTheTokensOfAPlainLoop) {
   const JobOrder order{.prompt = llama.random_tokens(50, random),
                        .most_new_tokens = 20,
                        .sampling = {.temperature = 1, .seed = 9}};
   const std::shared_ptr<Job> job = Bench(llama, 4, 200, device).finish(order);
   Bench other(llama, 1, kContext, device);
-  Sequence sequence = other.runner.new_sequence();
-  Generation generation(other.runner, sequence, other.sampler, order.prompt, order.sampling);
-  for (const auto& [token, logprob] : results_of(*job, 20)) {
-    const Choice expected = generation.next();
-    EXPECT_EQ(token, expected.token);
-    EXPECT_EQ(logprob, expected.logprob);
+  EXPECT_EQ(results_of(*job, 20), results_by_hand(other.runner, order));
+}
+
+TEST_F(Scheduling, ScoresAPromptFromAnyPositionOn) {
+  JobOrder order{.prompt = llama.random_tokens(70, random), .scores_prompt = true};
+  const std::shared_ptr<Job> whole = Bench(llama, 1, kContext, device).finish(order);
+  for (order.first_scored = 2; order.first_scored < 70; order.first_scored += 13) {
+    const std::shared_ptr<Job> part = Bench(llama, 1, kContext, device).finish(order);
+    for (size_t position = order.first_scored; position < 70; ++position)
+      ASSERT_EQ(part->choice_at(position).logprob, whole->choice_at(position).logprob) << order.first_scored;
   }
+}
+
+TEST_F(Scheduling, ContinuesAPromptTheSameWhateverWasKept) {
+  Bench bench(llama, 1, kContext, device, kContext, 100, {}, true);
+  const auto answer = [&](const std::vector<TokenId>& prompt, size_t kept_tokens) {
+    const auto job =
+        bench.finish({.prompt = prompt, .most_new_tokens = 8, .sampling = {0.8, 20, 0.9, 0.01, 1.3, 7}});
+    EXPECT_EQ(job->cached_tokens, kept_tokens);
+    return results_of(*job, 8);
+  };
+  const std::vector<TokenId> prompt = llama.random_tokens(50, random);
+  std::vector<TokenId> other = prompt;
+  other[20] = (other[20] + 1) % llama.description.vocabulary_size;
+  const auto expected = answer(prompt, 0);
+  EXPECT_EQ(answer(prompt, 49), expected);
+  answer(other, 20);
+  EXPECT_EQ(answer(prompt, 20), expected);
 }
 
 TEST_F(Scheduling, StartsJobsWithoutRoomForTheirWorstCaseAndInOrder) {

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "engine/allocations.h"
-#include "engine/generation.h"
 #include "engine/scheduler_bench.h"
 #include "plan/copy_bits.h"
 #include "support/support.h"
@@ -83,24 +82,19 @@ TEST_F(Speculation, CrowdsGetTheBitsThatTheyWouldAloneAndWithoutGuesses) {
   }
 }
 
-TEST_F(Speculation, AGenerationGivesTheSameBitsAndAllocatesNothing) {
+TEST_F(Speculation, AChatGivesTheSameBitsAndAllocatesNothing) {
   const std::shared_ptr<Job> expected = plain(dense).finish(order);
   add_copy(dense, 0);
-  Bench bench = guessing(dense);
-  Sequence sequence = bench.runner.new_sequence();
+  Bench bench(dense, 1, kContext, device, kContext, 0, Guessing(), true);
   // The second finds the state of the first, guesses and all.
-  for (const size_t count : {size_t{20}, size_t{order.most_new_tokens}}) {
-    Generation generation(bench.runner, sequence, bench.sampler, order.prompt, order.sampling,
-                          {&*bench.speculator, order.most_new_tokens});
-    std::vector<std::pair<TokenId, float>> results(count);
+  for (const uint32_t count : {20U, expected->order().most_new_tokens}) {
+    order.most_new_tokens = count;
+    const std::shared_ptr<Job> job = bench.add(order);
     EXPECT_EQ(allocations_in([&] {
-                for (auto& result : results) {
-                  const Choice choice = generation.next();
-                  result = {choice.token, choice.logprob};
-                }
+                while (!bench.scheduler.is_idle()) bench.scheduler.step();
               }),
               0U);
-    EXPECT_EQ(results, results_of(*expected, count));
+    EXPECT_EQ(results_of(*job, count), results_of(*expected, count));
   }
   EXPECT_GT(bench.speculator->counts().accepted, 50U);
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/generation.h"
 #include "engine/scheduler_bench.h"
 #include "support/support.h"
 
@@ -29,13 +28,14 @@ class State : public testing::Test {
 
 std::vector<float> last_logits(Runner& runner, Sequence& sequence, std::span<const TokenId> tokens) {
   sequence.aim_at(tokens.size());
-  Logits logits;
+  PassId pass = 0;
   while (sequence.tokens().size() < tokens.size()) {
     const std::span<const TokenId> unseen = tokens.subspan(sequence.tokens().size());
     const Step step{&sequence, unseen.first(std::min<size_t>(unseen.size(), runner.plan().pass_rows)), 1};
-    logits = runner.forward({&step, 1});
+    pass = runner.forward({&step, 1});
   }
-  return {logits.row(0).begin(), logits.row(0).end()};
+  const std::span<const float> logits = logits_of(runner, pass, 0);
+  return {logits.begin(), logits.end()};
 }
 
 TEST_F(State, AWindowHoldsOnlyItsLastPagesAndGivesTheSameBits) {
@@ -79,15 +79,11 @@ TEST_F(State, AChatKeepsMostOfItsLastTurn) {
   const std::pair<std::string_view, size_t> cases[] = {{kOnlyWindows, 147}, {kTinyHybrid, 128}};
   for (const auto& [shape, kept_tokens] : cases) {
     TinyModel tiny(shape);
-    Bench bench(tiny, 1, kLongContext, device, kLongContext, 100);
-    Sequence sequence = bench.runner.new_sequence();
-    const Sampling greedy;
-    Tokens prompt = tiny.random_tokens(150, random);
-    Generation first_turn(bench.runner, sequence, bench.sampler, prompt, greedy);
-    for (int i = 0; i < 20; ++i) first_turn.next();
-    prompt[147] = (prompt[147] + 1) % 50;
-    const Generation second_turn(bench.runner, sequence, bench.sampler, prompt, greedy);
-    EXPECT_EQ(sequence.tokens().size(), kept_tokens) << shape;
+    Bench bench(tiny, 1, kLongContext, device, kLongContext, 100, {}, true);
+    JobOrder order{.prompt = tiny.random_tokens(150, random), .most_new_tokens = 20};
+    bench.finish(order);
+    order.prompt[147] = (order.prompt[147] + 1) % 50;
+    EXPECT_EQ(bench.finish(order)->cached_tokens, kept_tokens) << shape;
   }
 }
 
@@ -105,16 +101,13 @@ TEST_F(State, ARepeatedOrContinuedPromptIsNotComputedAgain) {
   }
 }
 
-TEST_F(State, TheSchedulerGivesTheTokensOfASingleGeneration) {
+TEST_F(State, TheSchedulerGivesTheTokensOfAPlainLoop) {
   for (const std::string_view shape : kShapes) {
     TinyModel tiny(shape);
     const JobOrder order{.prompt = tiny.random_tokens(90, random), .most_new_tokens = 20};
     const auto job = Bench(tiny, 2, kLongContext, device, kLongContext, 100).finish(order);
     Bench other(tiny, 1, kLongContext, device, kLongContext, 100);
-    Sequence sequence = other.runner.new_sequence();
-    Generation generation(other.runner, sequence, other.sampler, order.prompt, order.sampling);
-    for (const auto& [token, logprob] : results_of(*job, 20))
-      ASSERT_EQ(logprob, generation.next().logprob) << shape;
+    ASSERT_EQ(results_of(*job, 20), results_by_hand(other.runner, order)) << shape;
   }
 }
 

@@ -50,6 +50,11 @@ inline constexpr Workload kTinyWorkload = {.context_tokens = 64,
                                            .logit_rows = 16,
                                            .pass_rows = 48};
 
+// One row's logits.
+inline std::span<float> logits_of(Runner& runner, PassId pass, size_t row) {
+  return runner.result(pass, row, {Query::Kind::values}).values;
+}
+
 // Random weights, at odd offsets of two files in memory whose reads can be made to fail.
 struct TinyModel {
   static constexpr uint64_t kNever = UINT64_MAX;

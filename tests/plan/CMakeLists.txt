@@ -1,1 +1,1 @@
-target_link_libraries(plan_test PRIVATE snug_models)
+target_link_libraries(plan_test PRIVATE snug_models snug_ggml_costs snug_cuda_costs)

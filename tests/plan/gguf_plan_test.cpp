@@ -1,4 +1,5 @@
 #include "plan/plan.h"
+#include "plan/published_plans.h"
 #include "support/shapes.h"
 #include "support/support.h"
 
@@ -32,7 +33,8 @@ TEST(GgufPlan, Qwen27bAtFourBitsStreamsNothingWithATwelveGigabyteCard) {
   ASSERT_GT(model.stored_bytes(), 16'000'000'000);
   for (const GpuApi api : {GpuApi::cuda, GpuApi::vulkan}) {
     const Workload workload{.context_tokens = 32768, .prompt_tokens = 2048, .new_tokens = 512};
-    const PlanRequest request{.models = {{&model, workload}}, .threads = 8, .gpus = {{{kVramBytes, api}}}};
+    const PlanRequest request{
+        .models = {{&model, workload}}, .threads = 8, .gpus = under_ggml({{kVramBytes, api}})};
     const Plan plan = make_plan(request, kRamBytes).value();
     const ModelPlan& placed = plan.models[0];
     EXPECT_EQ(placed.streamed_bytes_per_pass, 0U);

@@ -2,6 +2,7 @@
 
 #include "graph/pass.h"
 #include "plan/published_plans.h"
+#include "plan/route.h"
 #include "plan/speed.h"
 #include "support/random.h"
 #include "support/shapes.h"
@@ -18,7 +19,7 @@ constexpr Workload kShort = {.context_tokens = 256,
 
 PlanRequest request_for(const ModelDescription& model, std::vector<GpuBudget> gpus,
                         const Workload& workload = kShort) {
-  return {.models = {{&model, workload}}, .threads = 4, .gpus = {std::move(gpus)}};
+  return {.models = {{&model, workload}}, .threads = 4, .gpus = under_ggml(std::move(gpus))};
 }
 
 ModelPlan plan_for(const PlanRequest& request, uint64_t ram_bytes = 256 * kGiB) {
@@ -106,17 +107,17 @@ TEST(GpuPlan, KeepsEachLayersCacheWithItAndTablesOffWhenShort) {
 TEST(GpuPlan, ChoosesBetweenCpuAndStreamingFromBandwidths) {
   const ModelDescription model = describe_shape(kPythia7b);
   OverflowRates rates = typical_rates({}, 4);
-  const uint32_t usual = rows_worth_streaming(model, rates);
+  const uint32_t usual = rows_worth_streaming(model, ggml_costs::Table(), rates);
   EXPECT_TRUE(usual > 8 && usual < 128) << "prefill streams, and decoding does not: " << usual;
   EXPECT_EQ(plan_for(request_for(model, {{8 * kGiB}})).gpu.stream_from_rows, usual);
 
   rates.link_bytes_per_second = 1e9;
-  EXPECT_GT(rows_worth_streaming(model, rates), 4 * usual);
+  EXPECT_GT(rows_worth_streaming(model, ggml_costs::Table(), rates), 4 * usual);
   rates.link_bytes_per_second = 1e7;
-  EXPECT_EQ(rows_worth_streaming(model, rates), GpuPlan::kNever);
+  EXPECT_EQ(rows_worth_streaming(model, ggml_costs::Table(), rates), GpuPlan::kNever);
   rates = typical_rates({}, 1);
   rates.thread_flops = 1e9;
-  EXPECT_EQ(rows_worth_streaming(model, rates), 1U);
+  EXPECT_EQ(rows_worth_streaming(model, ggml_costs::Table(), rates), 1U);
 
   Workload brief = kShort;
   brief.prompt_tokens = 4;
@@ -159,10 +160,10 @@ TEST(GpuPlan, CountsWidening) {
   PlanRequest request = request_for(model, {{100 * kGiB}});
   const double codes = 48.0 * 8192 * (2 * 8192 + 2 * 1024 + 3 * 22016);
   const double plain_bytes = 2.0 * 2 * 32000 * 8192;
-  using gpu_costs::Trust;
+  using ggml_costs::Trust;
   for (const auto& [trust, bits] :
        {std::pair{Trust::symmetry, 4.5}, {Trust::even_groups, 5.0}, {Trust::nothing, 16.0}}) {
-    request.gpus.trust = trust;
+    request.gpus.costs = std::make_shared<ggml_costs::Table>(trust);
     EXPECT_NEAR((static_cast<double>(plan_for(request).gpu.gpus[0].weight_bytes) - plain_bytes) * 8 / codes,
                 bits, 0.01);
   }
@@ -194,7 +195,9 @@ TEST_F(PublishedPlans, AttentionAndSharedWeightsComeBeforeExperts) {
   const GpuPlan small = plan_for(request_for(model, {{5 * kGiB}}, kChat)).gpu;
   EXPECT_FALSE(small.overflows_beyond_experts(model));
   EXPECT_EQ(small.mixtures_on_host(model), 48U);
-  EXPECT_LT(small.scratch.temporary_bytes, kMiB) << "it needs no room for experts' products";
+  const auto cells = ggml_costs::lay_out_cells(model, kChat, small.pass_rows);
+  EXPECT_LT(ggml_costs::scratch_for(model, cells, ggml_costs::Table().pass_of(small)).temporary_bytes, kMiB)
+      << "it needs no room for experts' products";
 }
 
 TEST_F(PublishedPlans, ExpertsThatAllFitLieWithTheirLayers) {
@@ -255,9 +258,10 @@ TEST_F(PublishedPlans, EveryPageOfTheHostsPoolsHasCellsOnTheGpu) {
     workload.prompt_tokens = random.from_to(1, workload.context_tokens);
     if (random.below(4) == 0) workload.pass_rows = random.from_to(1, 3000);
     const ModelPlan plan = plan_for(request_for(model, {{random.from_to(4, 200) * kGiB}}, workload));
-    for (size_t kind = 0; kind < plan.gpu.cells.size(); ++kind) {
+    const auto cells = ggml_costs::lay_out_cells(model, workload, plan.gpu.pass_rows);
+    for (size_t kind = 0; plan.gpu.is_used() && kind < cells.size(); ++kind) {
       EXPECT_LE(plan.pass_rows, plan.gpu.pass_rows);
-      EXPECT_LE(plan.state_pages[kind] * kPageTokens, plan.gpu.cells[kind].count);
+      EXPECT_LE(plan.state_pages[kind] * kPageTokens, cells[kind].count);
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/published_plans.h"
 #include "plan/speed.h"
 #include "support/shapes.h"
 #include "support/support.h"
@@ -38,7 +39,9 @@ class Incident : public testing::Test {
     const PlanRequest request{.models = {{&model, workload}},
                               .threads = threads,
                               .held_bytes = 64 * kMiB,
-                              .gpus = {.gpus = std::vector(gpu_count, gpu), .driver_bytes = kGiB}};
+                              .gpus = {.gpus = std::vector(gpu_count, gpu),
+                                       .driver_bytes = kGiB,
+                                       .costs = std::make_shared<ggml_costs::Table>()}};
     ModelPlan placed = make_plan(request, static_cast<uint64_t>(ram_bytes * 0.9)).value().models[0];
     for (const GpuShare& share : placed.gpu.gpus) EXPECT_LE(share.planned_bytes(), gpu.bytes);
     return placed;

@@ -2,10 +2,15 @@
 
 #include <string>
 
+#include "backend/vulkan/costs/costs.h"
 #include "models/architectures.h"
 #include "support/support.h"
 
 namespace snug {
+
+inline GpuRequest under_ggml(std::vector<GpuBudget> gpus) {
+  return {.gpus = std::move(gpus), .costs = std::make_shared<ggml_costs::Table>()};
+}
 
 // For tests that plan published models from their configs alone.
 class PublishedPlans : public testing::Test {

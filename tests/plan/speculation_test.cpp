@@ -1,6 +1,7 @@
 #include "plan/speculation.h"
 
 #include "plan/copy_bits.h"
+#include "plan/published_plans.h"
 #include "support/random.h"
 #include "support/shapes.h"
 #include "support/support.h"
@@ -66,7 +67,7 @@ TEST(SpeculativePlan, PutsTheCopyInVramThatTheModelOverflows) {
   const ModelDescription model = describe_shape(kLlama70b);
   PlanRequest request = request_for(model);
   request.threads = 16;
-  request.gpus.gpus = {{24 * kGiB}, {24 * kGiB}};
+  request.gpus = under_ggml({{24 * kGiB}, {24 * kGiB}});
   const SpeculativePlan planned = make_plan(request, Speculate::automatic, 192 * kGiB).value();
   ASSERT_EQ(planned.method, GuessMethod::self);
   const GpuPlan& gpu = planned.plan.models[0].gpu;
@@ -77,7 +78,7 @@ TEST(SpeculativePlan, PutsTheCopyInVramThatTheModelOverflows) {
   EXPECT_GT(size_of_copy(*planned.with_copy).bits_per_weight, 5.2);
 
   // With less, the copy lies in RAM and has only what the GPU lacks.
-  request.gpus.gpus = {{24 * kGiB}};
+  request.gpus = under_ggml({{24 * kGiB}});
   const SpeculativePlan in_ram = make_plan(request, Speculate::automatic, 48 * kGiB).value();
   ASSERT_EQ(in_ram.method, GuessMethod::self);
   EXPECT_FALSE(in_ram.plan.models[0].gpu.holds_copy);
@@ -95,7 +96,7 @@ TEST(SpeculativePlan, KeepsAnyBudgetFromTheSmallestUp) {
       Workload& workload = request.models[0].workload;
       workload.concurrency = random.one_of({1, 1, 5});
       if (random.below(3) == 0) workload.pass_rows = random.from_to(1, 64);
-      if (random.below(2) == 0) request.gpus.gpus = {{random.from_to(1, 8) * kGiB}};
+      if (random.below(2) == 0) request.gpus = under_ggml({{random.from_to(1, 8) * kGiB}});
       const uint64_t plain_floor = smallest_budget_bytes(request);
       const bool has_draft = trial % 4 == 3;
       if (has_draft) request.models.push_back({&draft});

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "advise/engines/engines.h"
+#include "api/planning/backend_choice.h"
 #include "api/planning/budget.h"
 #include "api/planning/gpu_set.h"
+#include "backend/cuda/costs/table.h"
 #include "base/error.h"
 #include "plan/copy_bits.h"
 #include "plan/speculation.h"
@@ -134,12 +136,16 @@ class Snug {
                                 ? own_bytes
                                 : std::min(default_vram_budget_bytes(gpu.total_bytes), share_bytes),
                             gpu.capability > 0 ? GpuApi::cuda : GpuApi::vulkan});
-      // A large GPU's context exceeds the allowance, as `run` would find.
-      const uint64_t allowed_bytes = gpu_costs::bare_context_bytes(GpuApi::cuda, GpuKind::discrete);
-      if (gpu.capability > 0)
-        gpus_.gpus.back().unforeseen_bytes =
-            std::max(whole(context_bytes(gpu)), allowed_bytes) - allowed_bytes;
+      gpus_.gpus.back().vram_bytes_per_second = kSustainedShare * gpu.bytes_per_second;
+      if (gpu.capability > 0) gpus_.gpus.back().context_bytes = whole(context_bytes(gpu));
     }
+    const auto is_new_enough = [](const GpuModel& gpu) {
+      return gpu.capability * 10 >= cuda::kOldestGeneration;
+    };
+    const bool may_use_own = wants_own_kernels() && std::ranges::all_of(target.gpus, is_new_enough) &&
+                             cuda::why_unsupported(*model_).empty();
+    gpus_.costs = costs_of(may_use_own, options_);
+    if (may_use_own && !holds_every_matrix(*model_, gpus_)) gpus_.costs = costs_of(false, options_);
   }
 
   [[nodiscard]] PlanRequest request_for(const ModelOptions& options) const {

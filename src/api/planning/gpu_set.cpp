@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/planning/backend_choice.h"
+#include "backend/cuda/costs/table.h"
 #include "base/error.h"
 #include "base/string_util.h"
+#include "hardware/catalogue.h"
 
 namespace snug {
 namespace {
@@ -16,6 +19,9 @@ uint64_t probe_allowance_bytes(GpuApi api, size_t gpu_count) {
 // sizes. NVIDIA's compilers have been seen to take 323 MiB more than a rehearsal left resident.
 constexpr uint64_t kRehearsalBytes = 128 * kMiB;
 constexpr uint64_t kLaterBytes = 384 * kMiB;
+
+constexpr std::string_view kVramIsIdle =
+    "--vram has no effect, since there is no GPU to use. See 'snug devices'.";
 
 std::string why_ram_is_short(uint64_t driver_bytes, const Budget& ram) {
   return fmt::format("the driver may take {} of RAM, and the budget is {}. Raise --ram",
@@ -36,7 +42,7 @@ auto GpuSet::charged_to_driver(const Work& work) {
   return result;
 }
 
-void GpuSet::open(const Budget& ram) {
+void GpuSet::open(const Budget& ram, const ModelDescription* model) {
   if (std::exchange(is_open_, true)) return;
   const std::vector<PresentGpu> present = find_present_gpus();
   const bool is_required = options_.device == DeviceChoice::gpu;
@@ -44,27 +50,66 @@ void GpuSet::open(const Budget& ram) {
     for (const PresentGpu& gpu : present) reporter_.warn(fmt::format("{} is not used: {}.", gpu.name, why));
   };
   if (options_.device == DeviceChoice::cpu) return go_without("--device is cpu");
-  if (present.empty() && !is_required && options_.vram_bytes.empty()) return;
-  const GpuApi api = gpu::back_end_name() == "CUDA" ? GpuApi::cuda : GpuApi::vulkan;
-  const bool has_driver = !present.empty() && !gpu::back_end_name().empty();
-  const uint64_t allowance_bytes = has_driver ? probe_allowance_bytes(api, present.size()) : 0;
+  const std::vector<const gpu::Driver*> drivers = choose_drivers();
+  if (drivers.empty()) {
+    if (is_required) refuse("--device gpu: {}.", why_no_driver());
+    if (!options_.vram_bytes.empty()) reporter_.warn(kVramIsIdle);
+    return go_without(why_no_driver());
+  }
+  for (const gpu::Driver* const driver : drivers) {
+    const gpu::Driver::Facts facts = driver->facts();
+    if (present.empty() && !is_required && options_.vram_bytes.empty() && !facts.is_emulated) continue;
+    const bool is_last = driver == drivers.back();
+    const auto pass_over = [&](std::string_view why) {
+      reporter_.warn(fmt::format("snug's own CUDA kernels are not used: {}. The model runs {}.", why,
+                                 is_last ? "on the CPU" : "through ggml"));
+      found_.clear();
+      request_ = {};
+    };
+    const std::string lack = model != nullptr && facts.has_own_kernels ? cuda::why_unsupported(*model) : "";
+    if (!lack.empty()) {
+      pass_over(lack);
+      continue;
+    }
+    open_with(*driver, present, ram, is_last);
+    if (is_last) return;
+    if (found_.empty()) {
+      pass_over("no GPU can run them");
+    } else if (model != nullptr && !holds_every_matrix(*model, request_)) {
+      pass_over("they need all the matrices in VRAM");
+    } else {
+      return;
+    }
+  }
+}
+
+void GpuSet::open_with(const gpu::Driver& driver, const std::vector<PresentGpu>& present, const Budget& ram,
+                       bool is_last) {
+  driver_ = &driver;
+  const gpu::Driver::Facts facts = driver.facts();
+  const bool is_required = options_.device == DeviceChoice::gpu && is_last;
+  const uint64_t allowance_bytes =
+      present.empty() || facts.is_emulated ? 0 : probe_allowance_bytes(facts.api, present.size());
   if (allowance_bytes > 0 && !ram.could_hold(kProgramBytes + allowance_bytes)) {
     // Planning will then refuse, with a budget that has room for the driver.
-    if (is_required) request_.driver_bytes = driver_allowance_bytes(api, present.size());
-    return go_without(why_ram_is_short(allowance_bytes, ram));
+    if (is_required) request_.driver_bytes = driver_allowance_bytes(facts.api, present.size());
+    for (const PresentGpu& gpu : present)
+      reporter_.warn(fmt::format("{} is not used: {}.", gpu.name, why_ram_is_short(allowance_bytes, ram)));
+    return;
   }
 
-  const auto [all, probe_bytes] = gpu::survey_machine(present, is_required);
+  const auto [all, probe_bytes, trouble] = survey_gpus(driver, present, options_);
   const auto usable = static_cast<size_t>(std::ranges::count_if(all, &gpu::SurveyedGpu::is_usable));
   if (usable == 0 && is_required) {
     if (!all.empty()) refuse("--device gpu: {} cannot be used: {}.", all[0].name, all[0].why_unusable);
-    if (gpu::back_end_name().empty()) refuse("--device gpu: {}.", gpu::kNoGpuSupport);
+    if (facts.has_own_kernels) refuse("--device gpu: there is no GPU to use: {}.", trouble);
     refuse("--device gpu: {} finds no GPU on this machine. Check its driver, or pass --device cpu.",
-           gpu::back_end_name());
+           facts.api_name());
   }
+  if (all.empty() && facts.has_own_kernels)
+    reporter_.warn(fmt::format("there is no GPU to use: {}.", trouble));
   const std::vector<uint64_t>& asked = options_.vram_bytes;
-  if (usable == 0 && !asked.empty())
-    reporter_.warn("--vram has no effect, since there is no GPU to use. See 'snug devices'.");
+  if (usable == 0 && !asked.empty() && is_last) reporter_.warn(kVramIsIdle);
   if (usable > 0 && asked.size() > 1 && asked.size() != usable) {
     refuse(
         "--vram has {} sizes, but the number of GPUs is {}. Give one size for all, or one for each that "
@@ -79,10 +124,12 @@ void GpuSet::open(const Budget& ram) {
     }
   }
   request_.overflow = options_.overflow;
+  request_.costs = costs_of(facts.has_own_kernels, options_);
   if (std::ranges::any_of(found_, [](const auto& gpu) { return gpu.kind != GpuKind::software; })) {
     request_.driver_bytes = probe_bytes + kRehearsalBytes + kLaterBytes;
   } else if (usable > 0) {
-    reporter_.warn("a software device is slow, and its memory and driver are RAM that --ram does not cover.");
+    reporter_.warn(fmt::format("{} is slow, and its memory and driver are RAM that --ram does not cover.",
+                               facts.is_emulated ? "an emulated GPU" : "a software device"));
   }
 }
 
@@ -100,7 +147,13 @@ void GpuSet::add(const gpu::SurveyedGpu& gpu, std::optional<uint64_t> asked_byte
   }
   GpuBudget& budget =
       request_.gpus.emplace_back(GpuBudget{asked_bytes.value_or(default_bytes), found.api, found.kind});
-  budget.unforeseen_bytes = gpu.unforeseen_bytes;
+  budget.context_bytes = found.context_bytes.value_or(0);
+  const Catalogue catalogue =
+      found.vram_bytes_per_second || found.kind == GpuKind::software ? Catalogue() : Catalogue::load();
+  const GpuModel* const known = catalogue.gpu_named(found.name);
+  if (known != nullptr || found.vram_bytes_per_second)
+    budget.vram_bytes_per_second =
+        kSustainedShare * (known != nullptr ? known->bytes_per_second : *found.vram_bytes_per_second);
   if (gpu.link_bytes_per_second) budget.link_bytes_per_second = *gpu.link_bytes_per_second;
   found_.push_back(found);
 }
@@ -141,13 +194,15 @@ bool GpuSet::start_one(const ModelDescription& model, const GpuPlan& plan, Site 
   const GpuShare& share = plan.gpus[site];
   GpuBudget& budget = request_.gpus[site];
   has_driver_ = true;
-  owned_.push_back(charged_to_driver([&] { return gpu::make_accelerator(found_[site], model, plan, site); }));
+  owned_.push_back(
+      charged_to_driver([&] { return driver_->make_accelerator(found_[site], model, plan, site); }));
   gpu::Accelerator* const gpu = owned_.back().get();
   if (gpu == nullptr) {
     reporter_.warn(fmt::format("{} did not start, so snug plans again without it.", name));
     budget.bytes = 0;
     return false;
   }
+  gpu->prepare(Programs(model, plan));
   gpu::Refusals refused = gpu->find_refusals();
   if (!refused.stages.empty()) {
     reporter_.warn(fmt::format("{} cannot execute {} of the model's {} stages, so the CPU does.", name,
@@ -194,10 +249,12 @@ void GpuSet::stop() {
   owned_.clear();
 }
 
-void GpuSet::distrust(const gpu::MisplacedTrust& finding) {
+bool GpuSet::has_failed() const { return std::ranges::any_of(owned_, &gpu::Accelerator::has_failed); }
+
+void GpuSet::widen(const gpu::WiderThanPlanned& finding) {
   reporter_.warn(
       fmt::format("{}, so snug plans again with wider weights on the GPU.", printable(finding.what())));
-  request_.trust = finding.trust;
+  request_.costs = finding.costs;
   stop();
 }
 

@@ -19,8 +19,9 @@ class GpuSet {
  public:
   GpuSet(const ModelOptions& options, Reporter& reporter) : options_(options), reporter_(reporter) {}
 
-  // Finds the GPUs and sets their budgets, once. Warns of any that cannot be used.
-  void open(const Budget& ram);
+  // Finds the GPUs and sets their budgets, once, under the first back end that can run the model, if one is
+  // given. Warns of any that cannot be used.
+  void open(const Budget& ram, const ModelDescription* model);
   [[nodiscard]] const GpuRequest& request() const { return request_; }
 
   // For when RAM is too short for the driver. Changes request(). False if it is too late, or the user
@@ -31,8 +32,13 @@ class GpuSet {
   // the plan must be made again.
   [[nodiscard]] bool start(const ModelDescription& model, const GpuPlan& plan);
   // Changes request() too.
-  void distrust(const gpu::MisplacedTrust& finding);
+  void widen(const gpu::WiderThanPlanned& finding);
   void warn_of_unused(const GpuPlan& plan) const;
+
+  // Of the back end in use.
+  [[nodiscard]] gpu::Driver::Facts facts() const { return driver_->facts(); }
+  // For any thread, once started.
+  [[nodiscard]] bool has_failed() const;
 
   // By site, as are the request's.
   [[nodiscard]] const std::vector<gpu::FoundGpu>& found() const { return found_; }
@@ -40,6 +46,9 @@ class GpuSet {
   [[nodiscard]] std::span<gpu::Accelerator* const> accelerators() const { return borrowed_; }
 
  private:
+  // Unless it `is_last`, nothing is refused.
+  void open_with(const gpu::Driver& driver, const std::vector<PresentGpu>& present, const Budget& ram,
+                 bool is_last);
   void add(const gpu::SurveyedGpu& gpu, std::optional<uint64_t> asked_bytes);
   [[nodiscard]] bool start_one(const ModelDescription& model, const GpuPlan& plan, Site site);
   void stop();
@@ -50,6 +59,7 @@ class GpuSet {
   const ModelOptions& options_;
   Reporter& reporter_;
   bool is_open_ = false;
+  const gpu::Driver* driver_ = nullptr;
   GpuRequest request_;
   std::vector<gpu::FoundGpu> found_;
   bool has_driver_ = false;  // In this process.

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/string_util.h"
 #include "plan/copy_bits.h"
@@ -30,36 +29,9 @@ Binding binding_of(const DecodeSpeed& speed, const Bandwidths& bandwidths) {
   return {"RAM", bandwidths.ram_bytes_per_second};
 }
 
-// Empty if the GPU holds its weights as the checkpoint does.
-std::string conversion_note(const ModelDescription& model, const GpuPlan& plan, Site site) {
-  std::set<std::string> forms;
-  uint64_t stored_bytes = 0;
-  for (WeightId id = 0; id < model.weights.size(); ++id) {
-    const Weight& weight = model.weights[id];
-    if (id == plan.sliced_head) stored_bytes += plan.gpus[site].head_rows * weight.line_bytes();
-    if (plan.site_of(id) != site) continue;
-    stored_bytes += weight.stored_bytes();
-    if (weight.groups) forms.emplace(gpu_costs::form_of(weight, plan.trust)->name);
-  }
-  if (forms.empty()) return "";
-  return fmt::format(" ({} in the checkpoint, widened to {})", format_byte_size(stored_bytes),
-                     join({forms.begin(), forms.end()}, " and "));
-}
-
-// Empty unless 8 bits were asked for, and the GPU keeps some keys in more.
-std::string cache_note(const ModelDescription& model, const GpuPlan& plan, Site site) {
-  for (size_t kind = 0; model.has_q8_cache && kind < plan.cells.size(); ++kind) {
-    const gpu_costs::Form form = plan.cells[kind].form;
-    if (!model.states[kind].is_recurrent() && form != &kQ80 &&
-        std::ranges::count(plan.state_sites[kind], site) > 0)
-      return fmt::format(" (in {}: a GPU has no 8-bit attention for this model)", form->name);
-  }
-  return "";
-}
-
 std::string_view q8_note(const ModelDescription& model, const GpuPlan& plan) {
   for (size_t gpu = 0; gpu < plan.gpus.size(); ++gpu) {
-    if (!cache_note(model, plan, static_cast<Site>(gpu)).empty())
+    if (plan.gpus[gpu].is_used() && !plan.costs->cache_note(model, plan, static_cast<Site>(gpu)).empty())
       return ", cached in 8 bits (lossy) only in RAM";
   }
   return model.has_q8_cache ? ", cached in 8 bits (lossy)" : "";
@@ -87,8 +59,8 @@ void add_gpu_lines(const ModelDescription& model, const GpuPlan& plan, const std
     lines.push_back(fmt::format(
         "GPU {:<2} {} of {} on {}: weights {}{}, KV cache {}{}, buffers {}, driver {}", gpu,
         format_byte_size(share.planned_bytes()), format_byte_size(share.budget_bytes), gpus[gpu].name,
-        format_byte_size(share.weight_bytes), conversion_note(model, plan, static_cast<Site>(gpu)),
-        format_byte_size(share.state_bytes), cache_note(model, plan, static_cast<Site>(gpu)),
+        format_byte_size(share.weight_bytes), plan.costs->weights_note(model, plan, static_cast<Site>(gpu)),
+        format_byte_size(share.state_bytes), plan.costs->cache_note(model, plan, static_cast<Site>(gpu)),
         format_byte_size(share.scratch_bytes), format_byte_size(share.pool_bytes + share.context_bytes)));
   }
   if (plan.is_used() && plan.overflows(model)) lines.push_back(overflow_line(model, plan));

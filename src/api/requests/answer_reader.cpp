@@ -8,12 +8,13 @@ std::span<const TokenId> text_context(const JobOrder& order) {
   return std::span(order.prompt).last(std::min(order.prompt.size(), kMostTokens));
 }
 
-AnswerReader::AnswerReader(const Job& job, const Tokenizer& tokenizer, std::vector<std::string> stops,
+AnswerReader::AnswerReader(const Job& job, const Tokenizer* tokenizer, std::vector<std::string> stops,
                            const Markers* markers)
     : job_(job),
       markers_(markers),
-      stream_(tokenizer, text_context(job.order())),
-      filter_(markers != nullptr ? markers->with_marked(std::move(stops)) : std::move(stops)) {}
+      filter_(markers != nullptr ? markers->with_marked(std::move(stops)) : std::move(stops)) {
+  if (tokenizer != nullptr) stream_.emplace(*tokenizer, text_context(job.order()));
+}
 
 std::optional<AnswerReader::Piece> AnswerReader::next() {
   const Job::Progress progress = job_.progress();
@@ -23,11 +24,12 @@ std::optional<AnswerReader::Piece> AnswerReader::next() {
   const bool was_cut_off = progress.ending == Ending::cancelled || progress.ending == Ending::failed;
   const Ending ending = count_ == progress.new_tokens && !was_cut_off ? progress.ending : Ending::none;
   text_.clear();
+  if (!stream_) return Piece{position, choice, text_, ending};
   if (ending != Ending::eos)
-    text_ = filter_.push(markers_ != nullptr ? markers_->push(stream_, choice.token)
-                                             : stream_.push(choice.token));
+    text_ = filter_.push(markers_ != nullptr ? markers_->push(*stream_, choice.token)
+                                             : stream_->push(choice.token));
   if (ending != Ending::none) {
-    text_ += filter_.push(stream_.finish());
+    text_ += filter_.push(stream_->finish());
     text_ += filter_.finish();
   }
   return Piece{position, choice, text_, ending};

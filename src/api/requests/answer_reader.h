@@ -26,7 +26,8 @@ class AnswerReader {
   };
 
   // The text stops short of any of `stops`. With `markers`, which it also borrows, the text is marked.
-  AnswerReader(const Job& job, const Tokenizer& tokenizer, std::vector<std::string> stops,
+  // With no tokenizer there is none.
+  AnswerReader(const Job& job, const Tokenizer* tokenizer, std::vector<std::string> stops,
                const Markers* markers = nullptr);
 
   // Empty if the engine has made no more.
@@ -37,7 +38,7 @@ class AnswerReader {
  private:
   const Job& job_;
   const Markers* markers_;
-  TextStream stream_;
+  std::optional<TextStream> stream_;
   StopFilter filter_;
   uint32_t count_ = 0;
   std::string text_;

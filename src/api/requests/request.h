@@ -8,10 +8,10 @@
 #include <variant>
 #include <vector>
 
+#include "backend/query.h"
 #include "base/byte_size.h"
 #include "base/json.h"
 #include "base/token.h"
-#include "engine/sampling/sampler.h"
 
 namespace snug {
 
@@ -55,17 +55,16 @@ struct Request {
   SamplingOptions sampling;
   std::vector<std::string> stops;
   bool ignore_eos = false;
-  // For Model::generate(), whose own callback gets only what follows the reasoning. May be empty.
+  // For a Generator, whose own callback gets only what follows the reasoning. May be empty.
   std::function<void(std::string_view)> on_reasoning;
 
-  // Only a Service heeds these.
   uint32_t min_new_tokens = 0;
   std::vector<TokenId> stop_tokens;
   Penalties penalties;
   std::vector<TokenBias> biases;
   uint32_t top_logprobs = 0;
   bool scores_prompt = false;
-  std::shared_ptr<const grammar::Grammar> grammar;  // Of the answer. May be null.
+  std::shared_ptr<const grammar::Grammar> grammar;  // Of the answer, for a Service. May be null.
 };
 
 enum class FinishReason { length, eos, stop };

@@ -9,13 +9,13 @@
 namespace snug::cpu {
 
 Executor::Executor(const ModelDescription& model, const ModelPlan& plan, Device& device,
-                   WeightSource& weights, Arena& arena)
+                   WeightSource& weights, const HostValues& values, Arena& arena)
     : model_(model),
       plan_(plan),
       device_(device),
       weights_(weights),
       rotation_offsets_{0},
-      values_(arena.take<float>(plan.scratch.value_bytes / sizeof(float))),
+      values_(values),
       staging_(arena.take_bytes(plan.scratch.staging_bytes)),
       rotations_(arena.take<float>(plan.scratch.rotation_bytes / sizeof(float))),
       notes_(arena.take<RowNote>(plan.scratch.row_note_bytes / sizeof(RowNote))),
@@ -39,22 +39,16 @@ Executor::Executor(const ModelDescription& model, const ModelPlan& plan, Device&
     rotation_offsets_.push_back(rotation_offsets_.back() + 2 * rope.frequencies.size());
 }
 
-void Executor::begin_pass(std::span<const Segment> segments) {
-  segments_ = segments;
-  row_count_ = 0;
+void Executor::begin_pass(const Pass& pass) {
+  leave_stage();
+  part_ = pass.part;
+  segments_ = pass.segments;
   has_rotations_ = false;
-  for (const Segment& segment : segments) {
-    const size_t count = segment.tokens.size();
-    for (uint32_t i = 0; i < count; ++i) {
-      notes_[row_count_++] = {segment.tokens[i], segment.first_position + i, i + segment.logit_rows >= count,
-                              segment.is_long};
-    }
+  size_t row = 0;
+  for (const Segment& segment : segments_) {
+    for (uint32_t i = 0; i < segment.tokens.size(); ++i)
+      notes_[row++] = {segment.tokens[i], segment.first_position + i, segment.is_long};
   }
-}
-
-void Executor::begin_stage(const ScratchLayout& layout) {
-  layout_ = &layout;
-  row_room_ = row_count_;
 }
 
 void Executor::run(const Operation& operation) {
@@ -63,8 +57,8 @@ void Executor::run(const Operation& operation) {
 
 void Executor::carry(Value result) {
   const Rows rows = rows_of(result);
-  if (rows.data != values_.data())
-    std::memmove(values_.data(), rows.data, rows.count * rows.stride * sizeof(float));
+  float* const input = values_.rows_of({stage_index_ + 1, {0, result.width}}, rows.count).data;
+  if (rows.data != input) std::memmove(input, rows.data, rows.count * rows.stride * sizeof(float));
 }
 
 void Executor::compute_rotations() {
@@ -83,19 +77,6 @@ void Executor::compute_rotations() {
     }
   });
   has_rotations_ = true;
-}
-
-void Executor::move_logit_rows_first(Value value) {
-  const Rows rows = rows_of(value);
-  size_t kept = 0;
-  for (size_t row = 0; row < rows.count; ++row) {
-    if (notes_[row].needs_logits) std::memmove(rows[kept++], rows[row], rows.stride * sizeof(float));
-  }
-}
-
-Rows Executor::rows_of(Value value) const {
-  return {values_.data() + layout_->offsets[value.id] * row_room_, row_count_, value.width,
-          padded_width(value.width)};
 }
 
 }  // namespace snug::cpu

@@ -7,6 +7,7 @@
 #include "backend/cpu/device.h"
 #include "backend/cpu/kv_cache.h"
 #include "backend/cpu/recurrent_cache.h"
+#include "backend/interpreter.h"
 #include "base/arena.h"
 #include "graph/description.h"
 #include "graph/pass.h"
@@ -17,30 +18,26 @@ namespace snug::cpu {
 
 // Runs one model's operations on the processor. It borrows all its arguments, and takes its scratch and state
 // from the arena.
-class Executor {
+class Executor final : public Backend, private Interpreter {
  public:
   Executor(const ModelDescription& model, const ModelPlan& plan, Device& device, WeightSource& weights,
-           Arena& arena);
+           const HostValues& values, Arena& arena);
 
-  // A pass, within the plan's pass_rows and logit_rows. Nothing here allocates.
-  void begin_pass(std::span<const Segment> segments);
-  void begin_stage(const ScratchLayout& layout);
-  void run(const Operation& operation);
-  [[nodiscard]] Rows rows_of(Value value) const;
-  // Makes the stage's result the next one's input.
-  void carry(Value result);
-  // Call the first for each value that is still needed, then the second.
-  void move_logit_rows_first(Value value);
-  void keep_first_rows(size_t count) { row_count_ = count; }
+  void begin_pass(const Pass& pass) override;
+  void execute(const Run& run, const HostValues& ram) override { interpret(model_, part_, run, ram); }
 
  private:
   struct RowNote {
     TokenId token;
     uint32_t position;
-    bool needs_logits;
     bool is_long;
   };
 
+  void begin_stage(uint32_t stage, uint32_t /*room_rows*/) override { stage_index_ = stage; }
+  void set_rows(uint32_t rows) override { row_count_ = rows; }
+  void run(const Operation& operation) override;
+  void carry(Value result) override;
+  [[nodiscard]] Rows rows_of(Value value) const { return values_.rows_of({stage_index_, value}, row_count_); }
   void compute_rotations();
   // The same, with its layer numbered as the cache does.
   template <typename Action>
@@ -76,7 +73,7 @@ class Executor {
   std::vector<std::vector<uint32_t>> cache_layers_;  // By kind and layer. A cache leaves out those on GPUs.
   std::vector<size_t> rotation_offsets_;  // By rope, within a row of rotations_; then the row's size.
 
-  std::span<float> values_;
+  const HostValues& values_;
   std::span<std::byte> staging_;
   std::span<float> rotations_;  // For each row and rope: cosines, then sines.
   std::span<RowNote> notes_;
@@ -84,9 +81,9 @@ class Executor {
 
   // The pass under way.
   std::span<const Segment> segments_;
-  const ScratchLayout* layout_ = nullptr;
+  Part part_ = Part::decoder;
+  uint32_t stage_index_ = 0;
   size_t row_count_ = 0;
-  size_t row_room_ = 0;  // What the stage's values were laid out for.
   bool has_rotations_ = false;
 };
 

@@ -8,23 +8,6 @@
 
 namespace snug::cpu {
 
-// Released even if a later read fails.
-class HeldTile {
- public:
-  HeldTile(WeightSource& source, WeightId weight, uint32_t first_line)
-      : source_(source), weight_(weight), tile_(source.acquire(weight, first_line)) {}
-  ~HeldTile() { source_.release(weight_, tile_); }
-  HeldTile(const HeldTile&) = delete;
-  HeldTile& operator=(const HeldTile&) = delete;
-
-  [[nodiscard]] const Tile& tile() const { return tile_; }
-
- private:
-  WeightSource& source_;
-  WeightId weight_;
-  Tile tile_;
-};
-
 // A quantised matrix's companions, in memory.
 struct Companions {
   const Encoding* scale_encoding = nullptr;

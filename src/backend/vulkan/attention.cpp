@@ -16,7 +16,7 @@ uint32_t cell_of(const Segment& segment, uint32_t kind, uint32_t position) {
 }
 
 // ggml makes ALiBi's slopes itself, from one number. Empty if those would not be these.
-std::optional<float> find_steepness(const std::vector<float>& slopes) {
+std::optional<float> alibi_max_bias(const std::vector<float>& slopes) {
   if (slopes.empty()) return 0;
   const size_t whole = std::bit_floor(slopes.size());
   const double first = std::log2(slopes[0]);
@@ -48,7 +48,7 @@ void Executor::run(const KvWrite& action, const Operation& operation) {
     });
   }
   ggml_tensor* const cells = tape_.at(cache.row_cells, GGML_TYPE_I64, row_count_);
-  const gpu_costs::Cells& held = plan_.cells[slot.kind];
+  const ggml_costs::Cells& held = cells_[slot.kind];
   for (size_t index = 0; index < held.array_count; ++index) {
     const Value value = operation.inputs[index];
     ggml_tensor* const array = tape_.at((index == 0 ? cache.keys : cache.values)[slot.layer],
@@ -73,11 +73,10 @@ void Executor::write_mask(const Attend& action) {
       last_page = std::max(last_page, page);
     }
   }
-  SNUG_CHECK(last_page < plan_.cells[kind].count / kPageTokens);
-  cache.first_cell = static_cast<uint32_t>(round_down(first_page * kPageTokens, gpu_costs::kAlignmentBytes));
+  SNUG_CHECK(last_page < cells_[kind].count / kPageTokens);
+  cache.first_cell = static_cast<uint32_t>(round_down(first_page * kPageTokens, ggml_costs::kAlignmentBytes));
   cache.seen_cells =
-      static_cast<uint32_t>(round_up((last_page + 1) * kPageTokens, plan_.cells[kind].unit())) -
-      cache.first_cell;
+      static_cast<uint32_t>(round_up((last_page + 1) * kPageTokens, cells_[kind].unit())) - cache.first_cell;
   if (tape_.is_dry()) return;
 
   // For each row: `unseen` in every cell, then entry(key's position less the query's) in those that it sees.
@@ -112,7 +111,7 @@ ggml_tensor* Executor::cells_of(StateSlot slot, const std::vector<Address>& arra
   const StateKind& kind = model_.states[slot.kind];
   const uint32_t count = caches_[slot.kind].seen_cells;
   const size_t width = size_t{kind.heads} * kind.head_width;
-  const gpu_costs::Form form = plan_.cells[slot.kind].form;
+  const ggml_costs::Form form = cells_[slot.kind].form;
   const Address first = arrays[slot.layer] + form->bytes_for(caches_[slot.kind].first_cell * width);
   return tape_.at(first, type_of(form), kind.head_width, kind.heads, count);
 }
@@ -128,9 +127,9 @@ std::pair<ggml_tensor*, ggml_tensor*> Executor::keys_and_values_of(StateSlot slo
 void Executor::run(const Attend& action, const Operation& operation) {
   write_mask(action);
   const std::optional<float> max_bias =
-      action.position_bias ? find_steepness(model_.position_biases[*action.position_bias].slopes) : 0;
+      action.position_bias ? alibi_max_bias(model_.position_biases[*action.position_bias].slopes) : 0;
   if (!max_bias) tape_.refuse();
-  if (!plan_.cells[action.state.kind].flash_attention) {
+  if (!cells_[action.state.kind].flash_attention) {
     attend_in_chunks(action, operation, max_bias.value_or(0));
     return;
   }
@@ -156,11 +155,11 @@ void Executor::attend_in_chunks(const Attend& action, const Operation& operation
   const size_t seen = cache.seen_cells;
   const size_t heads = operation.inputs[0].width / kind.head_width;
   const size_t row_bytes = operation.inputs[0].width * sizeof(float);
-  const size_t most_rows = std::min<size_t>(row_count_, gpu_costs::kScoreRows);
+  const size_t most_rows = std::min<size_t>(row_count_, ggml_costs::kScoreRows);
   const PositionBias* const rule = bias_of(model_, action);
   const Weight* const table = rule != nullptr && rule->table ? &model_.weights[*rule->table] : nullptr;
 
-  const Address turned_values = take_temporary(plan_.cells[action.state.kind].array_bytes);
+  const Address turned_values = take_temporary(cells_[action.state.kind].array_bytes);
   const Address by_head = take_temporary(most_rows * row_bytes);
   const Address scores_address = take_temporary(most_rows * heads * seen * sizeof(float));
   const Address bias_address = take_temporary(table ? most_rows * heads * seen * sizeof(float) : 0);
@@ -206,7 +205,7 @@ void Executor::attend_in_chunks(const Attend& action, const Operation& operation
     if (action.sinks) ggml_soft_max_add_sinks(scores, vector_of(*action.sinks));
     tape_.record(scores, scores_address);
 
-    ggml_tensor* const values = tape_.at(turned_values, type_of(plan_.cells[action.state.kind].form), seen,
+    ggml_tensor* const values = tape_.at(turned_values, type_of(cells_[action.state.kind].form), seen,
                                          kind.value_width(), kind.heads);
     tape_.record(ggml_cont(context, swap_heads_and_rows(context, precise_product(values, scores, by_head))),
                  address_of(operation.output) + first * operation.output.width * sizeof(float));

@@ -15,8 +15,8 @@ namespace {
 using cpu::Range;
 using cpu_costs::kStepBytes;
 using cpu_costs::kStripRows;
-using gpu_costs::Form;
-using gpu_costs::kBlockInputs;
+using ggml_costs::Form;
+using ggml_costs::kBlockInputs;
 
 constexpr size_t kRunInputs = 2048;  // Of one strip, converted at a time.
 constexpr size_t kHalfBlock = kBlockInputs / 2;
@@ -54,13 +54,13 @@ void unpack_codes(const std::byte* words, uint32_t bits, size_t count, uint8_t* 
 }  // namespace
 
 std::vector<int32_t> sort_inputs(const Weight& matrix, Form form, const cpu::Companions& companions) {
-  if (matrix.encoding->codes == nullptr || !gpu_costs::is_blocks(form)) return {};
+  if (matrix.encoding->codes == nullptr || !ggml_costs::is_blocks(form)) return {};
   for (size_t group = 0; form != &kQ41 && group < matrix.groups->count; ++group) {
     for (size_t output = 0; output < matrix.outputs; ++output) {
       if (companions.zero_of(matrix, output, group) == middle_code(matrix)) continue;
-      throw MisplacedTrust(
+      throw misplaced_trust(
           fmt::format("'{}' is not symmetric, though its config does not say so", matrix.name),
-          gpu_costs::Trust::even_groups);
+          ggml_costs::Trust::even_groups);
     }
   }
   if (companions.is_ordered(matrix)) return {};
@@ -70,8 +70,8 @@ std::vector<int32_t> sort_inputs(const Weight& matrix, Form form, const cpu::Com
   std::ranges::sort(order, {}, [&](int32_t input) { return std::pair(group_of(input), input); });
   for (size_t first = 0; first < order.size(); first += kBlockInputs) {
     if (group_of(order[first]) == group_of(order[first + kBlockInputs - 1])) continue;
-    throw MisplacedTrust(fmt::format("the groups of '{}' are of uneven sizes", matrix.name),
-                         gpu_costs::Trust::nothing);
+    throw misplaced_trust(fmt::format("the groups of '{}' are of uneven sizes", matrix.name),
+                          ggml_costs::Trust::nothing);
   }
   return order;
 }
@@ -94,13 +94,13 @@ Converter::Converter(cpu::Device& host, const Weight& matrix, Form form, const c
       columns_(order.size()) {
   static_assert(sizeof(Workspace) <= cpu_costs::kThreadWorkspaceBytes &&
                 Groups::kMostUnordered <= kRunInputs);
-  SNUG_CHECK(is_ordered_ || !gpu_costs::is_blocks(form) || !order.empty());
+  SNUG_CHECK(is_ordered_ || !ggml_costs::is_blocks(form) || !order.empty());
   for (uint32_t column = 0; column < order.size(); ++column) columns_[order[column]] = column;
 }
 
 void Converter::convert(const Tile& tile, Range outputs, Range inputs, std::byte* to) const {
   const cpu::TileView view(matrix_, tile);
-  const size_t row_bytes = gpu_costs::row_bytes(form_, inputs.count);
+  const size_t row_bytes = ggml_costs::row_bytes(form_, inputs.count);
   const size_t first_row = outputs.first - view.outputs().first;
   host_.pool().for_each(ceil_div(outputs.count, kStripRows), [&](size_t strip, size_t thread) {
     const Range rows = cpu::piece(strip, kStripRows, outputs.count);
@@ -191,7 +191,7 @@ void Converter::convert_codes(const std::byte* words, size_t output, Range input
   const auto shift =
       static_cast<uint8_t>(form_ == &kQ41 ? 0 : (form_ == &kQ40 ? 8 : 0) - middle_code(matrix_));
   for (size_t i = 0; shift != 0 && i < inputs.count; ++i) codes[i] += shift;
-  const size_t block_bytes = gpu_costs::row_bytes(form_, kBlockInputs);
+  const size_t block_bytes = ggml_costs::row_bytes(form_, kBlockInputs);
   const size_t header_bytes = form_ == &kQ41 ? 4 : 2;
   // A byte of a 4-bit block holds codes i and i + 16.
   for (size_t i = 0; i < inputs.count; i += is_ordered_ ? kBlockInputs : 1) {

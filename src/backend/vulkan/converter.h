@@ -3,22 +3,28 @@
 #include <cstddef>
 #include <vector>
 
+#include "backend/accelerator.h"
 #include "backend/cpu/held_tile.h"
 #include "backend/cpu/tile_view.h"
 #include "backend/vulkan/costs/costs.h"
 
 namespace snug::gpu {
 
+// The weights showed that the plan trusted the config too far.
+inline WiderThanPlanned misplaced_trust(const std::string& message, ggml_costs::Trust deserved) {
+  return {message, std::make_shared<ggml_costs::Table>(deserved)};
+}
+
 // For a matrix that is to become blocks: its inputs, sorted by group. Empty if they are in that order.
-// Throws MisplacedTrust if the companions do not allow that form.
-std::vector<int32_t> sort_inputs(const Weight& matrix, gpu_costs::Form form,
+// Throws WiderThanPlanned if the companions do not allow that form.
+std::vector<int32_t> sort_inputs(const Weight& matrix, ggml_costs::Form form,
                                  const cpu::Companions& companions);
 
 // Turns tiles of one matrix, as the file or the processor has them, into ggml's rows. Borrows its arguments.
 class Converter {
  public:
   // `order` is from sort_inputs(). Allocates only if that is not empty.
-  Converter(cpu::Device& host, const Weight& matrix, gpu_costs::Form form, const cpu::Companions& companions,
+  Converter(cpu::Device& host, const Weight& matrix, ggml_costs::Form form, const cpu::Companions& companions,
             const std::vector<int32_t>& order = {});
 
   // Writes the tile's part of some rows, which start on a strip. `to` is for the first of `outputs`, and each
@@ -38,7 +44,7 @@ class Converter {
 
   cpu::Device& host_;
   const Weight& matrix_;
-  gpu_costs::Form form_;
+  ggml_costs::Form form_;
   const cpu::Companions& companions_;
   bool is_ordered_;
   std::vector<uint32_t> columns_;  // By input: where it goes, if they are sorted.

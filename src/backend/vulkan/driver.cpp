@@ -1,4 +1,4 @@
-#include "backend/driver.h"
+#include "backend/vulkan/driver.h"
 
 #include <unistd.h>
 
@@ -19,12 +19,17 @@ void exit_with_cause(const char* words) {
   _exit(1);
 }
 
-}  // namespace
+class GgmlDriver final : public Driver {
+ public:
+  [[nodiscard]] Facts facts() const override { return {library::api()}; }
+  [[nodiscard]] DriverReport find_gpus(const Search& search) const override { return probe_ggml(search); }
+  [[nodiscard]] std::unique_ptr<Accelerator> make_accelerator(const FoundGpu& gpu,
+                                                              const ModelDescription& model,
+                                                              const GpuPlan& plan, Site site) const override;
+};
 
-std::string_view back_end_name() { return library::api() == GpuApi::cuda ? "CUDA" : "Vulkan"; }
-
-std::unique_ptr<Accelerator> make_accelerator(const FoundGpu& gpu, const ModelDescription& model,
-                                              const GpuPlan& plan, Site site) {
+std::unique_ptr<Accelerator> GgmlDriver::make_accelerator(const FoundGpu& gpu, const ModelDescription& model,
+                                                          const GpuPlan& plan, Site site) const {
   ggml_set_abort_callback(exit_with_cause);
   // Lavapipe offers matrix instructions with which ggml's products come out wrong.
   if (gpu.kind == GpuKind::software) {
@@ -42,6 +47,13 @@ std::unique_ptr<Accelerator> make_accelerator(const FoundGpu& gpu, const ModelDe
   } catch (const std::runtime_error&) {
     return nullptr;
   }
+}
+
+}  // namespace
+
+const Driver& ggml_driver() {
+  static const GgmlDriver driver;
+  return driver;
 }
 
 }  // namespace snug::gpu

@@ -8,7 +8,7 @@
 
 namespace snug::gpu {
 
-ggml_type type_of(gpu_costs::Form form) { return static_cast<ggml_type>(*ggml_type_of(*form)); }
+ggml_type type_of(ggml_costs::Form form) { return static_cast<ggml_type>(*ggml_type_of(*form)); }
 
 Executor::Executor(ggml_backend_dev_t device, FoundGpu gpu, const ModelDescription& model, GpuPlan plan,
                    Site site)
@@ -17,6 +17,9 @@ Executor::Executor(ggml_backend_dev_t device, FoundGpu gpu, const ModelDescripti
       model_(model),
       plan_(std::move(plan)),
       site_(site),
+      trust_(ggml_costs::Table::of(plan_).trust()),
+      cells_(ggml_costs::lay_out_cells(model, plan_.workload, plan_.pass_rows)),
+      scratch_(ggml_costs::scratch_for(model, cells_, ggml_costs::Table::of(plan_).pass_of(plan_))),
       memory_(device, plan_.staging_bytes),
       tape_(device, memory_),
       weights_(model.weights.size()) {
@@ -32,33 +35,32 @@ Executor::Executor(ggml_backend_dev_t device, FoundGpu gpu, const ModelDescripti
 
 void Executor::lay_out_weights() {
   using Use = Memory::Use;
-  std::vector<uint64_t> bytes = gpu_costs::bytes_by_weight(model_, plan_.trust);
-  gpu_costs::for_each_action<LinearByHead>(
-      model_, [&](const LinearByHead& action, const Operation& /*operation*/) {
-        if (plan_.site_of(action.weight) != site_) return;
-        bytes[action.weight] = 0;
-        by_head_[{action.weight, action.first_row}] = {
-            action,
-            memory_.reserve(Use::weights, gpu_costs::by_head_bytes(model_.weights[action.weight], action))};
-      });
+  std::vector<uint64_t> bytes = plan_.costs->bytes_by_weight(model_);
+  for_each_action<LinearByHead>(model_, [&](const LinearByHead& action, const Operation& /*operation*/) {
+    if (plan_.site_of(action.weight) != site_) return;
+    bytes[action.weight] = 0;
+    by_head_[{action.weight, action.first_row}] = {
+        action,
+        memory_.reserve(Use::weights, ggml_costs::by_head_bytes(model_.weights[action.weight], action))};
+  });
   for (WeightId id = 0; id < model_.weights.size(); ++id) {
     const Weight& weight = model_.weights[id];
-    const gpu_costs::Form form = gpu_costs::form_of(weight, plan_.trust);
+    const ggml_costs::Form form = ggml_costs::form_of(weight, trust_);
     if (has_slice_of(id))
       weights_[id].address =
-          memory_.reserve(Use::weights, gpu_costs::matrix_bytes(form, outputs_of(id).count, weight.inputs));
+          memory_.reserve(Use::weights, ggml_costs::matrix_bytes(form, outputs_of(id).count, weight.inputs));
     if (plan_.site_of(id) != site_) continue;
     weights_[id].address = memory_.reserve(Use::weights, bytes[id]);
-    if (gpu_costs::may_be_permuted(weight, form))
+    if (ggml_costs::may_be_permuted(weight, form))
       weights_[id].order =
-          weights_[id].address + gpu_costs::matrix_bytes(form, weight.outputs, weight.inputs);
+          weights_[id].address + ggml_costs::matrix_bytes(form, weight.outputs, weight.inputs);
   }
   for (const Mixture& mixture : model_.mixtures) {
     if (plan_.site_of(mixture) != site_) continue;
-    for (const auto matrix : gpu_costs::kExpertMatrices) {
+    for (const auto matrix : ggml_costs::kExpertMatrices) {
       const Weight& first = model_.weights[mixture.experts[0].*matrix];
       const uint64_t step_bytes =
-          first.outputs * gpu_costs::row_bytes(gpu_costs::form_of(first, plan_.trust), first.inputs);
+          first.outputs * ggml_costs::row_bytes(ggml_costs::form_of(first, trust_), first.inputs);
       for (size_t index = 1; index < mixture.experts.size(); ++index)
         weights_[mixture.experts[index].*matrix].address =
             weights_[mixture.experts[index - 1].*matrix].address + step_bytes;
@@ -70,8 +72,8 @@ void Executor::lay_out_scratch_and_state() {
   using Use = Memory::Use;
   const auto scratch = [&](uint64_t bytes) { return memory_.reserve(Use::scratch, bytes); };
   const uint64_t rows = plan_.pass_rows;
-  values_ = scratch(plan_.scratch.value_bytes);
-  temporaries_ = scratch(plan_.scratch.temporary_bytes);
+  values_ = scratch(scratch_.value_bytes);
+  temporaries_ = scratch(scratch_.temporary_bytes);
   if (plan_.stream_site == site_) stream_buffer_ = scratch(plan_.stream_buffer_bytes);
   for (Address& numbers : row_numbers_) numbers = scratch(rows * sizeof(int32_t));
   for (const Rope& rope : model_.ropes)
@@ -81,7 +83,7 @@ void Executor::lay_out_scratch_and_state() {
     bias_tables_.push_back(scratch(bias.table ? model_.weights[*bias.table].inputs * sizeof(float) : 0));
 
   for (uint32_t kind = 0; kind < model_.states.size(); ++kind) {
-    const gpu_costs::Cells& cells = plan_.cells[kind];
+    const ggml_costs::Cells& cells = cells_[kind];
     Cache& cache = caches_.emplace_back();
     cache.row_cells = scratch(rows * sizeof(int64_t));
     cache.zero_page = scratch(cells.recurrent_page_bytes);
@@ -105,19 +107,33 @@ cpu::Range Executor::outputs_of(WeightId matrix) const {
                               : cpu::Range{0, model_.weights[matrix].outputs};
 }
 
-void Executor::begin_pass(std::span<const Segment> segments) {
+void Executor::begin_pass(const Pass& pass) {
+  leave_stage();
   tape_.rewind();
   std::ranges::fill(tensors_, nullptr);
   std::ranges::fill(has_row_numbers_, false);
   for (Cache& cache : caches_) cache.has_row_cells = cache.has_mask = false;
-  segments_ = segments;
-  row_count_ = 0;
-  for (const Segment& segment : segments) row_count_ += segment.tokens.size();
+  part_ = pass.part;
+  segments_ = pass.segments;
+  row_count_ = pass.rows;
 }
 
-void Executor::begin_stage(size_t index) {
-  stage_ = index;
-  row_room_ = gpu_costs::row_room(row_count_);
+bool Executor::is_sliced_head(const Operation& operation) const {
+  const auto* const linear = std::get_if<Linear>(&operation.action);
+  return linear != nullptr && has_slice_of(linear->weight);
+}
+
+void Executor::execute(const Run& run, const HostValues& ram) {
+  interpret(model_, part_, run, ram);
+  if (run.operations.empty()) return;
+  // The processor makes its own logits meanwhile.
+  const auto [stage, step] = run.operations.back();
+  if (is_sliced_head(model_.stage(stage).operations()[step])) submit();
+}
+
+void Executor::begin_stage(uint32_t stage, uint32_t room_rows) {
+  stage_ = stage;
+  row_room_ = ggml_costs::row_room(room_rows);
   // Only what carry() left lives on.
   std::fill(tensors_.begin() + 1, tensors_.end(), nullptr);
 }
@@ -138,13 +154,18 @@ void Executor::put(Value value, const Rows& from) {
 
 void Executor::get(Value value, const Rows& to) {
   finish();
+  size_t first_column = 0;
+  if (value.id > 0 && is_sliced_head(model_.stage(stage_).operations()[value.id - 1])) {
+    first_column = plan_.gpus[site_].first_head_row;
+    value.width = plan_.gpus[site_].head_rows;
+  }
   const size_t row_bytes = value.width * sizeof(float);
   const size_t most_rows = memory_.staging().size() / row_bytes;
   for (size_t first = 0; first < to.count; first += most_rows) {
     const size_t count = std::min(most_rows, to.count - first);
     memory_.read_staged(address_of(value) + first * row_bytes, count * row_bytes);
     for (size_t row = 0; row < count; ++row)
-      std::memcpy(to[first + row], &memory_.staging()[row * row_bytes], row_bytes);
+      std::memcpy(to[first + row] + first_column, &memory_.staging()[row * row_bytes], row_bytes);
   }
 }
 
@@ -158,9 +179,9 @@ void Executor::carry(Value result) {
   tensors_[0] = offset > 0 ? tape_.record(ggml_cont(tape_.context(), tensor), values_) : tensor;
 }
 
-void Executor::keep_first_rows(size_t count) {
-  if (count != row_count_) submit();
-  row_count_ = count;
+void Executor::set_rows(uint32_t rows) {
+  if (rows != row_count_) submit();
+  row_count_ = rows;
 }
 
 Address Executor::address_of(Value value) const {
@@ -192,8 +213,8 @@ void Executor::define(Value value, ggml_tensor* operation) {
 
 Address Executor::take_temporary(uint64_t bytes) {
   const Address address = temporaries_ + temporary_bytes_;
-  temporary_bytes_ += gpu_costs::aligned(bytes);
-  SNUG_CHECK(temporary_bytes_ <= plan_.scratch.temporary_bytes);
+  temporary_bytes_ += ggml_costs::aligned(bytes);
+  SNUG_CHECK(temporary_bytes_ <= scratch_.temporary_bytes);
   return address;
 }
 

@@ -7,15 +7,17 @@
 #include "backend/accelerator.h"
 #include "backend/cpu/tile_view.h"
 #include "backend/driver.h"
+#include "backend/interpreter.h"
+#include "backend/vulkan/costs/costs.h"
 #include "backend/vulkan/tape.h"
 #include "graph/scratch_layout.h"
 
 namespace snug::gpu {
 
-ggml_type type_of(gpu_costs::Form form);
+ggml_type type_of(ggml_costs::Form form);
 
 // Lowers a model's operations to ggml. Values lie as they do on the processor, but with no padding.
-class Executor final : public Accelerator {
+class Executor final : public Accelerator, private Interpreter {
  public:
   Executor(ggml_backend_dev_t device, FoundGpu gpu, const ModelDescription& model, GpuPlan plan, Site site);
 
@@ -27,14 +29,8 @@ class Executor final : public Accelerator {
   uint64_t peak_bytes() override;
   double measure_pass_seconds(uint32_t rows) override;
 
-  void begin_pass(std::span<const Segment> segments) override;
-  void begin_stage(size_t index) override;
-  void run(const Operation& operation) override;
-  void submit() override;
-  void put(Value value, const Rows& from) override;
-  void get(Value value, const Rows& to) override;
-  void carry(Value result) override;
-  void keep_first_rows(size_t count) override;
+  void begin_pass(const Pass& pass) override;
+  void execute(const Run& run, const HostValues& ram) override;
   void end_pass() override { finish(); }
 
  private:
@@ -69,7 +65,17 @@ class Executor final : public Accelerator {
     Address when_long;
   };
 
-  // executor.cpp
+  // executor.cpp. Operations are queued, and run no later than when a value is asked for or the pass ends.
+  void begin_stage(uint32_t stage, uint32_t room_rows) override;
+  void set_rows(uint32_t rows) override;
+  // A Linear whose matrix is not here streams it. A sliced head's result has only this GPU's columns.
+  void run(const Operation& operation) override;
+  void carry(Value result) override;
+  void put(Value value, const Rows& from) override;
+  void get(Value value, const Rows& to) override;
+  // Starts what is queued, and does not wait for it.
+  void submit();
+  [[nodiscard]] bool is_sliced_head(const Operation& operation) const;
   void lay_out_weights();
   void lay_out_scratch_and_state();
   [[nodiscard]] bool has_slice_of(WeightId weight) const;
@@ -91,7 +97,7 @@ class Executor final : public Accelerator {
   void write_for_each_row(Address to, const Fill& fill);
 
   // operations.cpp
-  ggml_tensor* row_numbers(gpu_costs::RowNumber list);
+  ggml_tensor* row_numbers(ggml_costs::RowNumber list);
   ggml_tensor* activated(Activation activation, ggml_tensor* x, ggml_tensor* factors);
   void run(const Lookup& action, const Operation& operation);
   void run(const Norm& action, const Operation& operation);
@@ -150,6 +156,9 @@ class Executor final : public Accelerator {
   const ModelDescription& model_;
   GpuPlan plan_;
   Site site_;
+  ggml_costs::Trust trust_;
+  std::vector<ggml_costs::Cells> cells_;  // By kind of state.
+  ggml_costs::Scratch scratch_;
   Memory memory_;
   Tape tape_;
   uint64_t peak_bytes_ = 0;
@@ -166,12 +175,13 @@ class Executor final : public Accelerator {
   Address values_;
   Address temporaries_;
   Address stream_buffer_;
-  Address row_numbers_[gpu_costs::kRowNumberLists];
+  Address row_numbers_[ggml_costs::kRowNumberLists];
   std::set<size_t> refused_mixtures_;
 
   // The pass under way.
   std::span<const Segment> segments_;
-  bool has_row_numbers_[gpu_costs::kRowNumberLists] = {};
+  bool has_row_numbers_[ggml_costs::kRowNumberLists] = {};
+  Part part_ = Part::decoder;
   size_t stage_ = 0;
   size_t row_count_ = 0;
   size_t row_room_ = 0;

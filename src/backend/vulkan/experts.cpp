@@ -66,9 +66,8 @@ void Executor::mixture_of_experts(const Mixture& mixture, const Operation& opera
   ggml_tensor* const choices = tape_.at(experts, GGML_TYPE_I32, chosen, row_count_);
   const auto project = [&](WeightId first, std::optional<WeightId> biases, ggml_tensor* x, Address to) {
     const Weight& weight = model_.weights[first];
-    ggml_tensor* const stack =
-        tape_.at(weights_[first].address, type_of(gpu_costs::form_of(weight, plan_.trust)), weight.inputs,
-                 weight.outputs, mixture.experts.size());
+    ggml_tensor* const stack = tape_.at(weights_[first].address, type_of(ggml_costs::form_of(weight, trust_)),
+                                        weight.inputs, weight.outputs, mixture.experts.size());
     ggml_tensor* const product = ggml_mul_mat_id(context, stack, x, choices);
     // As multiply() asks, though ggml has no function for it.
     if (gpu_.api != GpuApi::cuda) product->op_params[0] = GGML_PREC_F32;

@@ -31,7 +31,7 @@ void Executor::run(const Linear& action, const Operation& operation) {
   if (is_here) {
     const HeldWeight& held = weights_[action.weight];
     ggml_tensor* const matrix =
-        tape_.at(held.address, type_of(gpu_costs::form_of(weight, plan_.trust)), weight.inputs, out.width);
+        tape_.at(held.address, type_of(ggml_costs::form_of(weight, trust_)), weight.inputs, out.width);
     tensors_[out.id] = multiply(matrix, held.order ? sorted(x, *held.order) : x, address_of(out));
   } else {
     stream(action.weight, x_address, address_of(out));
@@ -78,11 +78,11 @@ void Executor::stream(WeightId id, Address x, Address result) {
   const Address products = take_temporary(row_count_ * row_bytes);
   const Address x_part = weight.input_major ? take_temporary(row_count_ * weight.inputs * sizeof(float)) : x;
 
-  const auto most_outputs = [&](gpu_costs::Form form, Range inputs) {
-    const uint64_t overrun_bytes = gpu_costs::matrix_bytes(form, 0, inputs.count);
+  const auto most_outputs = [&](ggml_costs::Form form, Range inputs) {
+    const uint64_t overrun_bytes = ggml_costs::matrix_bytes(form, 0, inputs.count);
     const uint64_t room_bytes = std::min(plan_.stream_buffer_bytes - overrun_bytes, plan_.staging_bytes);
     return std::max<size_t>(
-        round_down(room_bytes / gpu_costs::row_bytes(form, inputs.count), cpu_costs::kStripRows),
+        round_down(room_bytes / ggml_costs::row_bytes(form, inputs.count), cpu_costs::kStripRows),
         cpu_costs::kStripRows);
   };
   const auto select_inputs = [&](Range inputs) {
@@ -93,7 +93,7 @@ void Executor::stream(WeightId id, Address x, Address result) {
                  x_part);
     return x_part;
   };
-  const auto multiply_piece = [&](gpu_costs::Form form, Range outputs, Range inputs, Address from) {
+  const auto multiply_piece = [&](ggml_costs::Form form, Range outputs, Range inputs, Address from) {
     ggml_tensor* const product =
         multiply(tape_.at(stream_buffer_, type_of(form), inputs.count, outputs.count),
                  tape_.at(from, GGML_TYPE_F32, inputs.count, row_count_), products);
@@ -107,18 +107,18 @@ void Executor::stream(WeightId id, Address x, Address result) {
   };
 
   if (source_ == nullptr) {
-    const gpu_costs::Form form =
-        gpu_costs::streamed_form(weight, !weight.groups || !weight.groups->said_reordered);
+    const ggml_costs::Form form =
+        ggml_costs::streamed_form(weight, !weight.groups || !weight.groups->said_reordered);
     const Range inputs{0, weight.inputs};
     multiply_piece(form, cpu::piece(0, most_outputs(form, inputs), weight.outputs), inputs, x);
     return;
   }
   const cpu::HeldCompanions companions(model_, weight, *source_);
-  const gpu_costs::Form form = gpu_costs::streamed_form(weight, companions.get().is_ordered(weight));
+  const ggml_costs::Form form = ggml_costs::streamed_form(weight, companions.get().is_ordered(weight));
   const Converter converter(*host_, weight, form, companions.get());
   submit();
   for (uint32_t line = 0; line < weight.line_count();) {
-    const cpu::HeldTile held(*source_, id, line);
+    const HeldTile held(*source_, id, line);
     line += held.tile().lines;
     const cpu::TileView tile(weight, held.tile());
     const Address from = select_inputs(tile.inputs());
@@ -128,7 +128,7 @@ void Executor::stream(WeightId id, Address x, Address result) {
       outputs.first += tile.outputs().first;
       converter.convert(held.tile(), outputs, tile.inputs(), memory_.staging().data());
       tape_.wait();
-      memory_.write_staged(stream_buffer_, outputs.count * gpu_costs::row_bytes(form, tile.inputs().count));
+      memory_.write_staged(stream_buffer_, outputs.count * ggml_costs::row_bytes(form, tile.inputs().count));
       multiply_piece(form, outputs, tile.inputs(), from);
     }
   }

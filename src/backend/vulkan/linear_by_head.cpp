@@ -20,7 +20,7 @@ struct Workspace {
 };
 static_assert(sizeof(Workspace) <= cpu_costs::kThreadWorkspaceBytes);
 
-void store(gpu_costs::Form form, float weight, std::byte* numbers, size_t index) {
+void store(ggml_costs::Form form, float weight, std::byte* numbers, size_t index) {
   if (form == &kF32) {
     std::memcpy(numbers + index * sizeof(weight), &weight, sizeof(weight));
   } else {
@@ -32,7 +32,7 @@ void store(gpu_costs::Form form, float weight, std::byte* numbers, size_t index)
 // Writes the tile's part of one head's matrix, whose rows start at `start`.
 void convert_head(const Weight& weight, const LinearByHead& action, const cpu::WeightReader& reader,
                   const cpu::TileView& tile, size_t start, Workspace& workspace, std::byte* to) {
-  const gpu_costs::Form form = gpu_costs::by_head_form(weight);
+  const ggml_costs::Form form = ggml_costs::by_head_form(weight);
   const size_t row_step = action.transposed ? 1 : weight.inputs;
   const size_t input_step = action.transposed ? action.rows : 1;
   const size_t end = std::min(start + action.rows, tile.outputs().first + tile.outputs().count);
@@ -57,7 +57,7 @@ void Executor::run(const LinearByHead& action, const Operation& operation) {
   ggml_context* const context = tape_.context();
   const uint32_t inputs = operation.inputs[0].width / action.heads;
   ggml_tensor* const matrices = tape_.at(by_head_.at({action.weight, action.first_row}).address,
-                                         type_of(gpu_costs::by_head_form(model_.weights[action.weight])),
+                                         type_of(ggml_costs::by_head_form(model_.weights[action.weight])),
                                          inputs, operation.output.width / action.heads, action.heads);
   ggml_tensor* x = tensor_of(operation.inputs[0]);
   x = ggml_permute(context, ggml_reshape_3d(context, x, inputs, action.heads, x->ne[1]), 0, 2, 1, 3);
@@ -74,7 +74,7 @@ void Executor::load_by_head(const HeldByHead& held) {
   const cpu::HeldCompanions companions(model_, weight, *source_);
   const cpu::WeightReader reader(host_->kernels(), weight, companions.get());
   const size_t head_bytes =
-      action.rows * gpu_costs::row_bytes(gpu_costs::by_head_form(weight), weight.inputs);
+      action.rows * ggml_costs::row_bytes(ggml_costs::by_head_form(weight), weight.inputs);
   const size_t most_heads = memory_.staging().size() / head_bytes;
   const auto start_of = [&](size_t head) {
     return head * (weight.outputs / action.heads) + action.first_row;
@@ -84,7 +84,7 @@ void Executor::load_by_head(const HeldByHead& held) {
     const size_t end =
         weight.input_major ? weight.inputs : start_of(heads.first + heads.count - 1) + action.rows;
     for (size_t line = weight.input_major ? 0 : start_of(heads.first); line < end;) {
-      const cpu::HeldTile tile(*source_, action.weight, static_cast<uint32_t>(line));
+      const HeldTile tile(*source_, action.weight, static_cast<uint32_t>(line));
       line = tile.tile().first_line + tile.tile().lines;
       const cpu::TileView view(weight, tile.tile());
       host_->pool().for_each(heads.count, [&](size_t head, size_t thread) {

@@ -17,7 +17,7 @@ Memory::~Memory() {
 
 Address Memory::reserve(Use use, uint64_t bytes) {
   if (bytes == 0) return {};
-  bytes = gpu_costs::aligned(bytes);
+  bytes = ggml_costs::aligned(bytes);
   const uint64_t most_bytes = ggml_backend_buft_get_max_size(type_);
   auto buffer = std::ranges::find_if(
       buffers_, [&](const Buffer& other) { return other.use == use && other.bytes + bytes <= most_bytes; });

@@ -5,7 +5,7 @@
 namespace snug::gpu {
 namespace {
 
-using gpu_costs::RowNumber;
+using ggml_costs::RowNumber;
 
 struct Function {
   ggml_unary_op plain;
@@ -45,8 +45,8 @@ ggml_tensor* Executor::row_numbers(RowNumber list) {
 void Executor::run(const Lookup& action, const Operation& operation) {
   const Weight& weight = model_.weights[action.table];
   ggml_tensor* const table =
-      tape_.at(weights_[action.table].address, type_of(gpu_costs::form_of(weight, plan_.trust)),
-               weight.inputs, weight.outputs);
+      tape_.at(weights_[action.table].address, type_of(ggml_costs::form_of(weight, trust_)), weight.inputs,
+               weight.outputs);
   const RowNumber list = action.key == Lookup::Key::token ? RowNumber::token : RowNumber::position;
   define(operation.output, ggml_get_rows(tape_.context(), table, row_numbers(list)));
 }

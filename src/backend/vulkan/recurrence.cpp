@@ -36,7 +36,7 @@ ggml_tensor* softplus(Tape& tape, Tensor* x) {
 Address Executor::page_of(StateSlot slot, uint32_t page) const {
   const Cache& cache = caches_[slot.kind];
   return page == kNoPage ? cache.zero_page
-                         : cache.keys[slot.layer] + page * plan_.cells[slot.kind].recurrent_page_bytes;
+                         : cache.keys[slot.layer] + page * cells_[slot.kind].recurrent_page_bytes;
 }
 
 // Each segment's rows are put after those that its state kept, and all are then summed together.
@@ -146,7 +146,7 @@ class Executor::Delta {
   // The kernels take only the widths that they were compiled for, and operands that are aligned.
   Kernel choose_kernel() {
     const size_t width = key_width_;
-    if (width != value_width_ || heads_ * width * kFloatBytes % gpu_costs::kAlignmentBytes != 0)
+    if (width != value_width_ || heads_ * width * kFloatBytes % ggml_costs::kAlignmentBytes != 0)
       return Kernel::steps;
     const auto can_play = [&](Kernel kernel) {
       const ggml_tensor* const trial = fused(kernel, all_, executor_.page_of(action_.state, kNoPage));

@@ -29,19 +29,20 @@ void Executor::run_made_up_pass(uint32_t rows, Part part, const AfterStage& afte
   for (uint32_t first = 0; first < rows && segments.size() < workload.concurrency; first += longest)
     segments.push_back(
         {std::span(tokens).first(std::min(rows - first, longest)), 0, 0, pages, 1, false, {.to_page = 0}});
-  begin_pass(segments);
+  Pass pass{.part = part, .segments = segments};
+  for (const Segment& segment : segments) pass.rows += segment.tokens.size();
+  begin_pass(pass);
 
   const Route routes[] = {make_route(model_, plan_, false), make_route(model_, plan_, true)};
   const auto [first_stage, end_stage] = model_.stages_of(part);
   for (size_t index = first_stage; index < end_stage; ++index) {
-    if (model_.is_head(index)) keep_first_rows(std::min<size_t>(row_count_, workload.all_logit_rows()));
-    begin_stage(index);
+    if (model_.is_head(index)) set_rows(std::min<uint32_t>(row_count_, workload.all_logit_rows()));
+    begin_stage(index, row_count_);
     const std::vector<Site>& sites = routes[row_count_ >= plan_.stream_from_rows ? 1 : 0][index];
     const Graph& stage = model_.stage(index);
     for (size_t step = 0; step < sites.size(); ++step) {
       const Operation& operation = stage.operations()[step];
-      const auto* const linear = std::get_if<Linear>(&operation.action);
-      if (sites[step] == site_ || (linear != nullptr && has_slice_of(linear->weight))) run(operation);
+      if (sites[step] == site_ || is_sliced_head(operation)) run(operation);
     }
     if (sites.back() == site_ && index + 1 < end_stage) {
       carry(stage.result());
@@ -78,7 +79,7 @@ Refusals Executor::find_refusals() {
 
 bool Executor::allocate() {
   const uint64_t kernel_bytes =
-      gpu_costs::context_bytes(gpu_.api, gpu_.kind) - gpu_costs::bare_context_bytes(gpu_.api, gpu_.kind);
+      ggml_costs::context_bytes(gpu_.api, gpu_.kind) - ggml_costs::bare_context_bytes(gpu_.api, gpu_.kind);
   if (!memory_.allocate(plan_.gpus[site_].pool_bytes + kernel_bytes, gpu_.kind == GpuKind::discrete))
     return false;
   const auto write_divisors = [&](Address to, std::vector<float> frequencies) {
@@ -96,7 +97,7 @@ bool Executor::rehearse() {
   try {
     run_extreme_passes([](size_t /*stage*/) {});
     // Vulkan makes a staging buffer of its own at the first read, where it cannot use ours.
-    memory_.read_staged(values_, std::min(plan_.staging_bytes, plan_.scratch.value_bytes));
+    memory_.read_staged(values_, std::min(plan_.staging_bytes, scratch_.value_bytes));
   } catch (const std::runtime_error&) {
     return false;
   }
@@ -110,13 +111,13 @@ double Executor::measure_pass_seconds(uint32_t rows) {
   run_made_up_pass(rows, Part::decoder, [](size_t /*stage*/) {});
   const double seconds = stopwatch.seconds();
   source_ = source;
-  // Its inputs were whatever lay about, and a cell that is masked out must still hold numbers.
+  // The pass ran on uninitialised inputs and may have left NaNs in the KV cache, which a mask does not hide.
   memory_.clear(Memory::Use::state);
   return seconds;
 }
 
 uint64_t Executor::peak_bytes() {
-  uint64_t bytes = memory_.reserved_bytes() + gpu_costs::bare_context_bytes(gpu_.api, gpu_.kind);
+  uint64_t bytes = memory_.reserved_bytes() + ggml_costs::bare_context_bytes(gpu_.api, gpu_.kind);
   if (gpu_.kind == GpuKind::discrete) {
     size_t free_bytes = 0;
     size_t total_bytes = 0;
@@ -140,7 +141,7 @@ void Executor::load_vectors() {
       write_vector(weights_[id].address, id);
   }
   // Here they lie as [tap][column].
-  gpu_costs::for_each_action<Convolve>(model_, [&](const Convolve& action, const Operation& operation) {
+  for_each_action<Convolve>(model_, [&](const Convolve& action, const Operation& operation) {
     if (plan_.site_of(action.weights) != site_) return;
     const float* const factors = source_->vector(action.weights);
     const size_t width = operation.output.width;
@@ -189,21 +190,21 @@ void Executor::load(cpu::Device& host, WeightSource& weights, std::span<std::byt
 void Executor::load_matrix(WeightId id, std::span<std::byte> gather) {
   const Weight& weight = model_.weights[id];
   HeldWeight& held = weights_[id];
-  const gpu_costs::Form form = gpu_costs::form_of(weight, plan_.trust);
+  const ggml_costs::Form form = ggml_costs::form_of(weight, trust_);
   const cpu::HeldCompanions companions(model_, weight, *source_);
   const std::vector<int32_t> order = sort_inputs(weight, form, companions.get());
   if (order.empty()) held.order.reset();
   if (!order.empty() && weight.mixture) {
-    throw MisplacedTrust(
+    throw misplaced_trust(
         fmt::format("the inputs of '{}' are reordered, though its config does not say so", weight.name),
-        gpu_costs::Trust::nothing);
+        ggml_costs::Trust::nothing);
   }
   if (held.order) memory_.write(*held.order, order.data(), order.size() * sizeof(int32_t));
   const Converter converter(*host_, weight, form, companions.get(), order);
 
   const bool uses_gather = weight.input_major && !gather.empty();
   const std::span<std::byte> buffer = uses_gather ? gather : memory_.staging();
-  const uint64_t row_bytes = gpu_costs::row_bytes(form, weight.inputs);
+  const uint64_t row_bytes = ggml_costs::row_bytes(form, weight.inputs);
   const size_t most_rows = buffer.size() / row_bytes >= weight.outputs
                                ? weight.outputs
                                : round_down(buffer.size() / row_bytes, cpu_costs::kStripRows);
@@ -223,7 +224,7 @@ void Executor::load_matrix(WeightId id, std::span<std::byte> gather) {
     for (size_t index = 0; index * most_rows < weight.outputs; ++index) {
       const cpu::Range rows = cpu::piece(index, most_rows, weight.outputs);
       for (uint32_t line = 0; line < weight.inputs;) {
-        const cpu::HeldTile tile(*source_, id, line);
+        const HeldTile tile(*source_, id, line);
         line += tile.tile().lines;
         converter.convert(tile.tile(), rows, inputs, buffer.data());
       }
@@ -232,7 +233,7 @@ void Executor::load_matrix(WeightId id, std::span<std::byte> gather) {
     return;
   }
   for (size_t row = wanted.first; row < wanted.first + wanted.count;) {
-    const cpu::HeldTile tile(*source_, id, static_cast<uint32_t>(row));
+    const HeldTile tile(*source_, id, static_cast<uint32_t>(row));
     const size_t end =
         std::min<size_t>(tile.tile().first_line + tile.tile().lines, wanted.first + wanted.count);
     while (row < end) {

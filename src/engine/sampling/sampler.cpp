@@ -5,27 +5,19 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/noise.h"
 #include "base/error.h"
 #include "engine/sampling/logit_scan.h"
 
 namespace snug {
 namespace {
 
-// SplitMix64's mixing function.
-uint64_t mix(uint64_t bits) {
-  bits += 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
-
 // Strictly between 0 and 1.
 double uniform(uint64_t bits) { return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52; }
 
 double log_sum_exp(std::span<const float> logits, float highest) {
   const double sum = total_weight(logits, highest);
-  if (!std::isfinite(sum) || !std::isfinite(highest))
-    fail("the model's scores are not finite numbers. Its weights may be damaged; download them again.");
+  if (!std::isfinite(sum) || !std::isfinite(highest)) fail_for_scores();
   return highest + std::log(sum);
 }
 
@@ -48,7 +40,7 @@ Guess draw(std::span<const float> logits, float highest, float cutoff, double te
   Race race;
   for (TokenId token = 0; token < logits.size(); ++token) {
     if (logits[token] < cutoff) continue;
-    const uint64_t bits = mix(position_key ^ mix(token));
+    const uint64_t bits = noise_bits(position_key, token);
     const double gap = double{logits[token]} - highest;
     // The noise is below -log(1 - u), which the leading ones bound, so most tokens lose without a logarithm.
     const double most_noise = 0.7 * (std::countl_one(bits) + 1);
@@ -60,7 +52,25 @@ Guess draw(std::span<const float> logits, float highest, float cutoff, double te
 
 }  // namespace
 
+void fail_for_scores() {
+  fail("the model's scores are not finite numbers. Its weights may be damaged; download them again.");
+}
+
 Sampler::Sampler(uint32_t vocabulary_size) : spare_(vocabulary_size), original_(vocabulary_size) {}
+
+Result Sampler::answer(std::span<float> logits, const Query& query) {
+  using Kind = Query::Kind;
+  SNUG_CHECK(query.kind != Kind::later);
+  if (query.kind == Kind::values) return {.values = logits};
+  if (query.kind == Kind::score) return {.choice = {query.token, score(logits, query.token, query.top)}};
+  if (query.kind == Kind::guess) {
+    const std::optional<Guess> found = guess(logits.first(std::min<size_t>(logits.size(), query.token_limit)),
+                                             query.history, query.sampling, query.steering);
+    return found ? Result{.choice = {found->token}, .lead = found->lead} : Result{.is_finite = false};
+  }
+  if (!query.top.empty()) score(logits, 0, query.top);
+  return {.choice = choose(logits, query.history, query.sampling, query.steering)};
+}
 
 Choice Sampler::choose(std::span<float> logits, std::span<const TokenId> history, const Sampling& sampling,
                        const Steering& steering) {
@@ -99,7 +109,7 @@ Guess Sampler::pick(std::span<const float> logits, size_t position, const Sampli
   if (sampling.temperature != 0) {
     const float highest = highest_of(logits);
     return draw(logits, highest, find_cutoff(logits, highest, sampling), sampling.temperature,
-                mix(mix(sampling.seed) ^ position));
+                noise_key(sampling.seed, position));
   }
   Race race;
   constexpr size_t kStretch = 256;  // Few have a token that could be first or second.

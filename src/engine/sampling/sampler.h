@@ -5,45 +5,12 @@
 #include <span>
 #include <vector>
 
-#include "base/token.h"
+#include "backend/query.h"
 
 namespace snug {
 
-// Applied in transformers' order: penalty, temperature, top-k, top-p, min-p.
-struct Sampling {
-  double temperature = 0;  // 0 is greedy.
-  uint32_t top_k = 0;      // 0 is off.
-  double top_p = 1;
-  double min_p = 0;
-  double repetition_penalty = 1;
-  uint64_t seed = 0;
-};
-
-// Taken from the logit of each token that the answer holds: once, and for each time.
-struct Penalties {
-  double presence = 0;
-  double frequency = 0;
-  bool frequency_is_share = false;  // Of the answer's length, as TGI has it.
-};
-
-struct TokenBias {
-  TokenId token;
-  float bias;
-};
-
-// Applied after the repetition penalty, and before the rest.
-struct Steering {
-  size_t answer_start = 0;  // In the history.
-  Penalties penalties;
-  std::span<const TokenBias> biases;
-  std::span<const TokenId> banned;
-  std::span<const uint64_t> allowed;  // A bit for each token, at least one of them set. Empty for all.
-};
-
-struct Choice {
-  TokenId token;
-  float logprob;  // Under the unmodified distribution.
-};
+// For logits that are not finite.
+[[noreturn]] void fail_for_scores();
 
 struct Guess {
   TokenId token;
@@ -55,6 +22,9 @@ struct Guess {
 class Sampler {
  public:
   explicit Sampler(uint32_t vocabulary_size);
+
+  // Changes `logits`, unless it is asked for them.
+  Result answer(std::span<float> logits, const Query& query);
 
   // `history` is every token before this one. Changes `logits`. Allocates only to throw, if they are not
   // finite.

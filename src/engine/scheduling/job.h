@@ -8,9 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "backend/query.h"
+#include "base/error.h"
 #include "base/stopwatch.h"
 #include "engine/sampling/constraint.h"
-#include "engine/sampling/sampler.h"
 
 namespace snug {
 
@@ -30,7 +31,8 @@ struct JobOrder {
   std::function<bool(TokenId)> completes_stop;
   std::shared_ptr<const Constraint> constraint;  // As it stands before the answer. May be null.
   uint32_t top_count = 0;                        // How many of the likeliest tokens to record at each step.
-  bool scores_prompt = false;                    // Record them, and log-probabilities, for the prompt too.
+  bool scores_prompt = false;                    // Record them, and log-probabilities, for the prompt too,
+  uint32_t first_scored = 1;                     // from this position on.
 };
 
 // An order and its results, in a few bytes a token that are all reserved at the start. The engine's thread
@@ -55,7 +57,7 @@ class Job {
   // Positions count from the start of the decoder's input, of which this much was given.
   [[nodiscard]] size_t answer_start() const { return answer_start_; }
   [[nodiscard]] std::span<const TokenId> tokens_before(size_t end) const { return {tokens_.get(), end}; }
-  // A prompt's positions from 1 on are there once anything else is, if it is scored.
+  // A prompt's scored positions are there once anything else is.
   [[nodiscard]] Choice choice_at(size_t position) const { return {tokens_[position], logprobs_[position]}; }
   [[nodiscard]] std::span<Choice> top_at(size_t position) const {
     return {tops_.get() + (position - first_top_) * order_.top_count, order_.top_count};
@@ -69,11 +71,13 @@ class Job {
   void score(size_t position, float logprob) { logprobs_[position] = logprob; }
   // For Steering. Throws if the answer can go no further.
   [[nodiscard]] std::span<const uint64_t> allowed_tokens();
+  [[nodiscard]] bool is_constrained() const { return constraint_ != nullptr; }
   void append(Choice choice, Ending ending);
   void end(Ending ending);
 
   // These are set before progress() shows an ending. Seconds count from the job's making.
   std::string failure;
+  ErrorKind failure_kind = ErrorKind::failed;
   uint32_t cached_tokens = 0;
   double started_seconds = 0;
   double first_token_seconds = 0;

@@ -2,13 +2,13 @@
 
 #include <span>
 
-#include "engine/sampling/sampler.h"
+#include "backend/query.h"
 #include "engine/state/sequence.h"
 
 namespace snug {
 
-// A sequence that is about to make a token. It has seen all its known tokens but the last, and has room for
-// that one.
+// The guesses for a sequence that is about to make a token. It has seen all its known tokens but the last,
+// and has room for that one.
 struct Draft {
   Sequence* sequence = nullptr;
   std::span<TokenId> tokens;  // The known ones, then room for the rest of the answer, where guesses go.

@@ -21,7 +21,8 @@ class Drafter {
   // Its part of the next pass, which gives logits for the token after `length`. Empty if it cannot go on. May
   // run passes to catch up, and throw.
   std::optional<Step> step_for(const Draft& draft, size_t length);
-  Logits run(std::span<const Step> steps) { return runner_.forward(steps, part_); }
+  PassId run(std::span<const Step> steps) { return runner_.forward(steps, {}, part_); }
+  Result result(PassId pass, size_t row, const Query& query) { return runner_.result(pass, row, query); }
   // Leaves the true sequence as it was before the draft, but for its room.
   void withdraw(const Draft& draft) const;
   // The true sequence has ended, or starts on another encoder's prompt.

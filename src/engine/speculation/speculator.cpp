@@ -16,9 +16,8 @@ double as_number(size_t count) { return static_cast<double>(count); }
 
 }  // namespace
 
-Speculator::Speculator(Runner& runner, Sampler& sampler, const Settings& settings)
+Speculator::Speculator(Runner& runner, const Settings& settings)
     : runner_(runner),
-      sampler_(sampler),
       check_clock_(settings.check_cost),
       draft_clock_(settings.draft_cost),
       is_timed_(settings.is_timed),
@@ -177,15 +176,18 @@ bool Speculator::draft_once(std::span<Draft> drafts) {
   });
   if (steps_.empty()) return false;
   const Stopwatch stopwatch;
-  const Logits logits = drafter_->run(steps_);
+  const PassId pass = drafter_->run(steps_);
   for (size_t row = 0; row < stepping_.size(); ++row) {
     Draft& draft = drafts[stepping_[row]];
     Chain& chain = chains_[stepping_[row]];
-    const std::optional<Guess> guess =
-        sampler_.guess(logits.row(row).first(std::min<size_t>(logits.width, runner_.model().vocabulary_size)),
-                       draft.tokens.first(draft.known + draft.guesses), *draft.sampling, draft.steering);
+    const Result guess = drafter_->result(pass, row,
+                                          {.kind = Query::Kind::guess,
+                                           .history = draft.tokens.first(draft.known + draft.guesses),
+                                           .sampling = *draft.sampling,
+                                           .steering = draft.steering,
+                                           .token_limit = runner_.model().vocabulary_size});
     chain.is_open = false;
-    if (guess) propose(draft, chain, {guess->token, &odds_.of_draft(guess->lead)});
+    if (guess.is_finite) propose(draft, chain, {guess.choice.token, &odds_.of_draft(guess.lead)});
   }
   if (is_timed_) draft_clock_.record(rows, stopwatch.seconds());
   draft_seconds_ += draft_clock_.seconds(rows);

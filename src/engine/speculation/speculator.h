@@ -21,7 +21,7 @@ struct GuessCounts {
 // Guesses the next tokens, so that one pass of the true weights can give several. It only ever adds rows to a
 // pass; each token is still chosen from the true logits. A guess is made while the chance that it and all
 // before it are right, times what a token usually takes, is more than it costs.
-// Borrows the runners and the sampler. Only the constructor allocates.
+// Borrows the runners. Only the constructor allocates.
 class Speculator {
  public:
   struct Settings {
@@ -32,11 +32,16 @@ class Speculator {
     bool insists = false;  // On one guess for each pass, whatever it costs.
   };
 
-  Speculator(Runner& runner, Sampler& sampler, const Settings& settings);
+  Speculator(Runner& runner, const Settings& settings);
 
   // Gives the drafts at most `spare_rows` guesses in all, and their sequences room for them. The pass has
   // `prompt_rows` besides. Never throws: a draft that fails only guesses less.
   void guess(std::span<Draft> drafts, size_t prompt_rows, size_t spare_rows);
+  // Whether a guess is unlikely to be made after this text, even with one more token.
+  [[nodiscard]] bool has_no_lead(std::span<const TokenId> known,
+                                 std::span<const TokenId> encoder_prompt) const {
+    return !insists_ && !drafter_ && find_match(known, encoder_prompt).length < 2;
+  }
   // After that pass, with each one's `made` set. Takes back the state of the wrong guesses.
   void settle(std::span<const Draft> drafts);
   // See Drafter.
@@ -73,7 +78,6 @@ class Speculator {
   void learn(const Draft& draft, const Chain& chain);
 
   Runner& runner_;
-  Sampler& sampler_;
   std::optional<Drafter> drafter_;
   PassClock check_clock_;
   PassClock draft_clock_;

@@ -36,6 +36,8 @@ class Sequence {
   [[nodiscard]] Segment encoder_segment(std::span<const TokenId> prompt) const;
   // If `publishes`, its whole pages are offered to others, and must then not be rolled back into.
   void append(std::span<const TokenId> tokens, bool publishes = false);
+  // For a last token that was appended, unpublished, before it was known.
+  void correct_last_token(TokenId token) { tokens_.back() = token; }
   // The same offer, for tokens that were appended without it.
   void publish_pages();
   // Recurrent state is spoilt, and the sequence then cleared.

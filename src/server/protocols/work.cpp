@@ -142,7 +142,7 @@ Reply Work::until_ended() const {
 }
 
 AnswerReader Work::reader(size_t index, bool keeps_stop, const Markers* markers) const {
-  return {job(index), tokenizer(), keeps_stop ? std::vector<std::string>() : stops_, markers};
+  return {job(index), &tokenizer(), keeps_stop ? std::vector<std::string>() : stops_, markers};
 }
 
 }  // namespace snug::server

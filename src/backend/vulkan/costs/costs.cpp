@@ -6,7 +6,7 @@
 
 #include "backend/cpu/costs/costs.h"
 
-namespace snug::gpu_costs {
+namespace snug::ggml_costs {
 
 Form form_of(const Weight& matrix, Trust trust) {
   if (!matrix.groups) return matrix.encoding;
@@ -53,31 +53,6 @@ uint64_t by_head_bytes(const Weight& matrix, const LinearByHead& action) {
   return matrix_bytes(by_head_form(matrix), uint64_t{action.heads} * action.rows, matrix.inputs);
 }
 
-bool can_stack(const ModelDescription& model, const Mixture& mixture, Trust trust) {
-  return std::ranges::all_of(kExpertMatrices, [&](const auto matrix) {
-    const auto form = [&](const Expert& expert) { return form_of(model.weights[expert.*matrix], trust); };
-    return std::ranges::count(mixture.experts, form(mixture.experts[0]), form) == std::ssize(mixture.experts);
-  });
-}
-
-std::vector<uint64_t> bytes_by_weight(const ModelDescription& model, Trust trust) {
-  std::vector<uint64_t> bytes(model.weights.size());
-  for (const Mixture& mixture : model.mixtures) {
-    for (const auto matrix : kExpertMatrices) {
-      const Weight& first = model.weights[mixture.experts[0].*matrix];
-      bytes[mixture.experts[0].*matrix] =
-          matrix_bytes(form_of(first, trust), mixture.experts.size() * first.outputs, first.inputs);
-    }
-  }
-  for_each_action<LinearByHead>(model, [&](const LinearByHead& action, const Operation& /*operation*/) {
-    bytes[action.weight] += by_head_bytes(model.weights[action.weight], action);
-  });
-  for (WeightId id = 0; id < bytes.size(); ++id) {
-    if (bytes[id] == 0 && !model.weights[id].mixture) bytes[id] = weight_bytes(model.weights[id], trust);
-  }
-  return bytes;
-}
-
 uint64_t smallest_upload_bytes(const Weight& matrix, Form form) {
   return matrix_bytes(form, cpu_costs::kStripRows, matrix.inputs);
 }
@@ -92,4 +67,4 @@ uint64_t context_bytes(GpuApi api, GpuKind kind) {
   return bare_context_bytes(api, kind) + (api == GpuApi::cuda ? 160 * kMiB : 64 * kMiB);
 }
 
-}  // namespace snug::gpu_costs
+}  // namespace snug::ggml_costs

@@ -5,34 +5,16 @@
 
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
-#include "plan/workload.h"
+#include "plan/gpu_plan.h"
 
-namespace snug {
-
-enum class GpuApi { cuda, vulkan };
-// The memory of an integrated GPU is RAM. A software device is the processor, and is only of use in tests.
-enum class GpuKind { discrete, integrated, software };
-
-}  // namespace snug
-
-// The GPU back end's cost table. It exists in every build, so that a laptop can plan for a GPU. The back end
-// lays its memory out by these same functions.
-namespace snug::gpu_costs {
+// What things take under ggml, which serves Vulkan and also has a CUDA variant. The back end lays its memory
+// out by these same functions.
+namespace snug::ggml_costs {
 
 inline constexpr uint64_t kAlignmentBytes = 256;
 constexpr uint64_t aligned(uint64_t bytes) { return round_up(bytes, kAlignmentBytes); }
 constexpr uint64_t float_bytes(uint64_t rows, uint64_t width) {
   return aligned(rows * width * sizeof(float));
-}
-
-// Calls visit(action, operation) for each of the model's operations of one sort.
-template <typename Action, typename Visit>
-void for_each_action(const ModelDescription& model, const Visit& visit) {
-  for (size_t index = 0; index < model.stage_count(); ++index) {
-    for (const Operation& operation : model.stage(index).operations()) {
-      if (const auto* const action = std::get_if<Action>(&operation.action)) visit(*action, operation);
-    }
-  }
 }
 
 // How a GPU holds a matrix: in an encoding that ggml has too.
@@ -60,11 +42,9 @@ uint64_t weight_bytes(const Weight& weight, Trust trust);
 // A matrix that is multiplied by head is held once for each use, widened, as [head][output][input].
 Form by_head_form(const Weight& matrix);
 uint64_t by_head_bytes(const Weight& matrix, const LinearByHead& action);
-// A mixture's matrices of one sort lie one after another, so they must have one form.
+// A mixture's matrices of one sort lie one after another, so they must have one form. The first
+// expert's count for their whole stacks.
 inline constexpr WeightId Expert::* kExpertMatrices[] = {&Expert::gate, &Expert::up, &Expert::down};
-bool can_stack(const ModelDescription& model, const Mixture& mixture, Trust trust);
-// What each weight takes on a GPU. The first expert's matrices count for their whole stacks.
-std::vector<uint64_t> bytes_by_weight(const ModelDescription& model, Trust trust);
 // Uploads take whole strips of the processor's layout.
 uint64_t smallest_upload_bytes(const Weight& matrix, Form form);
 
@@ -130,4 +110,34 @@ uint64_t context_bytes(GpuApi api, GpuKind kind);
 // The RAM that all transfers to and from one GPU pass through.
 uint64_t staging_bytes(const ModelDescription& model, const std::vector<Cells>& cells, uint32_t rows);
 
-}  // namespace snug::gpu_costs
+// All that, as the planner asks for it.
+class Table final : public GpuCosts {
+ public:
+  explicit Table(Trust trust = Trust::symmetry) : trust_(trust) {}
+  // Of a plan that was made with one.
+  static const Table& of(const GpuPlan& plan) { return static_cast<const Table&>(*plan.costs); }
+
+  [[nodiscard]] Trust trust() const { return trust_; }
+  [[nodiscard]] Pass pass_of(const GpuPlan& plan) const;
+
+  [[nodiscard]] Traits traits() const override { return {.takes_parts = true, .operation_seconds = 10e-6}; }
+  [[nodiscard]] std::vector<uint64_t> bytes_by_weight(const ModelDescription& model) const override;
+  [[nodiscard]] std::vector<uint64_t> layer_state_bytes(const ModelDescription& model,
+                                                        const Workload& workload,
+                                                        uint32_t rows) const override;
+  void add_buffers(const ModelDescription& model, std::span<const GpuBudget> gpus,
+                   GpuPlan& plan) const override;
+  [[nodiscard]] bool takes_experts(const ModelDescription& model, const Mixture& mixture) const override;
+  [[nodiscard]] uint64_t slice_bytes(const Weight& head, uint32_t rows) const override;
+  [[nodiscard]] Sending sending(const Weight& matrix) const override;
+  [[nodiscard]] uint64_t gather_bytes(const Weight& matrix) const override;
+  [[nodiscard]] std::string weights_note(const ModelDescription& model, const GpuPlan& plan,
+                                         Site site) const override;
+  [[nodiscard]] std::string cache_note(const ModelDescription& model, const GpuPlan& plan,
+                                       Site site) const override;
+
+ private:
+  Trust trust_;
+};
+
+}  // namespace snug::ggml_costs

@@ -6,7 +6,7 @@
 #include "graph/pass.h"
 #include "graph/scratch_layout.h"
 
-namespace snug::gpu_costs {
+namespace snug::ggml_costs {
 namespace {
 
 constexpr uint64_t kUsualStagingBytes = 4 * kMiB;
@@ -261,4 +261,4 @@ uint64_t staging_bytes(const ModelDescription& model, const std::vector<Cells>& 
   return round_up(std::max(least_bytes, std::min(useful_bytes, kUsualStagingBytes)), 4 * kKiB);
 }
 
-}  // namespace snug::gpu_costs
+}  // namespace snug::ggml_costs

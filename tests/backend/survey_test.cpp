@@ -36,11 +36,10 @@ TEST_F(Survey, CountsCudasContextAsLargeAsItMayBe) {
   const auto free_and_planned_mib = [&](uint64_t taken_mib) {
     driver.gpus = {{"H100", GpuApi::cuda, GpuKind::discrete, 81079 * kMiB, (81079 - taken_mib) * kMiB}};
     const SurveyedGpu gpu = survey({}, driver, {}, false)[0];
-    const uint64_t allowed_bytes = gpu_costs::bare_context_bytes(GpuApi::cuda, GpuKind::discrete);
-    return std::vector{gpu.found->free_bytes / kMiB, (allowed_bytes + gpu.unforeseen_bytes) / kMiB};
+    return std::vector{gpu.found->free_bytes / kMiB, *gpu.found->context_bytes / kMiB};
   };
   EXPECT_THAT(free_and_planned_mib(527), ElementsAre(81079, 527));
-  EXPECT_THAT(free_and_planned_mib(100), ElementsAre(81079, 320));
+  EXPECT_THAT(free_and_planned_mib(100), ElementsAre(81079, 100));
   // Beside another process, what is left after the context is still what the driver said.
   EXPECT_THAT(free_and_planned_mib(80079), ElementsAre(1000 + 768, 768));
 }

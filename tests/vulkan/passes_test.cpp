@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "backend/survey.h"
+#include "backend/vulkan/costs/costs.h"
+#include "backend/vulkan/driver.h"
 #include "engine/tiny_model.h"
 #include "support/support.h"
 
@@ -60,11 +62,11 @@ std::vector<float> play(TinyModel& tiny, const ModelPlan& plan, std::span<Accele
   const auto some = [&](size_t count) { return std::span(tokens).subspan(random.below(32), count); };
   std::vector<float> all;
   const auto forward = [&](std::initializer_list<Step> steps) {
-    const Logits logits = runner.forward({steps.begin(), steps.size()});
+    const PassId pass = runner.forward({steps.begin(), steps.size()});
     size_t row = 0;
     for (const Step& step : steps) {
       for (size_t i = 0; i < step.logit_rows; ++i, ++row)
-        all.insert(all.end(), logits.row(row).begin(), logits.row(row).end());
+        std::ranges::copy(logits_of(runner, pass, row), std::back_inserter(all));
     }
   };
   const bool has_encoder = tiny.description.has_encoder();
@@ -90,7 +92,8 @@ std::vector<float> play(TinyModel& tiny, const ModelPlan& plan, std::span<Accele
 class Passes : public testing::TestWithParam<Shape> {};
 
 TEST_P(Passes, AgreeWithTheProcessor) {
-  static const std::vector<SurveyedGpu> found = survey_machine(find_present_gpus(), true).gpus;
+  static const std::vector<SurveyedGpu> found =
+      survey_machine(ggml_driver(), find_present_gpus(), {.asks_for_software = true}).gpus;
   if (found.empty() || !found[0].is_usable()) GTEST_SKIP() << "NOT TESTED ON A GPU: none can be used";
   const Shape& shape = GetParam();
   TinyModel tiny(std::string(shape.members) + (shape.changes.empty() ? "" : ", ") +
@@ -104,11 +107,15 @@ TEST_P(Passes, AgreeWithTheProcessor) {
   const std::vector<float> expected = play(tiny, tiny.plan(100, workload), {});
 
   PlanRequest request{.models = {{&model, workload}},
-                      .gpus = {{{kGiB, found[0].found->api, found[0].found->kind}}, Overflow::stream}};
+                      .gpus = {{{kGiB, found[0].found->api, found[0].found->kind}},
+                               Overflow::stream,
+                               0,
+                               std::make_shared<ggml_costs::Table>()}};
   ModelPlan plan = make_plan(request, 4 * kGiB)->models[0];
   const auto expect_agreement = [&](const char* placement) {
     ASSERT_TRUE(plan.gpu.is_used()) << placement;
-    const std::unique_ptr<Accelerator> gpu = make_accelerator(*found[0].found, model, plan.gpu, 0);
+    const std::unique_ptr<Accelerator> gpu =
+        ggml_driver().make_accelerator(*found[0].found, model, plan.gpu, 0);
     const Refusals refusals = gpu->find_refusals();
     ASSERT_TRUE(refusals.stages.empty() && refusals.mixtures.empty() && gpu->allocate() && gpu->rehearse());
 
@@ -120,7 +127,7 @@ TEST_P(Passes, AgreeWithTheProcessor) {
   };
   for (const std::vector<Site>& stage : make_route(model, plan.gpu, false))
     EXPECT_EQ(std::ranges::count(stage, kHost), 0);
-  for (const gpu_costs::Cells& cells : plan.gpu.cells) {
+  for (const ggml_costs::Cells& cells : ggml_costs::lay_out_cells(model, workload, plan.gpu.pass_rows)) {
     EXPECT_EQ(cells.flash_attention, shape.has_flash_attention);
     EXPECT_EQ(cells.form == &kQ80, shape.has_q8_cache);
   }

@@ -9,7 +9,7 @@
 namespace snug::gpu {
 namespace {
 
-using gpu_costs::Form;
+using ggml_costs::Form;
 
 float decode(const Encoding& encoding, const std::byte* stored, size_t index) {
   float value = 0;
@@ -19,8 +19,8 @@ float decode(const Encoding& encoding, const std::byte* stored, size_t index) {
 
 // As ggml's formats are documented.
 float ggml_weight(Form form, const std::byte* row, size_t column) {
-  if (!gpu_costs::is_blocks(form)) return decode(*form, row, column);
-  const std::byte* const block = row + gpu_costs::row_bytes(form, column / 32 * 32);
+  if (!ggml_costs::is_blocks(form)) return decode(*form, row, column);
+  const std::byte* const block = row + ggml_costs::row_bytes(form, column / 32 * 32);
   const float scale = decode(kF16, block, 0);
   if (form == &kQ80) return scale * static_cast<float>(static_cast<int8_t>(block[2 + column % 32]));
   const auto pair = static_cast<uint8_t>(block[(form == &kQ41 ? 4 : 2) + column % 16]);
@@ -54,7 +54,7 @@ class Conversion : public testing::Test {
   }
 
   // Converts every matrix, from tiles of which about half are resident. Returns the last one's form.
-  Form check(TinyModel& tiny, gpu_costs::Trust trust) {
+  Form check(TinyModel& tiny, ggml_costs::Trust trust) {
     const ModelDescription& model = tiny.description;
     const ModelPlan plan = tiny.plan(60);
     Arena arena(plan.arena_bytes());
@@ -65,14 +65,14 @@ class Conversion : public testing::Test {
     for (WeightId id = 0; id < model.weights.size(); ++id) {
       const Weight& weight = model.weights[id];
       if (weight.role != WeightRole::matrix) continue;
-      form = gpu_costs::form_of(weight, trust);
+      form = ggml_costs::form_of(weight, trust);
       const cpu::HeldCompanions companions(model, weight, store);
       const std::vector<int32_t> order = sort_inputs(weight, form, companions.get());
       const Converter converter(device, weight, form, companions.get(), order);
-      const size_t row_bytes = gpu_costs::row_bytes(form, weight.inputs);
+      const size_t row_bytes = ggml_costs::row_bytes(form, weight.inputs);
       std::vector<std::byte> rows(weight.outputs * row_bytes, std::byte{0xff});
       for (uint32_t line = 0; line < weight.line_count();) {
-        const cpu::HeldTile held(store, id, line);
+        const HeldTile held(store, id, line);
         line += held.tile().lines;
         const cpu::Range outputs = cpu::TileView(weight, held.tile()).outputs();
         for (size_t first = outputs.first; first < outputs.first + outputs.count; first += 32) {
@@ -122,8 +122,8 @@ class Conversion : public testing::Test {
 TEST_F(Conversion, KeepsEveryWeight) {
   for (const std::string_view shape : kTinyShapes) {
     TinyModel tiny(shape);
-    check(tiny, gpu_costs::Trust::even_groups);
-    check(tiny, gpu_costs::Trust::nothing);
+    check(tiny, ggml_costs::Trust::even_groups);
+    check(tiny, ggml_costs::Trust::nothing);
   }
 }
 
@@ -131,24 +131,24 @@ TEST_F(Conversion, MakesTheNarrowestBlocksThatHoldTheCodes) {
   for (const uint32_t bits : {3, 4, 8}) {
     for (const bool reorders : {false, true}) {
       TinyModel tiny(gptq(bits, 64, reorders));
-      EXPECT_EQ(check(tiny, gpu_costs::Trust::even_groups), bits == 8 ? &kF16 : &kQ41);
-      EXPECT_THROW(check(tiny, gpu_costs::Trust::symmetry), MisplacedTrust);
+      EXPECT_EQ(check(tiny, ggml_costs::Trust::even_groups), bits == 8 ? &kF16 : &kQ41);
+      EXPECT_THROW(check(tiny, ggml_costs::Trust::symmetry), WiderThanPlanned);
       centre_zeros(tiny);
-      EXPECT_EQ(check(tiny, gpu_costs::Trust::symmetry), bits == 8 ? &kQ80 : &kQ40);
+      EXPECT_EQ(check(tiny, ggml_costs::Trust::symmetry), bits == 8 ? &kQ80 : &kQ40);
     }
   }
 }
 
 TEST_F(Conversion, WidensGroupsThatCutBlocks) {
   TinyModel ragged(gptq(4, 13, true));
-  EXPECT_EQ(check(ragged, gpu_costs::Trust::even_groups), &kF16);
+  EXPECT_EQ(check(ragged, ggml_costs::Trust::even_groups), &kF16);
 
   TinyModel uneven(gptq(4, 64, true));
   std::byte& index =
       *stored(uneven, *uneven.description.weights.at(uneven.description.weights.size() - 4).groups->indices);
   index ^= std::byte{1};
-  EXPECT_THROW(check(uneven, gpu_costs::Trust::even_groups), MisplacedTrust);
-  EXPECT_EQ(check(uneven, gpu_costs::Trust::nothing), &kF16);
+  EXPECT_THROW(check(uneven, ggml_costs::Trust::even_groups), WiderThanPlanned);
+  EXPECT_EQ(check(uneven, ggml_costs::Trust::nothing), &kF16);
 }
 
 }  // namespace

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "api/model.h"
+#include "engine/scheduling/scheduler.h"
+
+namespace snug {
+
+// Answers one request at a time, on the caller's thread. What a request shares with the start of the one
+// before it is not computed again. Borrows the model, which has been loaded.
+class Generator {
+ public:
+  // Gets each piece of text as it is made, and the token behind it.
+  using OnToken = std::function<void(std::string_view text, std::optional<TokenId> token)>;
+
+  explicit Generator(Model& model);
+
+  // `prompt` is the request's, encoded.
+  Answer generate(const Request& request, std::vector<TokenId> prompt, const OnToken& on_token);
+  // Runs a job to its end, and throws if it fails.
+  void finish(const std::shared_ptr<Job>& job, const std::function<void()>& after_pass = nullptr);
+
+ private:
+  Model& model_;
+  Scheduler scheduler_;
+};
+
+}  // namespace snug

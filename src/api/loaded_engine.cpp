@@ -1,0 +1,64 @@
+#include "api/loaded_engine.h"
+
+#include "api/planning/packing_overrun.h"
+#include "backend/cpu/probes.h"
+
+namespace snug {
+namespace {
+
+WeightFiles open_files(const std::vector<StampedPath>& paths) {
+  WeightFiles files;
+  for (const StampedPath& path : paths) files.push_back(std::make_unique<UncachedFile>(path));
+  return files;
+}
+
+}  // namespace
+
+LoadedEngine::LoadedEngine(const OpenedModel& opened, SpeculativePlan& planned, const GpuRequest& gpu_request,
+                           std::span<gpu::Accelerator* const> gpus, bool insists_on_guesses,
+                           Reporter& reporter)
+    : gpus_(gpus),
+      device_(cpu::kernels_for_model(cpu::choose_kernels(), opened.description), planned.plan.threads),
+      runner_(planned.with_copy ? *planned.with_copy : opened.description, planned.plan.models[0],
+              open_files(opened.files), device_, reporter, gpus) {
+  Plan& plan = planned.plan;
+  add_overrun(runner_.weights().overrun(), plan.models[0], plan, reporter);
+  if (planned.method == GuessMethod::off) return;
+  if (planned.method == GuessMethod::draft_model) {
+    draft_runner_.emplace(opened.draft->description, plan.models[1], open_files(opened.draft->files), device_,
+                          reporter);
+    add_overrun(draft_runner_->weights().overrun(), plan.models[1], plan, reporter);
+  }
+  const auto cost_of = [&](const Runner& of, Part part) {
+    return PassCost(of.model(), part, of.plan(), gpu_request, plan.threads, kTypicalBandwidths);
+  };
+  // ggml rounds by the size of the pass, which must therefore not depend on a clock.
+  Speculator::Settings settings{.check_cost = cost_of(runner_, Part::decoder),
+                                .is_timed = !plan.models[0].gpu.is_used(),
+                                .insists = insists_on_guesses};
+  if (planned.has_draft()) {
+    settings.draft_runner = draft_runner_ ? &*draft_runner_ : &runner_;
+    settings.draft_cost = cost_of(*settings.draft_runner, draft_runner_ ? Part::decoder : Part::draft);
+  }
+  speculator_.emplace(runner_, settings);
+}
+
+double LoadedEngine::measure_gpu_seconds(uint32_t rows) {
+  double seconds = 0;
+  for (gpu::Accelerator* const gpu : gpus_) seconds += gpu != nullptr ? gpu->measure_pass_seconds(rows) : 0;
+  return seconds;
+}
+
+Bandwidths LoadedEngine::measure_bandwidths(double seconds, bool with_disk) {
+  const auto gpu_bytes = static_cast<double>(runner_.plan().gpu_bytes_per_pass);
+  return {cpu::measure_ram_bytes_per_second(device_, runner_.weights().resident_memory(), seconds / 4),
+          with_disk ? runner_.weights().measure_disk_bytes_per_second(seconds) : 0,
+          gpu_bytes > 0 ? gpu_bytes / measure_gpu_seconds(1) : 0};
+}
+
+MachineLimits LoadedEngine::measure_limits() {
+  return {measure_bandwidths(1.0, true), cpu::measure_flops(device_, runner_.model().main_encoding(), 0.25),
+          measure_gpu_seconds(runner_.plan().pass_rows), measure_gpu_seconds(1)};
+}
+
+}  // namespace snug

@@ -1,0 +1,49 @@
+#include "api/opening/opened_model.h"
+
+#include "api/opening/lossy_options.h"
+#include "base/error.h"
+#include "models/architectures.h"
+
+namespace snug {
+
+OpenedModel::OpenedModel(ModelOptions& options, Reporter& reporter, const OnDownload& on_download)
+    : location(locate_model(options.model, reporter, [&](const ModelHeaders& headers, uint64_t bytes) {
+        Reporter silent;
+        ModelDescription model =
+            describe_model(headers.config, headers.checkpoint ? &*headers.checkpoint : nullptr, silent);
+        narrow(model, options.narrowing);
+        model.has_q8_cache = options.has_q8_cache;
+        on_download(model, bytes);
+      })) {
+  auto [config, checkpoint] = read_config(location);
+  if (!checkpoint) {
+    // An unsupported model is refused as that, before its files are looked at.
+    Reporter silent;
+    describe_model(config, nullptr, silent);
+    checkpoint = read_checkpoint(location.weights);
+  }
+  description = describe_model(config, &*checkpoint, reporter);
+  apply_lossy_options(description, options.narrowing, reporter);
+  description.has_q8_cache = options.has_q8_cache;
+  files = std::move(checkpoint->stamped_files);
+  defaults.emplace(location.folder, config, reporter);
+  if (defaults->decoder_start_token() >= description.vocabulary_size && description.has_encoder()) {
+    refuse("{}: decoder_start_token_id is {}, which is beyond the vocabulary. Correct it.", location.folder,
+           defaults->decoder_start_token());
+  }
+  if (options.prefill_chunk && description.has_encoder()) {
+    reporter.warn("--prefill-chunk has no effect here: an encoder reads the whole prompt in one pass.");
+  }
+  if (options.lowers_context && options.context_tokens > description.context_limit) {
+    reporter.warn(fmt::format("the context is lowered from {} tokens to the model's limit, {}.",
+                              *options.context_tokens, description.context_limit));
+    options.context_tokens = description.context_limit;
+  }
+  if (options.context_tokens > description.context_limit) {
+    refuse("--context is {}, but the model's limit is {} tokens ({}). Pass that or less.",
+           *options.context_tokens, description.context_limit, config.path());
+  }
+  if (wants_draft(options, description, reporter)) draft = open_draft(*options.draft, description, reporter);
+}
+
+}  // namespace snug

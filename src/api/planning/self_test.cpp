@@ -1,0 +1,146 @@
+#include "api/planning/self_test.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "backend/cuda/costs/table.h"
+#include "backend/noise.h"
+#include "engine/runner.h"
+#include "models/architectures.h"
+
+namespace snug {
+namespace {
+
+constexpr uint32_t kTokens = 140;
+constexpr uint32_t kVocabularySize = 48;
+constexpr double kTolerance = 0.05;
+
+struct Case {
+  const char* dtype;
+  uint32_t head_width;
+  bool has_q8_cache;
+  // Between them, the cases' chunks meet every kernel of products. The first is compared with the processor.
+  std::vector<uint32_t> chunks;
+};
+
+// Every number follows from its place, so nothing is stored.
+class MadeUpWeights final : public BlockSource {
+ public:
+  explicit MadeUpWeights(const Encoding& encoding) : encoding_(encoding) {}
+
+  const std::byte* read(uint64_t offset_bytes, uint64_t bytes, std::span<std::byte> buffer) const override {
+    const uint64_t size = encoding_.bytes_for(1);
+    for (uint64_t at = 0; at < bytes; at += size) {
+      const uint64_t noise = mix_bits(offset_bytes + at);
+      // A few are too small for their row's exponents.
+      const float value =
+          (static_cast<float>(noise >> 40) * 0x1p-24F - 0.5F) * (noise % 509 == 0 ? 1e-6F : 1);
+      const uint32_t bits = &encoding_ == &kF32   ? std::bit_cast<uint32_t>(value)
+                            : &encoding_ == &kF16 ? round_to_f16(value)
+                                                  : round_to_bf16(value);
+      std::memcpy(&buffer[at], &bits, size);
+    }
+    return buffer.data();
+  }
+
+ private:
+  const Encoding& encoding_;
+};
+
+ModelDescription describe(const Case& test) {
+  const Config config(Json::Object{{"model_type", "llama"},
+                                   {"dtype", test.dtype},
+                                   {"hidden_size", 64},
+                                   {"intermediate_size", 192},
+                                   {"num_hidden_layers", 1},
+                                   {"num_attention_heads", 2},
+                                   {"num_key_value_heads", 1},
+                                   {"head_dim", test.head_width},
+                                   {"vocab_size", kVocabularySize}},
+                      "/no-folder/config.json");
+  Reporter silent;
+  ModelDescription model = describe_model(config, nullptr, silent);
+  model.has_q8_cache = test.has_q8_cache;
+  uint64_t offset_bytes = 0;
+  for (Weight& weight : model.weights)
+    weight.offset_bytes = std::exchange(offset_bytes, offset_bytes + weight.stored_bytes());
+  return model;
+}
+
+// For each size of chunk: the choice after the last token, and then the likeliest tokens.
+using Answer = std::array<Choice, 5>;
+
+std::vector<Answer> answer(const ModelDescription& model, const ModelPlan& plan,
+                           std::span<const uint32_t> chunks, std::span<gpu::Accelerator* const> gpus) {
+  WeightFiles files;
+  files.push_back(std::make_unique<MadeUpWeights>(model.main_encoding()));
+  cpu::Device device(*cpu::usable_kernels().back(), 1);
+  Reporter silent;
+  Runner runner(model, plan, std::move(files), device, silent, gpus);
+  std::vector<TokenId> tokens(kTokens);
+  for (uint32_t i = 0; i < kTokens; ++i) tokens[i] = mix_bits(i) % kVocabularySize;
+
+  std::vector<Answer> answers(chunks.size());
+  Sequence sequence = runner.new_sequence();
+  for (size_t index = 0; index < chunks.size(); ++index) {
+    // Each but the first computes only the last tokens again.
+    sequence.roll_back_to(kTokens - (index == 0 ? kTokens : chunks[index]));
+    const Query query{.kind = Query::Kind::choice,
+                      .history = tokens,
+                      .sampling = {1, 20, 0.9, 0, 1.1, 3},
+                      .top = std::span(answers[index]).subspan(1)};
+    const Step step{&sequence, std::span(tokens).subspan(sequence.tokens().size()), 1};
+    answers[index][0] = runner.result(runner.forward({&step, 1}, {&query, 1}), 0, query).choice;
+  }
+  return answers;
+}
+
+std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const Case& test) {
+  const ModelDescription model = describe(test);
+  PlanRequest request{.models = {{&model, {.context_tokens = kTokens, .pass_rows = kTokens}}}};
+  const Answer expected = answer(model, make_plan(request, kGiB)->models[0], std::array{kTokens}, {})[0];
+
+  request.gpus = {.gpus = {{4 * kGiB}}, .costs = std::make_shared<cuda::Table>(cuda::Packable{})};
+  const ModelPlan plan = make_plan(request, kGiB)->models[0];
+  const std::unique_ptr<gpu::Accelerator> accelerator = driver.make_accelerator(gpu, model, plan.gpu, 0);
+  if (accelerator != nullptr) accelerator->prepare(Programs(model, plan.gpu));
+  if (accelerator == nullptr || !accelerator->allocate() || !accelerator->rehearse())
+    return "it has no room for a few MiB. Check with 'nvidia-smi' whether another process has filled it";
+  const std::vector<Answer> found = answer(model, plan, test.chunks, std::array{accelerator.get()});
+
+  const auto failure = [&](std::string_view what) {
+    return fmt::format(
+        "it failed a self-test: {} for a model in {}. Update its driver, or set SNUG_BACKEND=ggml", what,
+        test.dtype);
+  };
+  for (size_t rank = 0; rank < expected.size(); ++rank) {
+    if (!(std::abs(found[0][rank].logprob - expected[rank].logprob) <= kTolerance))
+      return failure("its answer is not the processor's");
+    for (const Answer& other : found) {
+      if (other[rank].logprob != found[0][rank].logprob)
+        return failure("its answer depends on the size of the pass");
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string run_self_test(const gpu::Driver& driver, const gpu::FoundGpu& gpu) {
+  const Case cases[] = {{"bfloat16", 128, false, {kTokens, 1, 12, 30, 70}},
+                        {"float16", 64, false, {kTokens, 1}},
+                        {"float16", 24, true, {kTokens, 1}},
+                        {"float32", 16, false, {kTokens, 1}}};
+  try {
+    for (const Case& test : cases) {
+      if (std::string failure = check(driver, gpu, test); !failure.empty()) return failure;
+    }
+  } catch (const std::runtime_error& error) {
+    return fmt::format("it failed a self-test ({}). Update its driver, or set SNUG_BACKEND=ggml",
+                       error.what());
+  }
+  return "";
+}
+
+}  // namespace snug

@@ -1,0 +1,1 @@
+snug_component(cuda_costs USES plan)

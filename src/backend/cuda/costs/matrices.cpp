@@ -1,0 +1,168 @@
+#include "backend/cuda/costs/matrices.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+
+namespace snug::cuda {
+namespace {
+
+// Queries, keys and values. More would need more scratch than they save.
+constexpr size_t kMostBands = 3;
+
+class StageFuser {
+ public:
+  StageFuser(const ModelDescription& model, const Graph& stage, const std::vector<uint32_t>& weight_uses)
+      : model_(model),
+        operations_(stage.operations()),
+        weight_uses_(weight_uses),
+        value_uses_(stage.value_count()) {
+    for (const Operation& operation : operations_) {
+      for (const Value& input : operation.inputs) ++value_uses_[input.id];
+    }
+  }
+
+  // A gated activation whose two inputs are all that some products make.
+  [[nodiscard]] std::optional<FusedMatrix> gate_at(uint32_t step) const {
+    const Operation& operation = operations_[step];
+    if (!std::holds_alternative<Activate>(operation.action) || operation.inputs.size() != 2)
+      return std::nullopt;
+    FusedMatrix matrix{.gate_step = step};
+    const Operation* products[2] = {};
+    for (const uint32_t side : {0, 1}) {
+      Value value = operation.inputs[side];
+      if (value.id == 0 || value_uses_[value.id] != 1) return std::nullopt;
+      const auto* const select = std::get_if<Select>(&maker(value).action);
+      if (select != nullptr) value = maker(value).inputs[0];
+      if (!is_fusable(value)) return std::nullopt;
+      if (select != nullptr &&
+          (value_uses_[value.id] != 2 || select->period != value.width || 2 * select->count != value.width))
+        return std::nullopt;
+      products[side] = &maker(value);
+      matrix.bands.push_back(band_of(maker(value), 8 * side));
+      if (select == nullptr) continue;
+      matrix.bands.back().first_output = select->first;
+      matrix.bands.back().outputs = select->count;
+    }
+    const bool are_halves = matrix.bands[0].outputs < products[0]->output.width ||
+                            matrix.bands[1].outputs < products[1]->output.width;
+    if (!are_alike(*products[0], *products[1]) || (are_halves && products[0] != products[1]))
+      return std::nullopt;
+    matrix.rows = static_cast<uint32_t>(2 * round_up(operation.output.width, 8));
+    return matrix;
+  }
+
+  // That product, and those of the same input that follow it before any attention and are not yet taken.
+  [[nodiscard]] FusedMatrix stack_from(uint32_t step, const std::vector<uint32_t>& taken) const {
+    const Operation& first = operations_[step];
+    FusedMatrix matrix{.bands = {band_of(first, 0)}, .rows = first.output.width};
+    while (++step < operations_.size() && !std::holds_alternative<Attend>(operations_[step].action) &&
+           matrix.bands.size() < kMostBands) {
+      const Operation& next = operations_[step];
+      if (!is_fusable(first.output) || !is_fusable(next.output) || !are_alike(first, next) ||
+          taken[weight_of(next)] != kNone)
+        continue;
+      matrix.bands.push_back(band_of(next, matrix.rows));
+      matrix.rows += next.output.width;
+    }
+    return matrix;
+  }
+
+ private:
+  [[nodiscard]] const Operation& maker(Value value) const { return operations_[value.id - 1]; }
+  static WeightId weight_of(const Operation& product) { return std::get<Linear>(product.action).weight; }
+
+  [[nodiscard]] bool is_fusable(Value value) const {
+    return value.id > 0 && std::holds_alternative<Linear>(maker(value).action) &&
+           weight_uses_[weight_of(maker(value))] == 1;
+  }
+  [[nodiscard]] bool are_alike(const Operation& first, const Operation& second) const {
+    return first.inputs[0].id == second.inputs[0].id &&
+           model_.weights[weight_of(first)].encoding == model_.weights[weight_of(second)].encoding;
+  }
+  static Band band_of(const Operation& product, uint32_t first_row) {
+    return {weight_of(product), std::get<Linear>(product.action).bias, 0, product.output.width, first_row,
+            product.output.id};
+  }
+
+  const ModelDescription& model_;
+  const std::vector<Operation>& operations_;
+  const std::vector<uint32_t>& weight_uses_;
+  std::vector<uint32_t> value_uses_;
+};
+
+}  // namespace
+
+std::optional<Form> form_of(const Encoding& encoding) {
+  if (&encoding == &kBf16) return Form::bf16;
+  if (&encoding == &kF16) return Form::f16;
+  return &encoding == &kF32 ? std::optional(Form::f32) : std::nullopt;
+}
+
+Matrix FusedMatrix::shape() const {
+  const auto steps = static_cast<uint32_t>(ceil_div(inputs, kStepInputs));
+  const auto slice_steps = static_cast<uint32_t>(round_up(ceil_div(steps, kMostSlices), 2));
+  return {.tiles = static_cast<uint32_t>(ceil_div(rows, kTileRows)),
+          .steps = steps,
+          .slice_steps = slice_steps,
+          .slices = static_cast<uint32_t>(ceil_div(steps, slice_steps))};
+}
+
+uint64_t FusedMatrix::plane_bytes() const {
+  return uint64_t{shape().tiles} * shape().steps * 32 * sizeof(Vector);
+}
+
+std::array<uint64_t, FusedMatrix::kBuffers> FusedMatrix::buffer_bytes() const {
+  const bool is_packed = form == Form::packed;
+  const uint64_t row_words = uint64_t{shape().tiles} * kTileRows * sizeof(uint32_t);
+  const bool has_bias = std::ranges::any_of(bands, [](const Band& band) { return band.bias.has_value(); });
+  return {(form == Form::f32 ? 6 : 2) * plane_bytes(),
+          plane_bytes(),
+          is_packed ? 0 : plane_bytes(),
+          row_words,
+          is_packed ? uint64_t{shape().tiles} * shape().slices * kFixesPerSlice * sizeof(uint32_t) : 0,
+          has_bias ? row_words : 0};
+}
+
+Matrices::Matrices(const ModelDescription& model, const Packable& packable)
+    : by_weight(model.weights.size(), kNone) {
+  std::vector<uint32_t> uses(model.weights.size());
+  for_each_action<Linear>(
+      model, [&](const Linear& action, const Operation& /*operation*/) { ++uses[action.weight]; });
+  for_each_action<Lookup>(
+      model, [&](const Lookup& action, const Operation& /*operation*/) { ++uses[action.table]; });
+
+  const auto add = [&](FusedMatrix matrix) {
+    const Weight& first = model.weights[matrix.bands[0].weight];
+    matrix.inputs = first.inputs;
+    matrix.form = form_of(*first.encoding).value();
+    // Packing needs a whole row at a time, to know its highest exponent.
+    const bool can_pack = matrix.form == Form::bf16 && matrix.inputs % kStepInputs == 0 &&
+                          matrix.shape().slice_steps <= kMostPackedSliceSteps &&
+                          std::ranges::none_of(matrix.bands, [&](const Band& band) {
+                            return model.weights[band.weight].input_major;
+                          });
+    if (can_pack && packable.any && !packable.except.contains(matrix.bands[0].weight))
+      matrix.form = Form::packed;
+    for (const Band& band : matrix.bands) by_weight[band.weight] = static_cast<uint32_t>(all.size());
+    all.push_back(std::move(matrix));
+  };
+  for (size_t index = 0; index < model.stage_count(); ++index) {
+    const std::vector<Operation>& operations = model.stage(index).operations();
+    const StageFuser fuser(model, model.stage(index), uses);
+    for (uint32_t step = 0; step < operations.size(); ++step) {
+      if (std::optional<FusedMatrix> gated = fuser.gate_at(step)) add(std::move(*gated));
+    }
+    for (uint32_t step = 0; step < operations.size(); ++step) {
+      const auto* const linear = std::get_if<Linear>(&operations[step].action);
+      if (linear != nullptr && by_weight[linear->weight] == kNone) add(fuser.stack_from(step, by_weight));
+    }
+  }
+  for (WeightId id = 0; id < model.weights.size(); ++id) {
+    const uint32_t rows = model.weights[id].outputs;
+    if (uses[id] > 0 && by_weight[id] == kNone)
+      add({.bands = {{.weight = id, .outputs = rows}}, .rows = rows});
+  }
+}
+
+}  // namespace snug::cuda

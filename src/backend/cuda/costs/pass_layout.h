@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+
+#include "backend/cuda/costs/lowering.h"
+#include "graph/pass.h"
+
+// What a pass needs on a GPU besides the buffers of its steps, and in the pinned RAM beside it.
+namespace snug::cuda {
+
+// A sequence with more tokens in a pass has enough queries to fill the GPU without sharing out its spans.
+inline constexpr uint32_t kMostSplitTokens = 32;
+// In a pass of so few rows there is always room to share them all out.
+inline constexpr uint32_t kAlwaysSplitRows = 8;
+inline constexpr uint32_t kMostBannedTokens = 1024;
+
+struct PassLayout {
+  // On the GPU. `transfer` takes a part of a tensor while that loads.
+  enum Part : size_t {
+    inputs,
+    late_inputs,
+    tokens,
+    chosen,
+    rotations,
+    constants,
+    partials,
+    steered,
+    results,
+    transfer,
+    flag,
+    kParts
+  };
+
+  PassLayout(const ModelDescription& model, const GpuPlan& plan, bool samples);
+
+  // Two passes' inputs and results, a late query's, and two halves for all other transfers.
+  [[nodiscard]] uint64_t pinned_bytes() const {
+    return 2 * (bytes[inputs] + bytes[results] + bytes[transfer]) + bytes[late_inputs];
+  }
+
+  RowLimits limits;
+  uint32_t sequences = 0;
+  uint32_t rope_pairs = 0;
+  uint64_t split_slots = 0;                        // Each is one token's span.
+  std::array<uint32_t, kMostStateKinds> groups{};  // By kind of state: heads of queries for each of its own.
+  std::array<uint64_t, kParts> bytes{};            // Aligned.
+};
+
+// The ropes' pairs, and then each position bias's slopes or table and its buckets. With no `weights`, the
+// tables are zeros.
+struct Constants {
+  explicit Constants(const ModelDescription& model, const WeightSource* weights = nullptr);
+
+  std::vector<uint32_t> words;
+  std::vector<uint32_t> first_pairs;  // By rope; then their number.
+  std::vector<size_t> bias_starts;    // In `words`.
+  std::vector<size_t> bucket_starts;
+};
+
+}  // namespace snug::cuda

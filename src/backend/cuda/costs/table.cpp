@@ -1,0 +1,145 @@
+#include "backend/cuda/costs/table.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/cpu/costs/state_costs.h"
+#include "base/arithmetic.h"
+
+namespace snug::cuda {
+namespace {
+
+// For the graphs, and for the driver's rounding.
+constexpr uint64_t kRuntimeBytes = 32 * kMiB;
+constexpr uint64_t kUsualContextBytes = 320 * kMiB;  // Where it has not been measured.
+constexpr uint32_t kMostRows = 65535 * kTileRows;    // A grid has no more blocks.
+// Room for this share of the packed matrices to turn out to pack badly.
+constexpr uint64_t kSpareShare = 16;
+
+template <typename Sizes>
+uint64_t aligned_total(const Sizes& sizes) {
+  uint64_t bytes = 0;
+  for (const uint64_t size : sizes) bytes += round_up(size, kAlignmentBytes);
+  return bytes;
+}
+
+// On the generation that needs the most.
+uint64_t scratch_bytes(const ModelDescription& model, const Matrices& matrices, const GpuPlan& plan,
+                       const Programs& programs, Site site) {
+  const PassLayout layout(model, plan, programs.for_pass(Part::decoder, 1, 1).runs.back().site == site);
+  const auto slot_bytes = [&](bool has_bf16) {
+    return aligned_total(lower(model, matrices, programs, site, layout.limits, has_bf16).slot_bytes);
+  };
+  return aligned_total(layout.bytes) + std::max(slot_bytes(false), slot_bytes(true));
+}
+
+}  // namespace
+
+std::string why_unsupported(const ModelDescription& model) {
+  if (!model.mixtures.empty()) return "they have no mixture of experts";
+  for (const StateKind& kind : model.states) {
+    if (kind.is_recurrent()) return "they have no recurrent layers";
+    if (kind.latent_width > 0) return "they have no latent attention";
+  }
+  for (const Weight& weight : model.weights) {
+    if (weight.role == WeightRole::vector || weight.role == WeightRole::companion) continue;
+    if (weight.groups || !form_of(*weight.encoding))
+      return fmt::format("they do not read weights in {}", weight.encoding->name);
+    if (weight.outputs > kMostRows / 3 && weight.outputs != model.vocabulary_size)
+      return "a matrix has too many rows for them";
+  }
+  bool lacks_operation = model.states.size() > kMostStateKinds || model.vocabulary_size > kMostRows;
+  const auto note = [&](const auto& /*action*/, const Operation& /*operation*/) { lacks_operation = true; };
+  for_each_action<Gate>(model, note);
+  for_each_action<Join>(model, note);
+  for_each_action<LinearByHead>(model, note);
+  for_each_action<Attend>(model, [&](const Attend& action, const Operation& /*operation*/) {
+    lacks_operation = lacks_operation || action.sinks;
+  });
+  return lacks_operation ? fmt::format("they lack an operation or a size that {} needs", model.architecture)
+                         : "";
+}
+
+uint64_t layer_bytes(const ModelDescription& model, const StateKind& kind, uint32_t pages) {
+  StateKind one = kind;
+  one.layer_count = 1;
+  return round_up(state_costs::pool_bytes(one, model.cache_type(), pages), kAlignmentBytes);
+}
+
+std::vector<bool> find_plain_vectors(const ModelDescription& model) {
+  std::vector<bool> found(model.weights.size());
+  for_each_action<Norm>(model, [&](const Norm& action, const Operation& /*operation*/) {
+    found[action.scale] = true;
+    if (action.bias) found[*action.bias] = true;
+  });
+  return found;
+}
+
+std::vector<uint64_t> Table::bytes_by_weight(const ModelDescription& model) const {
+  std::vector<uint64_t> bytes(model.weights.size());
+  for (const FusedMatrix& matrix : Matrices(model, packable_).all)
+    bytes[matrix.bands[0].weight] = aligned_total(matrix.buffer_bytes());
+  const std::vector<bool> is_plain = find_plain_vectors(model);
+  for (WeightId id = 0; id < bytes.size(); ++id) {
+    if (is_plain[id]) bytes[id] = round_up(model.weights[id].inputs * sizeof(float), kAlignmentBytes);
+  }
+  return bytes;
+}
+
+std::vector<uint64_t> Table::layer_state_bytes(const ModelDescription& model, const Workload& workload,
+                                               uint32_t rows) const {
+  const std::vector<uint32_t> pages = workload.state_pages(model, rows);
+  std::vector<uint64_t> bytes;
+  for (size_t kind = 0; kind < model.states.size(); ++kind)
+    bytes.push_back(layer_bytes(model, model.states[kind], pages[kind]));
+  return bytes;
+}
+
+// As if each had the whole model.
+void Table::add_buffers(const ModelDescription& model, std::span<const GpuBudget> gpus, GpuPlan& plan) const {
+  GpuPlan whole = plan;
+  whole.weight_sites.assign(model.weights.size(), 0);
+  whole.stage_sites.assign(model.stage_count(), 0);
+  for (const StateKind& kind : model.states) whole.state_sites.emplace_back(kind.layer_count, 0);
+  const uint64_t bytes = scratch_bytes(model, Matrices(model, packable_), whole, Programs(model, whole), 0);
+  plan.staging_bytes = PassLayout(model, plan, true).pinned_bytes();
+  for (size_t site = 0; site < gpus.size(); ++site) {
+    const GpuBudget& gpu = gpus[site];
+    plan.gpus[site].scratch_bytes = bytes;
+    plan.gpus[site].context_bytes =
+        gpu.kind == GpuKind::software
+            ? 0
+            : (gpu.context_bytes > 0 ? gpu.context_bytes : kUsualContextBytes) + kRuntimeBytes;
+  }
+}
+
+void Table::settle_buffers(const ModelDescription& model, GpuPlan& plan) const {
+  const Matrices matrices(model, packable_);
+  const Programs programs(model, plan);
+  for (Site site = 0; site < std::ssize(plan.gpus); ++site) {
+    GpuShare& share = plan.gpus[site];
+    if (!share.is_used()) continue;
+    share.scratch_bytes = scratch_bytes(model, matrices, plan, programs, site);
+    // What the budget has left may mend the largest matrix, or several, without loading everything again.
+    uint64_t all_bytes = 0;
+    uint64_t largest_bytes = 0;
+    for (const FusedMatrix& matrix : matrices.all) {
+      if (matrix.form != Form::packed || plan.site_of(matrix.bands[0].weight) != site) continue;
+      all_bytes += matrix.plane_bytes();
+      largest_bytes = std::max(largest_bytes, matrix.plane_bytes());
+    }
+    const uint64_t left_bytes = share.budget_bytes - std::min(share.budget_bytes, share.planned_bytes());
+    share.scratch_bytes +=
+        round_down(std::min(std::max(all_bytes / kSpareShare, largest_bytes), left_bytes), kAlignmentBytes);
+  }
+}
+
+std::string Table::weights_note(const ModelDescription& model, const GpuPlan& plan, Site site) const {
+  const bool packs = std::ranges::any_of(Matrices(model, packable_).all, [&](const FusedMatrix& matrix) {
+    return matrix.form == Form::packed && plan.site_of(matrix.bands[0].weight) == site;
+  });
+  return packs ? " (packed without loss)" : "";
+}
+
+}  // namespace snug::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+
+#include "backend/cuda/costs/pass_layout.h"
+
+namespace snug::cuda {
+
+inline constexpr uint32_t kOldestGeneration = 75;  // Turing.
+
+// What the model needs that the kernels lack. Empty if they can run it.
+std::string why_unsupported(const ModelDescription& model);
+
+// One layer's state. Its pages are as large as the processor's.
+uint64_t layer_bytes(const ModelDescription& model, const StateKind& kind, uint32_t pages);
+// Vectors that kernels read as they are. A product's bias is part of its matrix.
+std::vector<bool> find_plain_vectors(const ModelDescription& model);
+
+// The costs of snug's own kernels, for a model that they can run.
+class Table final : public GpuCosts {
+ public:
+  explicit Table(Packable packable) : packable_(std::move(packable)) {}
+  // Of a plan that was made with one.
+  static const Table& of(const GpuPlan& plan) { return static_cast<const Table&>(*plan.costs); }
+
+  [[nodiscard]] const Packable& packable() const { return packable_; }
+
+  [[nodiscard]] Traits traits() const override {
+    return {.finishes_passes = true, .operation_seconds = 1e-6};
+  }
+  [[nodiscard]] std::vector<uint64_t> bytes_by_weight(const ModelDescription& model) const override;
+  [[nodiscard]] std::vector<uint64_t> layer_state_bytes(const ModelDescription& model,
+                                                        const Workload& workload,
+                                                        uint32_t rows) const override;
+  void add_buffers(const ModelDescription& model, std::span<const GpuBudget> gpus,
+                   GpuPlan& plan) const override;
+  void settle_buffers(const ModelDescription& model, GpuPlan& plan) const override;
+  [[nodiscard]] std::string weights_note(const ModelDescription& model, const GpuPlan& plan,
+                                         Site site) const override;
+
+ private:
+  Packable packable_;
+};
+
+}  // namespace snug::cuda

@@ -1,0 +1,289 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// What the host tells the kernels. Every pointer is to device memory. Arguments are recorded in graphs once;
+// whatever changes from pass to pass is found through the PassHeader.
+namespace snug::cuda {
+
+// A matrix is cut into tiles of 16 rows and steps of 64 inputs, and its inputs into at most 8 slices. Each
+// slice is summed straight through, and the slices are added in order.
+inline constexpr uint32_t kTileRows = 16;
+inline constexpr uint32_t kStepInputs = 64;
+inline constexpr uint32_t kMostSlices = 8;
+inline constexpr uint32_t kFixesPerSlice = 32;
+inline constexpr uint32_t kMostPackedSliceSteps = 63;
+inline constexpr uint32_t kWideTokens = 128;  // What the widest product takes at once.
+
+// Attention is cut into spans of absolute positions. Each has a softmax of its own, and they merge in order.
+inline constexpr uint32_t kPageCells = 16;
+inline constexpr uint32_t kSpanCells = 64;
+inline constexpr uint32_t kTileQueries = 16;    // Of one warp.
+inline constexpr uint32_t kBlockQueries = 128;  // Of a block that goes through all their spans.
+inline constexpr uint32_t kPieceColumns = 128;  // Of values. A wider head is shared out among blocks.
+inline constexpr uint32_t kQ8Columns = 32;
+
+inline constexpr uint64_t kAlignmentBytes = 256;  // Of every buffer.
+inline constexpr uint32_t kMostStateKinds = 4;
+inline constexpr uint32_t kMostTopTokens = 32;
+inline constexpr uint32_t kNone = UINT32_MAX;
+
+struct alignas(16) Vector {
+  uint32_t x, y, z, w;
+};
+
+// `packed` is bf16 in 12 bits: a sign, 4 bits of exponent above the row's lowest, and the mantissa.
+enum class Form : uint32_t { packed, bf16, f16, f32 };
+
+// Each plane has, for each tile and step, vectors in the order in which a warp's lanes load them. A packed
+// matrix lacks `extra`, so one that packs badly is mended by giving it that plane.
+struct Matrix {
+  Vector* high;  // Two vectors a lane, or six for f32.
+  Vector* low;
+  Vector* extra;
+  uint32_t* tops;  // Each row's highest exponent.
+  // For the weights below their row's 16 exponents: step + 1 (6 bits), lane (5), register (4), half (1),
+  // and the 16 bits to flip.
+  uint32_t* fixes;
+  uint32_t tiles, steps, slice_steps, slices;
+};
+
+// What a product reads. f16 is scaled into range, row by row. An f32 is the sum of a pair of them.
+enum class Format : uint32_t { floats, bf16, f16, f16_pair };
+
+// Rows that a kernel writes: floats, or staged for a product in the order in which that loads them.
+struct Target {
+  void* data;
+  float* scales;    // By row: what undoes the scaling of f16.
+  uint32_t stride;  // Of floats. For staged rows, the number of steps.
+  Format format;
+  uint32_t is_wide;
+  uint64_t plane_halves;  // From a pair's first part to its second.
+};
+
+// Rows of floats: `count` of every `period` columns.
+struct Source {
+  const float* data;
+  uint32_t stride, count, period;
+};
+
+struct RowInfo {
+  uint32_t token;
+  uint32_t chosen_by;  // Or kNone. See Segment.
+  uint32_t position;
+  uint32_t sequence;
+  uint32_t is_long;
+};
+
+// One sequence of a pass, in one kind of state.
+struct Sight {
+  uint32_t first_row, tokens, first_position;
+  uint32_t encoded_tokens;  // If not 0, every token sees so many. Otherwise each sees up to itself.
+  uint32_t first_span, spans;
+  uint32_t first_slot;  // If its spans are shared out: where their results start, as [token][span].
+  uint32_t first_page, last_page;
+  const uint32_t* pages;  // From `first_page` on.
+};
+
+// A sequence's queries for one head of the cache are numbered as [token][head of the group].
+struct AttentionItem {
+  uint32_t sequence;
+  uint32_t first;  // A query. For merging, a token.
+  uint32_t span;   // If it is for only one.
+};
+
+struct ItemList {
+  const AttentionItem* items;
+  uint32_t count;
+};
+
+struct AttentionWork {
+  const Sight* sights;  // By sequence.
+  ItemList whole, split, merge;
+};
+
+struct RowBias {
+  uint32_t token;
+  float bias;
+};
+
+struct RowQuery {
+  enum class Kind : uint32_t { score, choice };
+
+  Kind kind;
+  uint32_t logit_row;
+  uint32_t token;  // To score.
+  uint32_t top_count;
+  uint64_t noise_key;
+  float inverse_temperature;  // 0 for greedy.
+  uint32_t top_k;
+  float top_p;
+  float least_gap;  // Below the highest logit, for min-p.
+  float repetition_penalty, presence_penalty, frequency_penalty;
+  uint32_t history_length, answer_start;  // The length is 0 if nothing is penalised.
+  uint32_t own_row;                       // Which has the history's last token. Or kNone.
+  uint32_t bias_count, banned_count;
+  const uint32_t* history;
+  const RowBias* biases;
+  const uint32_t* banned;
+  const uint64_t* allowed;  // Or null.
+};
+
+struct RowChoice {
+  uint32_t token;
+  float logprob;
+};
+
+struct RowResult {
+  RowChoice choice;
+  uint32_t is_finite;
+  RowChoice top[kMostTopTokens];
+};
+
+struct PassHeader {
+  uint32_t rows, logit_rows, query_count;
+  const RowInfo* row_infos;
+  const uint32_t* logit_row_numbers;
+  const RowQuery* queries;
+  AttentionWork attention[kMostStateKinds];
+};
+
+struct Rotation {
+  float cosine, sine;
+};
+
+struct RopePair {
+  float frequency, long_frequency, magnitude;
+};
+
+struct BeginArguments {
+  const PassHeader* pass;
+  const uint32_t* chosen;
+  uint32_t* tokens;
+  const RopePair* pairs;  // Of all the ropes.
+  uint32_t pair_count;
+  Rotation* rotations;  // As [row][pair].
+};
+
+struct LookupArguments {
+  const PassHeader* pass;
+  const uint32_t* tokens;  // Null to look positions up.
+  Matrix table;
+  uint32_t width;
+  Target out;
+};
+
+struct ActivationCurve {
+  enum class Kind : uint32_t { none, logistic, gelu, relu };
+
+  Kind kind;
+  float linear, cubic;  // For x * logistic(linear * x + cubic * x^3).
+};
+
+struct ProductArguments {
+  const uint32_t* rows;
+  Matrix matrix;
+  Target x;
+  const float* bias;  // By row of the matrix. May be null.
+  ActivationCurve curve;
+  uint32_t is_gated;  // Then a tile has 8 rows of the gate, and 8 that it multiplies.
+  Source addend;      // Its data may be null.
+  uint32_t width;
+  Target out;
+};
+
+struct NormArguments {
+  const uint32_t* rows;
+  const PassHeader* gathers;  // If not null, it reads only that pass's logit rows.
+  Source x;
+  uint32_t width;      // Of each run of columns that is normed by itself.
+  const float* scale;  // Null for no norm.
+  const float* bias;
+  float epsilon;
+  uint32_t is_centred;
+  Source addend;
+  Target out;
+};
+
+struct MapArguments {
+  enum class Kind : uint32_t { scale, cap, add, activate };
+
+  const uint32_t* rows;
+  Kind kind;
+  float number;
+  ActivationCurve curve;
+  Source x, y;
+  uint32_t width;
+  Target out;
+};
+
+enum class CacheForm : uint32_t { f32, f16, q8 };
+
+// One layer's state, as [head][keys, then values][page].
+struct Cache {
+  std::byte* data;
+  CacheForm form;
+  uint32_t kind, heads, width, page_count, page_bytes;
+};
+
+struct HeadStream {
+  // Queries are f32 for an f32 cache, and otherwise f16 in padded heads.
+  enum class Use : uint32_t { floats, queries, keys, values };
+
+  Use use;
+  Source x;
+  uint32_t heads;
+  const float* norm_scale;  // Or null.
+  float epsilon;
+  uint32_t first_pair, pairs, pairs_neighbours;
+  void* out;
+};
+
+struct HeadsArguments {
+  const PassHeader* pass;
+  const Rotation* rotations;
+  uint32_t pair_count;
+  Cache cache;
+  HeadStream streams[3];
+};
+
+struct AttentionArguments {
+  const PassHeader* pass;
+  Cache cache;
+  const void* queries;
+  uint32_t group;  // Heads of queries for each of the cache.
+  uint32_t window;
+  float scale, cap;
+  const float* slopes;      // ALiBi's, or null.
+  const float* bias_table;  // T5's, or null.
+  const uint32_t* buckets;
+  uint32_t farthest;
+  float* partials;  // As [slot][head]: a span's weighted values, then its highest score and its total weight.
+  Target out;
+};
+
+struct SampleArguments {
+  const PassHeader* pass;
+  const float* logits;
+  uint32_t width;
+  const uint32_t* tokens;
+  float* steered;  // As large as the logits.
+  uint32_t* chosen;
+  RowResult* results;
+};
+
+// A part of one tensor of the checkpoint, on its way into a matrix.
+struct LayOutArguments {
+  Matrix matrix;
+  Form form, stored_form;
+  const std::byte* stored;
+  uint32_t first_output, outputs, output_stride;
+  uint32_t first_input, inputs, input_stride;
+  uint32_t first_row;       // That the tensor's first output becomes.
+  uint32_t is_interleaved;  // Then eight outputs go into each tile.
+  uint32_t first_tile;
+  uint32_t* has_overflowed;
+};
+
+}  // namespace snug::cuda

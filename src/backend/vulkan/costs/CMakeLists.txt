@@ -1,0 +1,1 @@
+snug_component(ggml_costs USES plan)
