@@ -9,6 +9,9 @@ set(SNUG_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 option(SNUG_FUZZ "With Clang and SNUG_TESTS, build the fuzzer of tests/fuzz" OFF)
 option(SNUG_FIND_GGML "Choose SNUG_GGML by this machine's GPU or the variable SNUG_GPU, as pip does" OFF)
 set(SNUG_GGML "" CACHE PATH "Where a ggml with a CUDA or Vulkan back end is installed; empty for no GPU support")
+set(SNUG_CUDA "" CACHE STRING "Where the program's own CUDA kernels run: nvidia, emulated, or empty for nowhere")
+set(SNUG_NVCC nvcc CACHE STRING "The compiler for SNUG_CUDA=nvidia")
+set(SNUG_CUDA_GENERATIONS "75;80;90;100;120" CACHE STRING "The compute capabilities that it makes code for")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -48,7 +51,7 @@ endif()
 
 # Each component may use only those before it.
 foreach(component base hardware encoding checkpoint text chat graph models backend/cpu/costs plan backend backend/cpu
-                  backend/vulkan/costs backend/vulkan backend/cuda/costs engine api advise explain server cli)
+                  backend/vulkan/costs backend/vulkan backend/cuda/costs backend/cuda engine api advise explain server cli)
   add_subdirectory(src/${component})
 endforeach()
 include(cmake/Install.cmake)

@@ -9,3 +9,9 @@ add_executable(snug main.cpp)
 target_link_libraries(snug PRIVATE snug_cli snug_vulkan $<TARGET_NAME_IF_EXISTS:snug_cuda_${SNUG_CUDA}>)
 set_target_properties(snug PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# For the tests: the same program with the emulator.
+if(SNUG_TESTS)
+  add_executable(snug-emulated main.cpp)
+  target_link_libraries(snug-emulated PRIVATE snug_cli snug_vulkan snug_cuda_emulated)
+  set_target_properties(snug-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

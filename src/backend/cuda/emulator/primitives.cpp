@@ -1,0 +1,213 @@
+#include "backend/cuda/emulator/primitives.h"
+
+#include "backend/cuda/emulator/block.h"
+
+namespace snug::cuda {
+namespace {
+
+using Warp = Block::Warp;
+// A row of eight columns.
+using Columns = float __attribute__((vector_size(32)));
+
+void require_generation(uint32_t oldest, uint32_t newest = UINT32_MAX) {
+  const uint32_t generation = Block::running().generation();
+  if (generation < oldest || generation > newest)
+    kernel_fault("it uses an instruction that this generation lacks");
+}
+
+template <bool kIsF16>
+float number_of(uint32_t bits) {
+  return kIsF16 ? from_f16(bits & 0xffff) : std::bit_cast<float>(bits << 16);
+}
+
+template <bool kIsF16>
+void spread_rows(const uint32_t* registers, uint32_t lane, float (&a)[16][16]) {
+  SNUG_UNROLL
+  for (uint32_t i = 0; i < 8; ++i)
+    a[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2] =
+        number_of<kIsF16>(registers[i / 2] >> i % 2 * 16);
+}
+
+// The products of kRun inputs are summed by themselves and then added. Hardware rounds in its own way, but
+// likewise for each output apart.
+template <uint32_t kRun>
+void multiply(const float (&a)[16][16], const Columns (&b)[16], float* const (&sums)[32], uint32_t offset) {
+  for (uint32_t first = 0; first < 16; first += kRun) {
+    for (uint32_t g = 0; g < 8; ++g) {
+      Columns rows[2] = {};
+      SNUG_UNROLL
+      for (uint32_t i = 0; i < 2 * kRun; ++i)
+        rows[i % 2] += a[g + i % 2 * 8][first + i / 2] * b[first + i / 2];
+      SNUG_UNROLL
+      for (uint32_t i = 0; i < 16; ++i)
+        sums[4 * g + i / 4][offset + i % 4] += rows[i % 4 / 2][i / 4 * 2 + i % 2];
+    }
+  }
+}
+
+template <bool kIsF16, uint32_t kRun>
+void execute_mma(Warp& warp) {
+  float a[16][16];
+  Columns b[16];
+  for (uint32_t lane = 0; lane < 32; ++lane) {
+    spread_rows<kIsF16>(warp.operands[lane], lane, a);
+    SNUG_UNROLL
+    for (uint32_t i = 0; i < 4; ++i)
+      b[i / 2 * 8 + lane % 4 * 2 + i % 2][lane / 4] =
+          number_of<kIsF16>(warp.operands[lane][4 + i / 2] >> i % 2 * 16);
+  }
+  multiply<kRun>(a, b, warp.sums, 0);
+}
+
+void mma(void (*instruction)(Warp&), float* c, const uint32_t* a, uint32_t b0, uint32_t b1) {
+  Block& block = Block::running();
+  uint32_t* const operands = block.warp().operands[thread_number() % 32];
+  std::copy_n(a, 4, operands);
+  operands[4] = b0;
+  operands[5] = b1;
+  block.warp().sums[thread_number() % 32] = c;
+  block.meet(instruction);
+}
+
+template <bool kIsF16>
+void execute_wgmma(Warp& warp, size_t index) {
+  float a[16][16];
+  for (uint32_t lane = 0; lane < 32; ++lane) {
+    const Block::Wgmma& own = warp.threads[lane]->wgmmas.at(index);
+    spread_rows<kIsF16>(own.a, lane, a);
+    warp.sums[lane] = own.c;
+  }
+  const auto* const halves = reinterpret_cast<const uint16_t*>(warp.threads[0]->wgmmas[index].b);
+  for (uint32_t group = 0; group < 16; ++group) {
+    Columns b[16];
+    for (uint32_t i = 0; i < 128; ++i)
+      b[i / 64 * 8 + i % 8][i / 8 % 8] = number_of<kIsF16>(halves[512 * group + i]);
+    multiply<16>(a, b, warp.sums, 4 * group);
+  }
+}
+
+uint32_t exchange(void (*instruction)(Warp&), uint32_t first, uint32_t second) {
+  Block& block = Block::running();
+  const uint32_t lane = thread_number() % 32;
+  Warp& warp = block.warp();
+  warp.operands[lane][0] = first;
+  warp.operands[lane][1] = second;
+  block.meet(instruction);
+  return warp.results[lane];
+}
+
+struct Barrier {
+  uint16_t count;
+  uint16_t missing;
+  uint16_t copies;
+  uint16_t parity;  // Of the phase under way.
+
+  static Barrier& at(uint64_t* place) { return *reinterpret_cast<Barrier*>(place); }
+
+  void end_phase_if_due() {
+    if (missing == 0 && copies == 0) *this = {count, count, 0, static_cast<uint16_t>(parity ^ 1)};
+    Block::running().wake_sleepers();
+  }
+};
+
+}  // namespace
+
+void sync_block() { Block::running().sync(); }
+
+void sync_warp() {
+  Block::running().meet([](Warp& /*warp*/) {});
+}
+
+uint32_t ballot(bool vote) {
+  return exchange(
+      [](Warp& warp) {
+        uint32_t votes = 0;
+        for (uint32_t lane = 0; lane < 32; ++lane) votes |= warp.operands[lane][0] << lane;
+        std::ranges::fill(warp.results, votes);
+      },
+      vote ? 1 : 0, 0);
+}
+
+uint32_t shuffle(uint32_t value, uint32_t lane) {
+  return exchange(
+      [](Warp& warp) {
+        for (uint32_t to = 0; to < 32; ++to) warp.results[to] = warp.operands[warp.operands[to][1] % 32][0];
+      },
+      value, lane);
+}
+
+void wait_for_previous_kernel() { Block::running().wait_for_previous_kernel(); }
+
+void copy_later(std::byte* shared, const std::byte* global) {
+  // A thread that still reads there must get a wrong answer.
+  std::memset(shared, 0xff, sizeof(Vector));
+  Block::running().thread().copies.push_back({shared, global, sizeof(Vector), nullptr});
+}
+
+void wait_for_copies() {
+  std::vector<Block::Copy>& copies = Block::running().thread().copies;
+  for (const Block::Copy& copy : copies)
+    *reinterpret_cast<Vector*>(copy.to) = *reinterpret_cast<const Vector*>(copy.from);
+  copies.clear();
+}
+
+void mma_bf16(float (&c)[4], const uint32_t* a, uint32_t b0, uint32_t b1) {
+  require_generation(80);
+  mma(execute_mma<false, 16>, c, a, b0, b1);
+}
+
+void mma_f16(float (&c)[4], const uint32_t* a, uint32_t b0, uint32_t b1) {
+  mma(Block::running().generation() < 80 ? execute_mma<true, 8> : execute_mma<true, 16>, c, a, b0, b1);
+}
+
+void mma_f16_in_halves(float (&c)[4], const uint32_t* a, uint32_t b0, uint32_t b1) {
+  mma(execute_mma<true, 8>, c, a, b0, b1);
+}
+
+void init_barrier(uint64_t* barrier, uint32_t count) {
+  require_generation(90, 90);
+  Barrier::at(barrier) = {static_cast<uint16_t>(count), static_cast<uint16_t>(count), 0, 0};
+}
+
+void arrive_at_barrier(uint64_t* barrier) {
+  if (Barrier::at(barrier).missing-- == 0) kernel_fault("too many threads arrive at a barrier");
+  Barrier::at(barrier).end_phase_if_due();
+}
+
+void copy_in_bulk(std::byte* shared, const std::byte* global, uint32_t bytes, uint64_t* barrier) {
+  std::memset(shared, 0xff, bytes);
+  Block::running().bulk_copies.push_back({shared, global, bytes, barrier});
+  ++Barrier::at(barrier).copies;
+  arrive_at_barrier(barrier);
+}
+
+void await_barrier(uint64_t* barrier, uint32_t parity) {
+  Block& block = Block::running();
+  while (Barrier::at(barrier).parity == parity) {
+    const auto copy = std::ranges::find(block.bulk_copies, barrier, &Block::Copy::barrier);
+    if (copy == block.bulk_copies.end()) {
+      block.sleep();
+      continue;
+    }
+    std::memcpy(copy->to, copy->from, copy->bytes);
+    block.bulk_copies.erase(copy);
+    --Barrier::at(barrier).copies;
+    Barrier::at(barrier).end_phase_if_due();
+  }
+}
+
+void queue_wgmma(bool is_f16, float* c, const uint32_t* a, const std::byte* b) {
+  require_generation(90, 90);
+  Block::running().thread().wgmmas.push_back({is_f16, c, a, b});
+}
+
+void wait_for_wgmma() {
+  Block::running().meet([](Warp& warp) {
+    const std::vector<Block::Wgmma>& queued = warp.threads[0]->wgmmas;
+    for (size_t index = 0; index < queued.size(); ++index)
+      (queued[index].is_f16 ? execute_wgmma<true> : execute_wgmma<false>)(warp, index);
+    for (Block::Thread* const thread : warp.threads) thread->wgmmas.clear();
+  });
+}
+
+}  // namespace snug::cuda

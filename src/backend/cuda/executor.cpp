@@ -1,0 +1,244 @@
+#include "backend/cuda/executor.h"
+
+#include <numeric>
+
+#include "backend/cuda/launches.h"
+#include "backend/cuda/loader.h"
+#include "backend/cuda/pass_inputs.h"
+#include "base/stopwatch.h"
+
+namespace snug::cuda {
+namespace {
+
+// Kernels find the true numbers of rows on the GPU, so one graph serves every pass within its limits.
+std::vector<RowLimits> classes_within(RowLimits all) {
+  std::vector<RowLimits> classes;
+  const auto add = [&](uint32_t rows) {
+    // A long prompt wants few logits, and a crowd or a text that is scored wants many.
+    const uint32_t logit_rows = std::min(rows, all.logit_rows);
+    if (rows > kMostSplitTokens && logit_rows > kRowClasses[0]) classes.push_back({rows, kRowClasses[0]});
+    classes.push_back({rows, logit_rows});
+  };
+  for (const uint32_t rows : kRowClasses) {
+    if (rows < all.rows) add(rows);
+  }
+  add(all.rows);
+  return classes;
+}
+
+Result unpack(const RowResult& found, const Query& query) {
+  for (size_t rank = 0; found.is_finite != 0 && rank < query.top.size(); ++rank)
+    query.top[rank] = {found.top[rank].token, found.top[rank].logprob};
+  return {found.is_finite != 0, {found.choice.token, found.choice.logprob}};
+}
+
+}  // namespace
+
+Executor::Executor(std::unique_ptr<Device> device, const Properties& properties, gpu::FoundGpu found,
+                   const ModelDescription& model, GpuPlan plan, Site site)
+    : device_(std::move(device)),
+      tuning_(properties),
+      found_(std::move(found)),
+      model_(model),
+      plan_(std::move(plan)),
+      site_(site) {}
+
+template <typename Work>
+auto Executor::guarded(const Work& work) {
+  try {
+    if (!has_failed_) return work();
+  } catch (const DeviceError& error) {
+    failure_ = error.what();
+    has_failed_ = true;
+  }
+  fail(
+      "GPU {} ({}) failed: {}. Start snug again. If it fails again, look for an Xid in 'dmesg', and set "
+      "SNUG_BACKEND=ggml or pass --device cpu.",
+      site_, found_.name, failure_);
+}
+
+template <typename Work>
+bool Executor::fits(const Work& work) {
+  return guarded([&] {
+    try {
+      work();
+    } catch (const DeviceError& error) {
+      if (!error.is_out_of_memory) throw;
+      return false;
+    }
+    return true;
+  });
+}
+
+void Executor::prepare(const Programs& programs) {
+  home_.emplace(model_, plan_, site_, programs, tuning_.has_bf16);
+  for (const LoweredRun& run : home_->lowered.runs) {
+    if (run.sampling() != nullptr) sampling_ = run.sampling();
+  }
+  for (Answers& answers : answers_) answers.is_answered.resize(home_->layout.limits.logit_rows);
+}
+
+bool Executor::allocate() {
+  return fits([&] {
+    home_->allocate(*device_);
+    home_->clear_state(*device_);
+    courier_.emplace(*device_, home_->staging);
+  });
+}
+
+void Executor::record() {
+  device_->forget_graphs();
+  recordings_.clear();
+  for (const LoweredRun& run : home_->lowered.runs) {
+    std::vector<Recording>& own = recordings_.emplace_back();
+    for (const RowLimits most : classes_within(home_->layout.limits))
+      own.push_back(
+          {most, device_->record(make_launches(*home_, tuning_, run, most), tuning_.overlaps_launches)});
+  }
+}
+
+// Recording loads every kernel. A pass of no rows is then enough for the driver to make what it needs.
+bool Executor::rehearse() {
+  return fits([&] {
+    record();
+    // The emulator has no driver, and would only be slow.
+    if (is_emulated()) return;
+    send_inputs({});
+    for (const std::vector<Recording>& run : recordings_) {
+      for (const Recording& recording : run) device_->replay(recording.graph);
+    }
+    finish();
+  });
+}
+
+void Executor::finish() {
+  device_->set_mark(kLateMark);
+  device_->wait(kLateMark);
+}
+
+void Executor::load(cpu::Device& /*host*/, WeightSource& weights, std::span<std::byte> /*gather*/,
+                    Reporter& reporter) {
+  guarded([&] {
+    const size_t spare_bytes = home_->spare.size();
+    load_weights(*device_, *courier_, *home_, weights, reporter);
+    if (home_->spare.size() != spare_bytes) record();
+    finish();
+  });
+}
+
+uint64_t Executor::peak_bytes() {
+  if (has_failed_) return peak_bytes_;
+  const GpuShare& share = plan_.gpus[site_];
+  const uint64_t free_bytes = guarded([&] { return device_->memory().free_bytes; });
+  return peak_bytes_ = std::max({peak_bytes_, share.planned_bytes() - share.context_bytes,
+                                 found_.free_bytes - std::min(found_.free_bytes, free_bytes)});
+}
+
+double Executor::measure_pass_seconds(uint32_t rows) {
+  const std::vector<TokenId> tokens(
+      std::min(rows, model_.has_encoder() ? plan_.workload.decoder_tokens : plan_.workload.context_tokens));
+  std::vector<PageTable> pages;
+  for (const uint32_t count : home_->page_counts) {
+    PageTable& table = pages.emplace_back(count);
+    std::iota(table.begin(), table.end(), 0);
+  }
+  const Segment segment{tokens, 0, 1, pages, 1};
+  const Pass pass{.segments = {&segment, 1}, .rows = static_cast<uint32_t>(tokens.size()), .logit_rows = 1};
+  return guarded([&] {
+    // Other sites would have sent these.
+    for (size_t slot = 0; slot < home_->slots.size(); ++slot)
+      device_->clear(home_->slots[slot], home_->lowered.slot_bytes[slot]);
+    finish();
+    const Stopwatch stopwatch;
+    send_inputs(pass);
+    for (size_t number = 0; number < recordings_.size(); ++number) {
+      if (home_->lowered.runs[number].part == Part::decoder) replay(number, pass);
+    }
+    finish();
+    return stopwatch.seconds();
+  });
+}
+
+void Executor::send_inputs(const Pass& pass) {
+  half_ = 1 - half_;
+  device_->wait(kPassMarks + half_);
+  const std::span<std::byte> pinned = home_->staging.inputs[half_];
+  device_->upload(home_->parts[PassLayout::inputs], pinned.data(), write_inputs(*home_, pass, pinned));
+  device_->set_mark(kPassMarks + half_);
+}
+
+void Executor::begin_pass(const Pass& pass) {
+  pass_ = pass;
+  guarded([&] { send_inputs(pass); });
+  Answers& answers = answers_[half_];
+  answers.pass = pass.id;
+  answers.has_arrived = false;
+  for (uint32_t row = 0; row < pass.logit_rows; ++row)
+    answers.is_answered[row] = !pass.queries.empty() && is_sampled(pass.queries[row]);
+}
+
+void Executor::replay(size_t run_number, const Pass& pass) {
+  const auto is_enough = [&](const Recording& recording) {
+    return pass.rows <= recording.most.rows && pass.logit_rows <= recording.most.logit_rows;
+  };
+  device_->replay(std::ranges::find_if(recordings_[run_number], is_enough)->graph);
+}
+
+void Executor::execute(const Run& run, const HostValues& ram) {
+  const std::vector<LoweredRun>& runs = home_->lowered.runs;
+  const auto lowered = std::ranges::find_if(
+      runs, [&](const LoweredRun& own) { return own.part == pass_.part && own.index == run.index; });
+  SNUG_CHECK(lowered != runs.end());
+  guarded([&] {
+    for (size_t index = 0; index < run.inputs.size(); ++index) {
+      const Rows from = ram.rows_of(run.inputs[index], ram.rows_at_start(run));
+      courier_->send(reinterpret_cast<std::byte*>(home_->floats_of(lowered->inputs[index])),
+                     reinterpret_cast<const std::byte*>(from.data), from.stride * sizeof(float),
+                     from.width * sizeof(float), from.count);
+    }
+    replay(lowered - runs.begin(), pass_);
+    for (size_t index = 0; index < run.outputs.size(); ++index) {
+      const Rows to = ram.rows_of(run.outputs[index], ram.rows_at_end(run));
+      const View& from = lowered->outputs[index];
+      courier_->fetch(reinterpret_cast<std::byte*>(to.data), to.stride * sizeof(float),
+                      reinterpret_cast<const std::byte*>(home_->floats_of(from)),
+                      home_->lowered.buffers[from.buffer].width * sizeof(float), to.width * sizeof(float),
+                      to.count);
+    }
+    if (lowered->sampling() == nullptr || pass_.logit_rows == 0) return;
+    device_->download(home_->staging.results[half_].data(), home_->parts[PassLayout::results],
+                      pass_.logit_rows * sizeof(RowResult));
+    device_->set_mark(kPassMarks + half_);
+  });
+}
+
+Result Executor::result(PassId pass, uint32_t row, const Query& query) {
+  const uint32_t half = answers_[half_].pass == pass ? half_ : 1 - half_;
+  Answers& answers = answers_[half];
+  SNUG_CHECK(answers.pass == pass && (answers.is_answered[row] || half == half_));
+  if (!answers.is_answered[row]) return guarded([&] { return late_result(row, query); });
+  if (!answers.has_arrived) guarded([&] { device_->wait(kPassMarks + half); });
+  answers.has_arrived = true;
+  return unpack(reinterpret_cast<const RowResult*>(home_->staging.results[half].data())[row], query);
+}
+
+Result Executor::late_result(uint32_t row, const Query& query) {
+  if (query.kind == Query::Kind::values) {
+    const View& logits = sampling_->logits;
+    std::byte* const pinned = home_->staging.transfers[0].data();
+    device_->download(
+        pinned, reinterpret_cast<const std::byte*>(home_->floats_of(logits) + size_t{row} * logits.width),
+        logits.width * sizeof(float));
+    finish();
+    return {.values = {reinterpret_cast<float*>(pinned), logits.width}};
+  }
+  device_->upload(home_->parts[PassLayout::late_inputs], home_->staging.late_inputs.data(),
+                  write_late_inputs(*home_, row, query));
+  device_->launch(sampling_launch(*home_, *sampling_, home_->part<PassHeader>(PassLayout::late_inputs), 1));
+  std::byte* const pinned = home_->staging.results[half_].data() + row * sizeof(RowResult);
+  device_->download(pinned, home_->parts[PassLayout::results] + row * sizeof(RowResult), sizeof(RowResult));
+  finish();
+  return unpack(*reinterpret_cast<const RowResult*>(pinned), query);
+}
+
+}  // namespace snug::cuda

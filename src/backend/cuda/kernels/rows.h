@@ -1,0 +1,51 @@
+#pragma once
+
+#include "backend/cuda/kernels/simt.h"
+
+// Reading and writing the rows that pass between kernels.
+namespace snug::cuda {
+
+SNUG_DEVICE float read(const Source& source, uint32_t row, uint32_t column) {
+  if (column >= source.count) column = column / source.count * source.period + column % source.count;
+  return source.data[size_t{row} * source.stride + column];
+}
+
+SNUG_DEVICE size_t staged_index(const Target& target, uint32_t row, uint32_t column) {
+  const uint32_t k = column % kStepInputs;
+  // wgmma reads blocks of 8 tokens by 8 inputs from shared memory. For mma, a lane loads 8 inputs at once.
+  if (target.is_wide != 0) {
+    const size_t step = size_t{row / kWideTokens} * target.stride + column / kStepInputs;
+    return step * kWideTokens * kStepInputs + row % kWideTokens / 8 * 512 + k / 8 * 64 + row % 8 * 8 + k % 8;
+  }
+  const size_t step = size_t{row / 8} * target.stride + column / kStepInputs;
+  return ((step * 2 + k / 32) * 32 + row % 8 * 4 + k % 8 / 2) * 8 + k % 32 / 8 * 2 + k % 2;
+}
+
+// For floats and bf16, which need no scale.
+SNUG_DEVICE void write(const Target& target, uint32_t row, uint32_t column, float value) {
+  if (target.format == Format::floats) {
+    static_cast<float*>(target.data)[size_t{row} * target.stride + column] = value;
+  } else {
+    static_cast<uint16_t*>(target.data)[staged_index(target, row, column)] = to_bf16(value);
+  }
+}
+
+SNUG_DEVICE void write_f16(const Target& target, uint32_t row, uint32_t column, float scaled) {
+  uint16_t* const at = static_cast<uint16_t*>(target.data) + staged_index(target, row, column);
+  const uint32_t first = to_f16(scaled);
+  *at = first;
+  if (target.format == Format::f16_pair) at[target.plane_halves] = to_f16(scaled - from_f16(first));
+}
+
+SNUG_DEVICE float activate(const ActivationCurve& curve, float x) {
+  using Kind = ActivationCurve::Kind;
+  if (curve.kind == Kind::logistic)
+    return quick_divide(x, 1 + power_of_two(-kLog2E * x * (curve.linear + curve.cubic * x * x)));
+  if (curve.kind == Kind::gelu) return 0.5F * x * (1 + erff(x * 0.70710678F));
+  return curve.kind == Kind::relu && x < 0 ? 0 : x;
+}
+
+// limit * tanh(x / limit)
+SNUG_DEVICE float capped(float x, float limit) { return limit * tanhf(quick_divide(x, limit)); }
+
+}  // namespace snug::cuda

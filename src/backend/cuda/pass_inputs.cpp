@@ -1,0 +1,230 @@
+#include "backend/cuda/pass_inputs.h"
+
+#include <cfloat>
+#include <cmath>
+
+#include "backend/noise.h"
+#include "base/arithmetic.h"
+
+namespace snug::cuda {
+namespace {
+
+// Lists, one after another, in memory that is then copied to the GPU as a whole.
+class ListWriter {
+ public:
+  ListWriter(std::span<std::byte> pinned, const std::byte* device) : pinned_(pinned), device_(device) {}
+
+  template <typename Item>
+  std::span<Item> take(size_t count) {
+    std::byte* const start = pinned_.data() + used_bytes_;
+    used_bytes_ += round_up(count * sizeof(Item), 16);
+    SNUG_CHECK(used_bytes_ <= pinned_.size());
+    return {reinterpret_cast<Item*>(start), count};
+  }
+
+  template <typename Item>
+  [[nodiscard]] const Item* on_device(std::span<Item> list) const {
+    return reinterpret_cast<const Item*>(device_ +
+                                         (reinterpret_cast<const std::byte*>(list.data()) - pinned_.data()));
+  }
+
+  template <typename Item>
+  const Item* copy(std::span<const Item> items) {
+    const std::span<Item> list = take<Item>(items.size());
+    std::ranges::copy(items, list.begin());
+    return on_device(list);
+  }
+
+  // `for_each` is called twice, with a function that takes each item.
+  template <typename ForEach>
+  ItemList list(const ForEach& for_each) {
+    uint32_t count = 0;
+    for_each([&](const AttentionItem& /*item*/) { ++count; });
+    const std::span<AttentionItem> items = take<AttentionItem>(count);
+    for_each([next = items.begin()](const AttentionItem& item) mutable { *next++ = item; });
+    return {on_device(items), count};
+  }
+
+  [[nodiscard]] uint64_t used_bytes() const { return used_bytes_; }
+
+ private:
+  std::span<std::byte> pinned_;
+  const std::byte* device_;
+  uint64_t used_bytes_ = 0;
+};
+
+float finite_float(double value) { return static_cast<float>(std::clamp<double>(value, FLT_MIN, FLT_MAX)); }
+
+bool is_penalised(const Query& query) {
+  const Penalties& penalties = query.steering.penalties;
+  return query.kind == Query::Kind::choice &&
+         (query.sampling.repetition_penalty != 1 || penalties.presence != 0 || penalties.frequency != 0);
+}
+
+// The lists of one sequence's queries, which differ only in how much of the history they have.
+struct SharedLists {
+  const uint32_t* history = nullptr;
+  const RowBias* biases = nullptr;
+  const uint32_t* banned = nullptr;
+
+  SharedLists(std::span<const Query> queries, ListWriter& writer) {
+    for (auto query = queries.rbegin(); query != queries.rend(); ++query) {
+      const Steering& steering = query->steering;
+      if (history == nullptr && is_penalised(*query)) history = writer.copy(query->history);
+      if (banned == nullptr && !steering.banned.empty()) banned = writer.copy(steering.banned);
+      if (biases != nullptr || steering.biases.empty()) continue;
+      const std::span<RowBias> list = writer.take<RowBias>(steering.biases.size());
+      std::ranges::transform(steering.biases, list.begin(),
+                             [](TokenBias bias) { return RowBias{bias.token, bias.bias}; });
+      biases = writer.on_device(list);
+    }
+  }
+};
+
+RowQuery row_query(const Query& query, uint32_t logit_row, uint32_t own_row, const SharedLists& lists) {
+  SNUG_CHECK(query.top.size() <= kMostTopTokens);
+  const Sampling& sampling = query.sampling;
+  const Steering& steering = query.steering;
+  const size_t answer_tokens = std::max<size_t>(query.history.size() - steering.answer_start, 1);
+  return {.kind = query.kind == Query::Kind::score ? RowQuery::Kind::score : RowQuery::Kind::choice,
+          .logit_row = logit_row,
+          .token = query.token,
+          .top_count = static_cast<uint32_t>(query.top.size()),
+          .noise_key = noise_key(sampling.seed, query.history.size()),
+          .inverse_temperature = sampling.temperature == 0 ? 0 : finite_float(1 / sampling.temperature),
+          .top_k = sampling.top_k,
+          .top_p = static_cast<float>(sampling.top_p),
+          .least_gap = sampling.min_p > 0 ? static_cast<float>(std::max<double>(
+                                                sampling.temperature * std::log(sampling.min_p), -FLT_MAX))
+                                          : -INFINITY,
+          .repetition_penalty = finite_float(sampling.repetition_penalty),
+          .presence_penalty = static_cast<float>(steering.penalties.presence),
+          .frequency_penalty = static_cast<float>(
+              steering.penalties.frequency /
+              (steering.penalties.frequency_is_share ? static_cast<double>(answer_tokens) : 1)),
+          .history_length = is_penalised(query) ? static_cast<uint32_t>(query.history.size()) : 0,
+          .answer_start = static_cast<uint32_t>(steering.answer_start),
+          .own_row = own_row,
+          .bias_count = static_cast<uint32_t>(steering.biases.size()),
+          .banned_count = static_cast<uint32_t>(steering.banned.size()),
+          .history = lists.history,
+          .biases = lists.biases,
+          .banned = lists.banned};
+}
+
+void write_rows(const Pass& pass, bool samples, ListWriter& writer, PassHeader& header) {
+  const std::span<RowInfo> infos = writer.take<RowInfo>(pass.rows);
+  const std::span<uint32_t> logit_rows = writer.take<uint32_t>(pass.logit_rows);
+  const std::span<RowQuery> queries = writer.take<RowQuery>(samples ? pass.queries.size() : 0);
+  header = {.row_infos = writer.on_device(infos),
+            .logit_row_numbers = writer.on_device(logit_rows),
+            .queries = writer.on_device(queries)};
+  for (uint32_t sequence = 0; sequence < pass.segments.size(); ++sequence) {
+    const Segment& segment = pass.segments[sequence];
+    const SharedLists lists(queries.empty() ? std::span<const Query>()
+                                            : pass.queries.subspan(header.logit_rows, segment.logit_rows),
+                            writer);
+    for (uint32_t i = 0; i < segment.tokens.size(); ++i, ++header.rows) {
+      infos[header.rows] = {segment.tokens[i], segment.chosen_by.value_or(kNone), segment.first_position + i,
+                            sequence, segment.is_long ? 1U : 0U};
+      if (i + segment.logit_rows < segment.tokens.size()) continue;
+      const uint32_t logit_row = header.logit_rows++;
+      logit_rows[logit_row] = header.rows;
+      if (!queries.empty() && is_sampled(pass.queries[logit_row]))
+        queries[header.query_count++] = row_query(pass.queries[logit_row], logit_row, header.rows, lists);
+    }
+  }
+}
+
+AttentionWork write_attention(const Residence& residence, uint32_t index, std::span<const Segment> segments,
+                              ListWriter& writer) {
+  const StateKind& kind = residence.model.states[index];
+  const uint32_t group = residence.layout.groups[index];
+  const std::span<Sight> sights = writer.take<Sight>(segments.size());
+  uint32_t row = 0;
+  uint64_t slot = 0;
+  for (size_t sequence = 0; sequence < segments.size(); ++sequence) {
+    const Segment& segment = segments[sequence];
+    const auto tokens = static_cast<uint32_t>(segment.tokens.size());
+    const uint32_t first =
+        kind.window > 0 ? segment.first_position + 1 - std::min(segment.first_position + 1, kind.window) : 0;
+    const uint32_t last = (kind.of_encoder ? segment.encoded_tokens : segment.first_position + tokens) - 1;
+    Sight& sight = sights[sequence] = {.first_row = row,
+                                       .tokens = tokens,
+                                       .first_position = segment.first_position,
+                                       .encoded_tokens = kind.of_encoder ? segment.encoded_tokens : 0,
+                                       .first_span = first / kSpanCells,
+                                       .spans = last / kSpanCells + 1 - first / kSpanCells,
+                                       .first_slot = kNone,
+                                       .first_page = first / kPageCells,
+                                       .last_page = last / kPageCells};
+    sight.pages = writer.copy(
+        std::span(segment.pages[index]).subspan(sight.first_page, sight.last_page + 1 - sight.first_page));
+    row += tokens;
+    if (tokens > kMostSplitTokens || slot + uint64_t{tokens} * sight.spans > residence.layout.split_slots)
+      continue;
+    sight.first_slot = static_cast<uint32_t>(slot);
+    slot += uint64_t{tokens} * sight.spans;
+  }
+
+  const auto for_each_sequence = [&](bool is_split, const auto& visit) {
+    for (uint32_t sequence = 0; sequence < sights.size(); ++sequence) {
+      if ((sights[sequence].first_slot != kNone) == is_split) visit(sequence, sights[sequence]);
+    }
+  };
+  const auto whole = [&](auto take) {
+    for_each_sequence(false, [&](uint32_t sequence, const Sight& sight) {
+      // Late tokens take longest, so they go first.
+      for (auto block = static_cast<uint32_t>(ceil_div(uint64_t{sight.tokens} * group, kBlockQueries));
+           block-- > 0;)
+        take({sequence, block * kBlockQueries, 0});
+    });
+  };
+  const auto split = [&](auto take) {
+    for_each_sequence(true, [&](uint32_t sequence, const Sight& sight) {
+      for (uint32_t span = sight.first_span; span < sight.first_span + sight.spans; ++span) {
+        for (uint32_t query = 0; query < sight.tokens * group; query += kTileQueries)
+          take({sequence, query, span});
+      }
+    });
+  };
+  const auto merge = [&](auto take) {
+    for_each_sequence(true, [&](uint32_t sequence, const Sight& sight) {
+      for (uint32_t token = 0; token < sight.tokens; ++token) take({sequence, token, 0});
+    });
+  };
+  return {writer.on_device(sights), writer.list(whole), writer.list(split), writer.list(merge)};
+}
+
+}  // namespace
+
+bool is_sampled(const Query& query) {
+  return query.kind == Query::Kind::score || query.kind == Query::Kind::choice;
+}
+
+uint64_t write_inputs(const Residence& residence, const Pass& pass, std::span<std::byte> pinned) {
+  ListWriter writer(pinned, residence.parts[PassLayout::inputs]);
+  PassHeader& header = writer.take<PassHeader>(1)[0];
+  write_rows(pass, residence.layout.bytes[PassLayout::results] > 0, writer, header);
+  for (uint32_t kind = 0; kind < residence.model.states.size(); ++kind) {
+    if (pass.part == Part::encoder && !residence.model.states[kind].of_encoder) continue;
+    header.attention[kind] = write_attention(residence, kind, pass.segments, writer);
+    SNUG_CHECK(pass.rows > kAlwaysSplitRows || header.attention[kind].whole.count == 0);
+  }
+  return writer.used_bytes();
+}
+
+uint64_t write_late_inputs(const Residence& residence, uint32_t logit_row, const Query& query) {
+  SNUG_CHECK(is_sampled(query));
+  ListWriter writer(residence.staging.late_inputs, residence.parts[PassLayout::late_inputs]);
+  PassHeader& header = writer.take<PassHeader>(1)[0];
+  const std::span<RowQuery> own = writer.take<RowQuery>(1);
+  header = {.query_count = 1, .queries = writer.on_device(own)};
+  own[0] = row_query(query, logit_row, kNone, SharedLists({&query, 1}, writer));
+  if (query.steering.allowed.empty()) return writer.used_bytes();
+  SNUG_CHECK(query.steering.allowed.size() == ceil_div(residence.model.vocabulary_size, 64));
+  own[0].allowed = writer.copy(query.steering.allowed);
+  return writer.used_bytes();
+}
+
+}  // namespace snug::cuda

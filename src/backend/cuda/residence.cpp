@@ -1,0 +1,93 @@
+#include "backend/cuda/residence.h"
+
+#include <functional>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace snug::cuda {
+
+Residence::Residence(const ModelDescription& description, const GpuPlan& gpu_plan, Site own_site,
+                     const Programs& programs, bool has_bf16)
+    : model(description),
+      plan(gpu_plan),
+      site(own_site),
+      matrices(model, Table::of(plan).packable()),
+      layout(model, plan, programs.for_pass(Part::decoder, 1, 1).runs.back().site == site),
+      lowered(lower(model, matrices, programs, site, layout.limits, has_bf16)),
+      constants(model),
+      page_counts(plan.workload.state_pages(model, plan.pass_rows)),
+      held(matrices.all.size()),
+      vectors(model.weights.size()),
+      slots(lowered.slot_bytes.size()) {
+  for (const StateKind& kind : model.states) caches.emplace_back(kind.layer_count);
+}
+
+void Residence::allocate(Device& device) {
+  std::vector<uint64_t> sizes;
+  std::vector<std::function<void(std::byte*)>> owners;
+  uint64_t total_bytes = 0;
+  const auto ask = [&]<typename Item>(Item*& pointer, uint64_t bytes) {
+    if (bytes == 0) return;
+    sizes.push_back(bytes);
+    owners.emplace_back([&pointer](std::byte* place) { pointer = reinterpret_cast<Item*>(place); });
+    total_bytes += round_up(bytes, kAlignmentBytes);
+  };
+  const GpuShare& share = plan.gpus[site];
+
+  for (size_t index = 0; index < held.size(); ++index) {
+    if (!holds(matrices.all[index])) continue;
+    Matrix& planes = held[index].planes = matrices.all[index].shape();
+    const auto [high, low, extra, tops, fixes, bias] = matrices.all[index].buffer_bytes();
+    ask(planes.high, high);
+    ask(planes.low, low);
+    ask(planes.extra, extra);
+    ask(planes.tops, tops);
+    ask(planes.fixes, fixes);
+    ask(held[index].bias, bias);
+  }
+  const std::vector<bool> is_plain = find_plain_vectors(model);
+  for (WeightId id = 0; id < vectors.size(); ++id)
+    ask(vectors[id], is_plain[id] && plan.site_of(id) == site ? model.weights[id].inputs * sizeof(float) : 0);
+  SNUG_CHECK(total_bytes == share.weight_bytes);
+
+  for (uint32_t kind = 0; kind < caches.size(); ++kind) {
+    for (uint32_t layer = 0; layer < caches[kind].size(); ++layer)
+      ask(caches[kind][layer], plan.site_of(StateSlot{kind, layer}) == site
+                                   ? layer_bytes(model, model.states[kind], page_counts[kind])
+                                   : 0);
+  }
+  SNUG_CHECK(total_bytes == share.weight_bytes + share.state_bytes);
+
+  for (size_t slot = 0; slot < slots.size(); ++slot) ask(slots[slot], lowered.slot_bytes[slot]);
+  for (size_t index = 0; index < parts.size(); ++index) ask(parts[index], layout.bytes[index]);
+  const uint64_t planned_bytes = share.weight_bytes + share.state_bytes + share.scratch_bytes;
+  SNUG_CHECK(total_bytes <= planned_bytes);
+  const uint64_t spare_bytes = planned_bytes - total_bytes;
+  std::byte* spare_start = nullptr;
+  ask(spare_start, spare_bytes);
+
+  const std::vector<std::byte*> places = device.allocate(sizes);
+  for (size_t index = 0; index < places.size(); ++index) owners[index](places[index]);
+  spare = {spare_start, spare_bytes};
+
+  std::span<std::byte> pinned = device.allocate_pinned(layout.pinned_bytes());
+  const auto take = [&](PassLayout::Part which) {
+    return std::exchange(pinned, pinned.subspan(layout.bytes[which])).first(layout.bytes[which]);
+  };
+  staging = {{take(PassLayout::inputs), take(PassLayout::inputs)},
+             {take(PassLayout::results), take(PassLayout::results)},
+             {take(PassLayout::transfer), take(PassLayout::transfer)},
+             take(PassLayout::late_inputs)};
+}
+
+// A masked cell is still multiplied by zero, so it must hold a number.
+void Residence::clear_state(Device& device) const {
+  for (size_t kind = 0; kind < caches.size(); ++kind) {
+    for (std::byte* const layer : caches[kind]) {
+      if (layer != nullptr) device.clear(layer, layer_bytes(model, model.states[kind], page_counts[kind]));
+    }
+  }
+}
+
+}  // namespace snug::cuda

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/cuda/costs/table.h"
+#include "backend/cuda/device.h"
+
+namespace snug::cuda {
+
+// One GPU's share of a model: what its plan comes to, and where each part lies. Borrows the model.
+struct Residence {
+  struct HeldMatrix {
+    Matrix planes{};
+    float* bias = nullptr;
+  };
+
+  // Pinned RAM.
+  struct Staging {
+    std::span<std::byte> inputs[2], results[2], transfers[2], late_inputs;
+  };
+
+  Residence(const ModelDescription& description, const GpuPlan& gpu_plan, Site own_site,
+            const Programs& programs, bool has_bf16);
+
+  // Makes all its buffers, which take what the plan said.
+  void allocate(Device& device);
+  void clear_state(Device& device) const;
+  [[nodiscard]] bool holds(const FusedMatrix& matrix) const {
+    return plan.site_of(matrix.bands[0].weight) == site;
+  }
+
+  template <typename Item>
+  [[nodiscard]] Item* part(PassLayout::Part which) const {
+    return reinterpret_cast<Item*>(parts[which]);
+  }
+  [[nodiscard]] float* floats_of(const View& view) const {
+    return reinterpret_cast<float*>(slots[lowered.buffers[view.buffer].slot]) + view.first;
+  }
+
+  const ModelDescription& model;
+  GpuPlan plan;
+  Site site;
+  Matrices matrices;
+  PassLayout layout;
+  Lowered lowered;
+  Constants constants;
+  std::vector<uint32_t> page_counts;  // By kind of state.
+
+  std::vector<HeldMatrix> held;                 // By matrix.
+  std::vector<float*> vectors;                  // By weight.
+  std::vector<std::vector<std::byte*>> caches;  // By kind, then layer.
+  std::vector<std::byte*> slots;
+  std::array<std::byte*, PassLayout::kParts> parts{};
+  std::span<std::byte> spare;  // For matrices that pack badly.
+  Staging staging;
+};
+
+}  // namespace snug::cuda
