@@ -40,16 +40,29 @@ Speculator* start_guessing(Bench& bench, const Guessing& guessing, cpu::Device& 
 Bench::Bench(TinyModel& tiny, uint32_t concurrency, uint32_t pool_tokens, cpu::Device& device,
              uint32_t context_tokens, uint32_t resident_percent, const std::optional<Guessing>& guessing,
              bool keeps_last_sequence)
-    : plan(tiny.plan(resident_percent, {.context_tokens = context_tokens,
-                                        .encoder_tokens = context_tokens,
-                                        .decoder_tokens = context_tokens,
-                                        .concurrency = concurrency,
-                                        .logit_rows = 3,
-                                        .guess_rows = guessing ? kMostGuesses : 0,
-                                        .pass_rows = 40,
-                                        .pool_tokens = pool_tokens})),
-      runner(tiny.description, plan, tiny.open(), device, silent),
-      scheduler(runner, {concurrency, 8, keeps_last_sequence, [this](const Job&) { ++ended_count; }},
+    : Bench(tiny,
+            tiny.plan(resident_percent,
+                      workload_of(concurrency, pool_tokens, context_tokens, guessing.has_value())),
+            {}, device, guessing, keeps_last_sequence) {}
+
+Workload Bench::workload_of(uint32_t concurrency, uint32_t pool_tokens, uint32_t context_tokens,
+                            bool guesses) {
+  return {.context_tokens = context_tokens,
+          .encoder_tokens = context_tokens,
+          .decoder_tokens = context_tokens,
+          .concurrency = concurrency,
+          .logit_rows = 3,
+          .guess_rows = guesses ? kMostGuesses : 0,
+          .pass_rows = 40,
+          .pool_tokens = pool_tokens};
+}
+
+Bench::Bench(TinyModel& tiny, ModelPlan model_plan, std::span<gpu::Accelerator* const> gpus,
+             cpu::Device& device, const std::optional<Guessing>& guessing, bool keeps_last_sequence)
+    : plan(std::move(model_plan)),
+      runner(tiny.description, plan, tiny.open(), device, silent, gpus),
+      scheduler(runner,
+                {plan.workload.concurrency, 8, keeps_last_sequence, [this](const Job&) { ++ended_count; }},
                 guessing ? start_guessing(*this, *guessing, device) : nullptr) {}
 
 std::shared_ptr<Job> Bench::add(const JobOrder& order) {

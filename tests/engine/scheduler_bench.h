@@ -25,6 +25,10 @@ struct Bench {
   Bench(TinyModel& tiny, uint32_t concurrency, uint32_t pool_tokens, cpu::Device& device,
         uint32_t context_tokens = kContext, uint32_t resident_percent = 50,
         const std::optional<Guessing>& guessing = {}, bool keeps_last_sequence = false);
+  Bench(TinyModel& tiny, ModelPlan model_plan, std::span<gpu::Accelerator* const> gpus, cpu::Device& device,
+        const std::optional<Guessing>& guessing = {}, bool keeps_last_sequence = false);
+  static Workload workload_of(uint32_t concurrency, uint32_t pool_tokens, uint32_t context_tokens,
+                              bool guesses);
 
   std::shared_ptr<Job> add(const JobOrder& order);
   std::shared_ptr<Job> finish(const JobOrder& order);

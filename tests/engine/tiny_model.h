@@ -40,6 +40,15 @@ inline constexpr std::string_view kTinyHybrid =
        "head_dim": 8, "linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 5,
        "linear_value_head_dim": 7, "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 14,
        "shared_expert_intermediate_size": 9)";
+inline constexpr std::string_view kTinyGemma =
+    R"("model_type": "gemma2", "dtype": "float16", "hidden_size": 24, "intermediate_size": 40, "vocab_size": 50,
+       "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 12,
+       "query_pre_attn_scalar": 1, "sliding_window": 7, "attn_logit_softcapping": 1, "final_logit_softcapping": 2)";
+inline constexpr std::string_view kTinyLongRope =
+    R"("model_type": "phi3", "hidden_size": 24, "intermediate_size": 40, "vocab_size": 50, "num_hidden_layers": 2,
+       "num_attention_heads": 3, "max_position_embeddings": 256, "original_max_position_embeddings": 90,
+       "partial_rotary_factor": 0.75,
+       "rope_scaling": {"type": "longrope", "short_factor": [1, 1.1, 1.2], "long_factor": [3, 5, 7]})";
 inline constexpr std::string_view kTinyShapes[] = {kTinyLlama, kTinyGptq,   kTinyAwq,      kTinyGpt2,
                                                    kTinyT5,    kTinyGptOss, kTinyDeepSeek, kTinyHybrid};
 

@@ -12,6 +12,9 @@ inline constexpr std::string_view kLlama1b =
     R"("model_type": "llama", "dtype": "bfloat16", "hidden_size": 2048, "intermediate_size": 8192,
        "num_hidden_layers": 16, "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256,
        "max_position_embeddings": 131072, "tie_word_embeddings": true)";
+inline constexpr std::string_view kLlama8b =
+    R"("model_type": "llama", "dtype": "bfloat16", "hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 128256,
+       "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 8192)";
 inline constexpr std::string_view kLlama70b =
     R"("model_type": "llama", "dtype": "bfloat16", "hidden_size": 8192, "intermediate_size": 28672,
        "num_hidden_layers": 80, "num_attention_heads": 64, "num_key_value_heads": 8, "vocab_size": 128256,

@@ -1,4 +1,4 @@
-target_sources(vulkan_test PRIVATE ../engine/tiny_model.cpp)
+target_sources(vulkan_test PRIVATE ../engine/pass_script.cpp ../engine/tiny_model.cpp)
 target_link_libraries(vulkan_test PRIVATE snug_engine snug_models)
 
 if(NOT SNUG_GGML)

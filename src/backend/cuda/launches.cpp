@@ -40,7 +40,7 @@ class Launcher {
                          home_.part<RopePair>(PassLayout::constants), home_.layout.rope_pairs,
                          home_.part<Rotation>(PassLayout::rotations)});
     }
-    for (const Step& step : run.steps) {
+    for (const KernelStep& step : run.steps) {
       rows_ = step.is_narrow ? most_.logit_rows : most_.rows;
       // Only addresses on the GPU are worked out here.
       row_count_ = reinterpret_cast<const uint32_t*>(

@@ -329,6 +329,7 @@ bool Scheduler::can_run_ahead() {
 }
 
 void Scheduler::run_ahead() {
+  ++counts_.passes_ahead;
   steps_.clear();
   queries_.clear();
   for (Entry& entry : running_) {

@@ -152,7 +152,8 @@ class Lowerer {
   }
 
   BufferId staged(Id value, Format format) {
-    if (!held_[value].staged.contains(format)) emit(NormStep{.x = read(value), .out = define(value, format)});
+    if (!held_[value].staged.contains(format))
+      emit(NormStep{.x = use(without_gaps(value)), .out = define(value, format)});
     return held_[value].staged.at(format);
   }
 
@@ -182,8 +183,9 @@ class Lowerer {
         ++now_;
         return;
       case Node::Kind::gather:
-        return emit(
-            NormStep{.x = read(node().inputs[0]), .gathers = true, .out = define(id_, wanted_format(id_))});
+        return emit(NormStep{.x = use(without_gaps(node().inputs[0])),
+                             .gathers = true,
+                             .out = define(id_, wanted_format(id_))});
       case Node::Kind::sample:
         return emit(SampleStep{use(without_gaps(node().inputs[0]))});
     }
@@ -233,7 +235,7 @@ class Lowerer {
       held_[id_].pending = {held_[node().inputs[0]].floats.value(), action};
       return;
     }
-    NormStep step{.x = read(node().inputs[0]), .norm = action};
+    NormStep step{.x = use(without_gaps(node().inputs[0])), .norm = action};
     Id result = id_;
     step.addend = take_addend(result);
     step.out = define(result, width == node().width ? wanted_format(result) : Format::floats);

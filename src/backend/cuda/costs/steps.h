@@ -84,7 +84,7 @@ struct SampleStep {
   View logits;
 };
 
-struct Step {
+struct KernelStep {
   std::variant<LookupStep, NormStep, MapStep, ProductStep, HeadsStep, AttendStep, SampleStep> kernel;
   bool is_narrow = false;
 };
@@ -94,7 +94,7 @@ struct LoweredRun {
   uint32_t index = 0;        // In its program.
   bool is_first = false;     // Of its pass on this GPU.
   std::vector<View> inputs;  // As the run has them.
-  std::vector<Step> steps;
+  std::vector<KernelStep> steps;
   std::vector<View> outputs;
 
   [[nodiscard]] const SampleStep* sampling() const {

@@ -10,9 +10,9 @@
 // instruction that the emulated generation lacks ends the program.
 
 #define SNUG_DEVICE inline
-#define SNUG_KERNEL(threads) void
+#define SNUG_KERNEL(threads, blocks) void
 #define SNUG_ARGUMENTS
-#define SNUG_UNROLL _Pragma("GCC unroll 32")
+#define SNUG_UNROLL _Pragma("GCC unroll 16")
 #define SNUG_UNROLL_BY(count)
 #define SNUG_HAS_WGMMA
 
@@ -63,7 +63,7 @@ inline float from_f16(uint32_t bits) {
   return (bits & 0x7c00) == 0 ? subnormal : std::bit_cast<float>(moved + bias);
 }
 
-// Bypasses the first cache, and so is only for what no kernel of the graph writes.
+// Leaves the first cache to the inputs.
 inline Vector load_once(const Vector* at) { return *at; }
 inline void prefetch(const std::byte* at) { static_cast<void>(*static_cast<const volatile std::byte*>(at)); }
 

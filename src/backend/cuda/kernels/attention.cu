@@ -136,7 +136,7 @@ class QueryTile {
 };
 
 template <CacheForm kForm, uint32_t kWidth>
-SNUG_KERNEL(32)
+SNUG_KERNEL(32, 1)
 attend_to_one_span(SNUG_ARGUMENTS AttentionArguments in) {
   let_next_kernel_start();
   const AttentionWork& work = in.pass->attention[in.cache.kind];
@@ -210,12 +210,12 @@ struct SharedSpans {
 
 // Its grid has a block for every item.
 template <CacheForm kForm, uint32_t kWidth>
-SNUG_KERNEL(kBlockThreads)
+SNUG_KERNEL(kBlockThreads, 1)
 attend_to_all_spans(SNUG_ARGUMENTS AttentionArguments in) {
   const AttentionWork& work = in.pass->attention[in.cache.kind];
   if (!start_block(block_x() < work.whole.count)) return;
   const AttentionItem item = work.whole.items[block_x()];
-  const Sight sight = work.sights[item.sequence];
+  const Sight& sight = work.sights[item.sequence];
   const HeadPiece piece(in.cache);
   const auto viewer = [&](uint32_t query) { return Viewer(in, sight, piece.head, query); };
   const uint32_t first_span = viewer(item.first).first_span();
@@ -244,24 +244,27 @@ attend_to_all_spans(SNUG_ARGUMENTS AttentionArguments in) {
     const Merge merges[2] = {{all[0], weights[0]}, {all[1], weights[1]}};
     tile.mix(pages, [&](int i, int half, float sum) { sums[i] = merges[half](sums[i], sum); });
   }
+  // Worked out again, so that the loop need not keep them in registers.
+  const Viewer owners[2] = {viewer(first_query + lane_number() / 4),
+                            viewer(first_query + lane_number() / 4 + 8)};
   SNUG_UNROLL
   for (int i = 0; i < 8 * tile.kChunks; ++i) {
-    const Viewer& own = tile.viewers[i % 4 / 2];
+    const Viewer& own = owners[i % 4 / 2];
     if (own.is_there) write_attended(in, own.row, own.head, tile.column_of(i), sums[i], all[i % 4 / 2]);
   }
 }
 
 // An f32 cache keeps all its bits, so this does without tensor cores: a warp takes one query at a time.
-SNUG_DEVICE Weights attend_in_f32(const AttentionArguments& in, const Viewer& viewer, const SpanPages& pages,
-                                  uint32_t span, uint32_t first_column, float (&sums)[kPieceColumns / 32]) {
+SNUG_DEVICE Weights attend_in_f32(const AttentionArguments& in, const Viewer& viewer, const Sight& sight,
+                                  uint32_t span, HeadPiece piece, float (&sums)[kPieceColumns / 32]) {
   const uint32_t width = in.cache.width;
   const float* const query = static_cast<const float*>(in.queries) +
                              (size_t{viewer.row} * in.cache.heads * in.group + viewer.head) * width;
   float scores[2];
   SNUG_UNROLL
   for (int half = 0; half < 2; ++half) {
-    const auto* const keys =
-        reinterpret_cast<const float*>(lane_number() < 16 ? pages.keys[2 * half] : pages.keys[2 * half + 1]);
+    const auto* const keys = reinterpret_cast<const float*>(
+        page_of(in.cache, sight, piece.head, false, span * kSpanPages + 2 * half + lane_number() / 16));
     float sum = 0;
     SNUG_UNROLL_BY(8)
     for (uint32_t column = 0; column < width; ++column)
@@ -276,23 +279,27 @@ SNUG_DEVICE Weights attend_in_f32(const AttentionArguments& in, const Viewer& vi
     shares[32 * half + lane_number()] = scores[half] = power_of_two(scores[half] - highest);
   sync_warp();
   SNUG_UNROLL
-  for (uint32_t i = 0; i < kPieceColumns / 32; ++i) {
-    const uint32_t column = first_column + 32 * i + lane_number();
-    sums[i] = 0;
-    if (column >= width) continue;
+  for (float& sum : sums) sum = 0;
+  SNUG_UNROLL_BY(1)
+  for (uint32_t page = 0; page < kSpanPages; ++page) {
+    const auto* const values =
+        reinterpret_cast<const float*>(page_of(in.cache, sight, piece.head, true, span * kSpanPages + page));
     SNUG_UNROLL
-    for (uint32_t cell = 0; cell < kSpanCells; ++cell)
-      sums[i] = fmaf(shares[cell],
-                     reinterpret_cast<const float*>(
-                         pages.values[cell / kPageCells])[f32_index(true, width, cell % kPageCells, column)],
-                     sums[i]);
+    for (uint32_t i = 0; i < kPieceColumns / 32; ++i) {
+      const uint32_t column = piece.first_column + 32 * i + lane_number();
+      if (column >= width) continue;
+      SNUG_UNROLL
+      for (uint32_t cell = 0; cell < kPageCells; ++cell)
+        sums[i] =
+            fmaf(shares[page * kPageCells + cell], values[f32_index(true, width, cell, column)], sums[i]);
+    }
   }
   sync_warp();
   return {highest, across_lanes(scores[0] + scores[1], Sum())};
 }
 
 template <bool kIsSplit>
-SNUG_KERNEL(kBlockThreads)
+SNUG_KERNEL(kBlockThreads, 1)
 attend_to_f32(SNUG_ARGUMENTS AttentionArguments in) {
   constexpr uint32_t kSums = kPieceColumns / 32;
   const AttentionWork& work = in.pass->attention[in.cache.kind];
@@ -312,8 +319,7 @@ attend_to_f32(SNUG_ARGUMENTS AttentionArguments in) {
       for (uint32_t span = kIsSplit ? item.span : viewer.first_span();
            span < (kIsSplit ? item.span + 1 : viewer.end_span()); ++span) {
         float sums[kSums];
-        const Weights weights = attend_in_f32(in, viewer, SpanPages::of(in.cache, sight, piece.head, span),
-                                              span, piece.first_column, sums);
+        const Weights weights = attend_in_f32(in, viewer, sight, span, piece, sums);
         const Merge merge(all, weights);
         SNUG_UNROLL
         for (uint32_t i = 0; i < kSums; ++i) totals[i] = kIsSplit ? sums[i] : merge(totals[i], sums[i]);
@@ -330,7 +336,7 @@ attend_to_f32(SNUG_ARGUMENTS AttentionArguments in) {
   }
 }
 
-SNUG_KERNEL(kPieceColumns) merge_spans(SNUG_ARGUMENTS AttentionArguments in) {
+SNUG_KERNEL(kPieceColumns, 1) merge_spans(SNUG_ARGUMENTS AttentionArguments in) {
   constexpr uint32_t kAtOnce = 16;
   let_next_kernel_start();
   const AttentionWork& work = in.pass->attention[in.cache.kind];

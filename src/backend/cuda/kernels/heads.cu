@@ -31,7 +31,7 @@ SNUG_DEVICE void write_to_cache(const Cache& cache, std::byte* page, bool of_val
   }
 }
 
-SNUG_KERNEL(kHeadsPerBlock * 32) prepare_heads(SNUG_ARGUMENTS HeadsArguments in) {
+SNUG_KERNEL(kHeadsPerBlock * 32, 1) prepare_heads(SNUG_ARGUMENTS HeadsArguments in) {
   const uint32_t row = block_x();
   const uint32_t width = in.cache.width;
   uint32_t head = block_y() * kHeadsPerBlock + warp_number();

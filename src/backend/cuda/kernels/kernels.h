@@ -27,11 +27,12 @@ struct Kernel : KernelEntry {
   }
 };
 
-// The ways to share a product out. All give the same bits. The first four give each slice a warp, and are
-// named by the tiles and the tokens that a block takes. `wide` needs Hopper.
-enum class Tiling : uint32_t { split_1x8, split_2x8, split_2x16, split_2x32, many, wide };
-inline constexpr std::array<std::string_view, 6> kTilingNames = {"1x8",  "2x8",  "2x16",
-                                                                 "2x32", "many", "wide"};
+// The ways to share a product out. All give the same bits. The first five give each slice a warp, and are
+// named by the tiles and the tokens that a block takes. A shallow one has fewer weights in flight, and so
+// more blocks at once. `wide` needs Hopper.
+enum class Tiling : uint32_t { split_1x8, shallow_1x8, split_2x8, split_2x16, split_2x32, many, wide };
+inline constexpr std::array<std::string_view, 7> kTilingNames = {"1x8",  "1x8-shallow", "2x8", "2x16",
+                                                                 "2x32", "many",        "wide"};
 
 // Its grid is blocks of tokens by blocks of tiles.
 struct ProductKernel {

@@ -15,7 +15,7 @@ SNUG_DEVICE uint32_t stored_bits(const LayOutArguments& in, uint32_t output, uin
   return in.form == Form::f32 ? bits_of(value) : in.form == Form::f16 ? to_finite_f16(value) : to_bf16(value);
 }
 
-SNUG_KERNEL(32) measure(SNUG_ARGUMENTS LayOutArguments in) {
+SNUG_KERNEL(32, 1) measure(SNUG_ARGUMENTS LayOutArguments in) {
   uint32_t top = 0;
   SNUG_UNROLL_BY(8)
   for (uint32_t input = lane_number(); input < in.inputs; input += 32)
@@ -105,7 +105,7 @@ struct Share {
   }
 };
 
-SNUG_KERNEL(32) lay_out(SNUG_ARGUMENTS LayOutArguments in) {
+SNUG_KERNEL(32, 1) lay_out(SNUG_ARGUMENTS LayOutArguments in) {
   const Matrix& matrix = in.matrix;
   const uint32_t tile = in.first_tile + block_x();
   const uint32_t row = tile * kTileRows + lane_number() / 4;

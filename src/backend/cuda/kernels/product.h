@@ -10,43 +10,51 @@ namespace snug::cuda {
 
 struct alignas(16) Quad {
   float of[4];  // Rows g and g + 8 of a tile, by tokens 2p and 2p + 1 of a group.
+
+  SNUG_DEVICE void add(const Quad& other) {
+    SNUG_UNROLL
+    for (int i = 0; i < 4; ++i) of[i] += other.of[i];
+  }
 };
 
-// All that follows the sums: scales, the bias, the activation and the residual.
-template <Form kForm, bool kAsF16>
-SNUG_DEVICE void finish_quad(const ProductArguments& in, uint32_t rows, uint32_t tile, uint32_t group,
-                             const float* sums) {
+// All that follows a tile's sums: scales, the bias, the activation and the residual. `values` are the quads
+// of kGroups groups. All is read before anything is written, so that the reads are in flight together.
+template <Form kForm, bool kAsF16, int kGroups>
+SNUG_DEVICE void finish_tile(const ProductArguments& in, uint32_t rows, uint32_t tile, uint32_t first_group,
+                             float (&values)[4 * kGroups]) {
   if (tile >= in.matrix.tiles) return;
-  const uint32_t first_row = tile * kTileRows + lane_number() / 4;
-  SNUG_UNROLL
-  for (int side = 0; side < 2; ++side) {
-    const uint32_t token = group * 8 + lane_number() % 4 * 2 + side;
-    if (token >= rows) continue;
-    float values[2];
+  const auto for_each = [&](const auto& visit) {
     SNUG_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      values[half] = sums[2 * half + side];
-      if constexpr (Operands<kForm, kAsF16>::kIsScaled)
-        values[half] *= scale_out_of_f16(in.matrix.tops[first_row + 8 * half]);
-      if constexpr (kAsF16) values[half] *= in.x.scales[token];
-      if (in.bias != nullptr) values[half] += in.bias[first_row + 8 * half];
-    }
-    values[0] = activate(in.curve, values[0]);
-    if (in.is_gated != 0) {
-      const uint32_t column = tile * 8 + lane_number() / 4;
-      if (column < in.width) write(in.out, token, column, values[0] * values[1]);
-      continue;
-    }
-    values[1] = activate(in.curve, values[1]);
-    SNUG_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const uint32_t column = first_row + 8 * half;
-      if (column >= in.width) continue;
-      if (in.addend.data != nullptr)
-        values[half] += in.addend.data[size_t{token} * in.addend.stride + column];
-      write(in.out, token, column, values[half]);
-    }
+    for (int i = 0; i < 4 * kGroups; ++i)
+      visit(i, (first_group + i / 4) * 8 + lane_number() % 4 * 2 + i % 2,
+            tile * kTileRows + lane_number() / 4 + i % 4 / 2 * 8);
+  };
+  if constexpr (Operands<kForm, kAsF16>::kIsScaled)
+    for_each(
+        [&](int i, uint32_t /*token*/, uint32_t row) { values[i] *= scale_out_of_f16(in.matrix.tops[row]); });
+  if constexpr (kAsF16)
+    for_each([&](int i, uint32_t token, uint32_t /*row*/) { values[i] *= in.x.scales[token]; });
+  if (in.bias != nullptr)
+    for_each([&](int i, uint32_t /*token*/, uint32_t row) { values[i] += in.bias[row]; });
+  if (in.is_gated != 0) {
+    const uint32_t column = tile * 8 + lane_number() / 4;
+    for_each([&](int i, uint32_t token, uint32_t /*row*/) {
+      if (i % 4 < 2 && token < rows && column < in.width)
+        write(in.out, token, column, activate(in.curve, values[i]) * values[i | 2]);
+    });
+    return;
   }
+  if (in.curve.kind != ActivationCurve::Kind::none)
+    for_each([&](int i, uint32_t /*token*/, uint32_t /*row*/) { values[i] = activate(in.curve, values[i]); });
+  if (in.addend.data != nullptr) {
+    for_each([&](int i, uint32_t token, uint32_t row) {
+      values[i] +=
+          in.addend.data[size_t{smaller(token, rows - 1)} * in.addend.stride + smaller(row, in.width - 1)];
+    });
+  }
+  for_each([&](int i, uint32_t token, uint32_t row) {
+    if (token < rows && row < in.width) write(in.out, token, row, values[i]);
+  });
 }
 
 // A warp takes kTiles tiles by kGroups groups of 8 tokens, and keeps kAhead steps of weights in flight.
@@ -54,6 +62,9 @@ template <Form kForm, bool kAsF16, bool kIsSplit, int kTiles, int kGroups, int k
 struct Product {
   static constexpr int kWarps = kIsSplit ? kMostSlices : 4;
   static constexpr int kQuads = kTiles * kGroups;
+  // On a multiprocessor. For one group of tokens, a second keeps the memory busy while the first starts or
+  // ends.
+  static constexpr int kBlocksAtOnce = kQuads == 1 && kForm != Form::f32 ? 2 : 1;
   static constexpr int kPlanes = kForm == Form::f32 ? 2 : 1;
   static_assert(kIsSplit ? kQuads <= kWarps : kAhead <= 2, "a slice has an even number of steps");
 
@@ -114,7 +125,15 @@ struct Product {
     wait_for_previous_kernel();
     if (rows == 0) return;
 
-    Quad totals[kQuads] = {};
+    // One group's inputs are read a step ahead, and only for the tokens that there are.
+    const bool is_token = group * 8 + lane_number() / 4 < rows;
+    Inputs next_x;
+    if constexpr (kGroups == 1) load_inputs(in.x, group, first, is_token && first < end, next_x);
+    // Each warp's sums so far. In registers they would leave no room for the inputs.
+    Quad* const parts = reinterpret_cast<Quad*>(shared_memory()) + lane_number();
+    const auto part = [&](uint32_t of_warp, uint32_t quad) -> Quad& {
+      return parts[(of_warp * kQuads + quad) * 32];
+    };
     for (uint32_t start = first; start < end; start += matrix.slice_steps) {
       const uint32_t slice_end = smaller(start + matrix.slice_steps, end);
       Quad sums[kQuads] = {};
@@ -124,9 +143,14 @@ struct Product {
           const uint32_t step = lot + d;
           if (step >= slice_end) break;
           Inputs x[kGroups];
-          SNUG_UNROLL
-          for (int g = 0; g < kGroups; ++g)
-            load_inputs(in.x, group + g, step, kGroups > 1 || group * 8 + lane_number() / 4 < rows, x[g]);
+          if constexpr (kGroups == 1) {
+            SNUG_UNROLL
+            for (int i = 0; i < 2 * kPlanes; ++i) x[0][i / 2][i % 2] = next_x[i / 2][i % 2];
+            load_inputs(in.x, group, step + 1, is_token && step + 1 < end, next_x);
+          } else {
+            SNUG_UNROLL
+            for (int g = 0; g < kGroups; ++g) load_inputs(in.x, group + g, step, true, x[g]);
+          }
           SNUG_UNROLL
           for (int t = 0; t < kTiles; ++t) {
             Weights weights;
@@ -140,9 +164,10 @@ struct Product {
         }
       }
       SNUG_UNROLL
-      for (int i = 0; i < 4 * kQuads; ++i)
-        totals[i / 4].of[i % 4] =
-            kIsSplit ? sums[i / 4].of[i % 4] : totals[i / 4].of[i % 4] + sums[i / 4].of[i % 4];
+      for (int quad = 0; quad < kQuads; ++quad) {
+        if (!kIsSplit) sums[quad].add(start == 0 ? Quad{} : part(warp, quad));
+        part(warp, quad) = sums[quad];
+      }
       if constexpr (kIsSplit) {
         break;
       } else if (kForm == Form::packed && slice_end < end) {
@@ -152,41 +177,41 @@ struct Product {
     }
 
     if constexpr (kIsSplit) {
-      auto* const parts = reinterpret_cast<Quad*>(shared_memory()) + lane_number();
-      SNUG_UNROLL
-      for (int quad = 0; quad < kQuads; ++quad) parts[(warp * kQuads + quad) * 32] = totals[quad];
       sync_block();
       if (warp >= kQuads) return;
       Quad total{};
-      for (uint32_t slice = 0; slice < matrix.slices; ++slice) {
-        const Quad part = parts[(slice * kQuads + warp) * 32];
-        SNUG_UNROLL
-        for (int i = 0; i < 4; ++i) total.of[i] += part.of[i];
-      }
-      finish_quad<kForm, kAsF16>(in, rows, first_tile + warp / kGroups, group + warp % kGroups, total.of);
-    } else {
       SNUG_UNROLL
-      for (int quad = 0; quad < kQuads; ++quad)
-        finish_quad<kForm, kAsF16>(in, rows, first_tile + quad / kGroups, group + quad % kGroups,
-                                   totals[quad].of);
+      for (uint32_t slice = 0; slice < kMostSlices; ++slice) {
+        if (slice < matrix.slices) total.add(part(slice, warp));
+      }
+      finish_tile<kForm, kAsF16, 1>(in, rows, first_tile + warp / kGroups, group + warp % kGroups, total.of);
+    } else {
+      SNUG_UNROLL_BY(1)
+      for (uint32_t t = 0; t < kTiles; ++t) {
+        float totals[4 * kGroups];
+        SNUG_UNROLL
+        for (int i = 0; i < 4 * kGroups; ++i) totals[i] = part(warp, t * kGroups + i / 4).of[i % 4];
+        finish_tile<kForm, kAsF16, kGroups>(in, rows, first_tile + t, group, totals);
+      }
     }
   }
 };
 
 template <typename Shape>
-SNUG_KERNEL(Shape::kWarps * 32)
+SNUG_KERNEL(Shape::kWarps * 32, Shape::kBlocksAtOnce)
 product(SNUG_ARGUMENTS ProductArguments in) {
   Shape::run(in);
 }
 
+// kAhead is for packed weights. A step of the others takes more registers.
 template <Form kForm, bool kAsF16, bool kIsSplit, int kTiles, int kGroups, int kAhead>
 ProductKernel product_kernel() {
-  // A step of f32 takes twice the registers.
-  constexpr bool kIsF32 = kForm == Form::f32;
-  constexpr int kOwnGroups = kIsF32 && kGroups > 4 ? 4 : kGroups;
-  using Shape = Product<kForm, kAsF16, kIsSplit, kTiles, kOwnGroups, kIsF32 ? (kAhead + 1) / 2 : kAhead>;
+  constexpr int kOwnGroups = kForm == Form::f32 && kGroups > 4 ? 4 : kGroups;
+  constexpr int kMostAhead = kForm == Form::packed ? 4 : kForm == Form::f32 ? 2 / kTiles : 2;
+  using Shape = Product < kForm, kAsF16, kIsSplit, kTiles, kOwnGroups,
+        kAhead<kMostAhead ? kAhead : kMostAhead>;
   constexpr uint32_t kThreads = Shape::kWarps * 32;
-  return {{product<Shape>, kThreads, kIsSplit ? kThreads * Shape::kQuads * uint32_t{sizeof(Quad)} : 0},
+  return {{product<Shape>, kThreads, kThreads * Shape::kQuads * uint32_t{sizeof(Quad)}},
           8 * kOwnGroups,
           kIsSplit ? kTiles : kTiles * Shape::kWarps};
 }
@@ -194,6 +219,7 @@ ProductKernel product_kernel() {
 template <Form kForm, bool kAsF16>
 ProductKernel mma_product_kernel(Tiling tiling) {
   if (tiling == Tiling::split_1x8) return product_kernel<kForm, kAsF16, true, 1, 1, 4>();
+  if (tiling == Tiling::shallow_1x8) return product_kernel<kForm, kAsF16, true, 1, 1, 2>();
   if (tiling == Tiling::split_2x8) return product_kernel<kForm, kAsF16, true, 2, 1, 2>();
   if (tiling == Tiling::split_2x16) return product_kernel<kForm, kAsF16, true, 2, 2, 2>();
   if (tiling == Tiling::split_2x32) return product_kernel<kForm, kAsF16, true, 2, 4, 2>();

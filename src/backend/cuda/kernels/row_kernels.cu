@@ -12,7 +12,7 @@ constexpr uint32_t kLookupWarps = 4;
 constexpr uint32_t kNormThreads = 512;
 constexpr uint32_t kMapThreads = 256;
 
-SNUG_KERNEL(kBeginThreads) begin(SNUG_ARGUMENTS BeginArguments in) {
+SNUG_KERNEL(kBeginThreads, 1) begin(SNUG_ARGUMENTS BeginArguments in) {
   const uint32_t row = block_x();
   if (!start_block(row < in.pass->rows)) return;
   const RowInfo info = in.pass->row_infos[row];
@@ -28,7 +28,7 @@ SNUG_KERNEL(kBeginThreads) begin(SNUG_ARGUMENTS BeginArguments in) {
 
 // A table is laid out as any matrix, so that it can be the head too.
 template <Form kForm>
-SNUG_KERNEL(kLookupWarps * 32)
+SNUG_KERNEL(kLookupWarps * 32, 1)
 look_up(SNUG_ARGUMENTS LookupArguments in) {
   const uint32_t row = block_x();
   if (!start_block(row < in.pass->rows)) return;
@@ -65,51 +65,71 @@ look_up(SNUG_ARGUMENTS LookupArguments in) {
   }
 }
 
-// Gathers, norms, adds and stages, or does any of those.
-SNUG_KERNEL(kNormThreads) norm(SNUG_ARGUMENTS NormArguments in) {
+// Calls visit(column, term(column)) for a thread's columns. Several terms are worked out before any is
+// visited, so that their reads are in flight together.
+template <typename Term, typename Visit>
+SNUG_DEVICE void for_each_column(uint32_t width, const Term& term, const Visit& visit) {
+  constexpr uint32_t kAtOnce = 8;
+  for (uint32_t first = thread_number(); first < width; first += kAtOnce * kNormThreads) {
+    float terms[kAtOnce];
+    SNUG_UNROLL
+    for (uint32_t i = 0; i < kAtOnce; ++i) terms[i] = term(smaller(first + i * kNormThreads, width - 1));
+    SNUG_UNROLL
+    for (uint32_t i = 0; i < kAtOnce; ++i) {
+      if (first + i * kNormThreads < width) visit(first + i * kNormThreads, terms[i]);
+    }
+  }
+}
+
+// Gathers, norms, adds and stages, or does any of those. Its sources have no gaps.
+SNUG_KERNEL(kNormThreads, 1) norm(SNUG_ARGUMENTS NormArguments in) {
   const uint32_t row = block_x();
+  // The matrices have pushed the scales out of the cache since the last pass.
+  if (row == 0 && in.scale != nullptr && thread_number() * 32 < in.width)
+    prefetch(reinterpret_cast<const std::byte*>(in.scale + thread_number() * 32));
   if (!start_block(row < *in.rows)) return;
-  const uint32_t from = in.gathers != nullptr ? in.gathers->logit_row_numbers[row] : row;
   const uint32_t first = block_y() * in.width;
-  const auto for_each_column = [&](const auto& visit) {
-    SNUG_UNROLL_BY(8)
-    for (uint32_t column = thread_number(); column < in.width; column += kNormThreads)
-      visit(column, read(in.x, from, first + column));
-  };
+  const float* const x =
+      in.x.data + size_t{in.gathers != nullptr ? in.gathers->logit_row_numbers[row] : row} * in.x.stride +
+      first;
   const auto mean_of = [&](const auto& term) {
     float sum = 0;
-    for_each_column([&](uint32_t /*column*/, float x) { sum += term(x); });
+    for_each_column(in.width, term, [&](uint32_t /*column*/, float value) { sum += value; });
     return across_block<kNormThreads>(sum, Sum()) / static_cast<float>(in.width);
   };
   float mean = 0;
   float factor = 1;
-  if (in.is_centred != 0) mean = mean_of([](float x) { return x; });
+  if (in.is_centred != 0) mean = mean_of([&](uint32_t column) { return x[column]; });
   if (in.scale != nullptr)
-    factor = 1 / sqrtf(mean_of([&](float x) { return (x - mean) * (x - mean); }) + in.epsilon);
-  const auto result = [&](uint32_t column, float x) {
-    if (in.scale != nullptr) x = (x - mean) * factor * in.scale[column];
-    if (in.bias != nullptr) x += in.bias[column];
-    return in.addend.data != nullptr ? x + read(in.addend, row, first + column) : x;
+    factor = 1 / sqrtf(mean_of([&](uint32_t column) { return (x[column] - mean) * (x[column] - mean); }) +
+                       in.epsilon);
+  const auto result = [&](uint32_t column) {
+    const float scale = in.scale != nullptr ? in.scale[column] : 1;
+    const float bias = in.bias != nullptr ? in.bias[column] : 0;
+    const float addend =
+        in.addend.data != nullptr ? in.addend.data[size_t{row} * in.addend.stride + first + column] : 0;
+    return (x[column] - mean) * factor * scale + bias + addend;
   };
 
-  const bool is_scaled = in.out.format == Format::f16 || in.out.format == Format::f16_pair;
-  if (is_scaled) {
+  if (in.out.format == Format::f16 || in.out.format == Format::f16_pair) {
     uint32_t top = 0;
-    for_each_column([&](uint32_t column, float x) { top = larger(top, exponent_of(result(column, x))); });
+    for_each_column(in.width, result,
+                    [&](uint32_t /*column*/, float value) { top = larger(top, exponent_of(value)); });
     top = across_block<kNormThreads>(top, Highest());
     if (thread_number() == 0) in.out.scales[row] = scale_out_of_f16(top);
-    for_each_column([&](uint32_t column, float x) {
-      write_f16(in.out, row, column, result(column, x) * scale_into_f16(top));
+    for_each_column(in.width, result, [&](uint32_t column, float value) {
+      write_f16(in.out, row, column, value * scale_into_f16(top));
     });
   } else {
-    for_each_column([&](uint32_t column, float x) { write(in.out, row, first + column, result(column, x)); });
+    for_each_column(in.width, result,
+                    [&](uint32_t column, float value) { write(in.out, row, first + column, value); });
   }
   const uint32_t padding = in.width + thread_number();
   if (in.out.format != Format::floats && padding < in.out.stride * kStepInputs)
     write_f16(in.out, row, padding, 0);
 }
 
-SNUG_KERNEL(kMapThreads) map(SNUG_ARGUMENTS MapArguments in) {
+SNUG_KERNEL(kMapThreads, 1) map(SNUG_ARGUMENTS MapArguments in) {
   using Kind = MapArguments::Kind;
   const uint32_t row = block_x();
   if (!start_block(row < *in.rows)) return;

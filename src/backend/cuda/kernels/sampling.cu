@@ -189,7 +189,7 @@ SNUG_DEVICE uint32_t draw(const RowQuery& query, const Row& row, float highest) 
   return token_in(across_block<kThreads>(rank_of(best_score, best), Highest()));
 }
 
-SNUG_KERNEL(kThreads) sample(SNUG_ARGUMENTS SampleArguments in) {
+SNUG_KERNEL(kThreads, 1) sample(SNUG_ARGUMENTS SampleArguments in) {
   if (!start_block(block_x() < in.pass->query_count)) return;
   const RowQuery& query = in.pass->queries[block_x()];
   const size_t offset = size_t{query.logit_row} * in.width;

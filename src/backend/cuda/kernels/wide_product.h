@@ -103,14 +103,12 @@ SNUG_DEVICE void run_wide_product(const ProductArguments& in) {
     SNUG_UNROLL
     for (int i = 0; i < kSums; ++i) totals[i] += after_wgmma(sums[i]);
   }
-  SNUG_UNROLL
-  for (int group = 0; group < kSums / 4; ++group)
-    finish_quad<kForm, kIsF16>(in, rows, own_tile, block_x() * (kWideTokens / 8) + group, totals + 4 * group);
+  finish_tile<kForm, kIsF16, kSums / 4>(in, rows, own_tile, block_x() * (kWideTokens / 8), totals);
 }
 #endif
 
 template <Form kForm>
-SNUG_KERNEL(kWideWarps * 32)
+SNUG_KERNEL(kWideWarps * 32, 1)
 wide_product([[maybe_unused]] SNUG_ARGUMENTS ProductArguments in) {
 #ifdef SNUG_HAS_WGMMA
   run_wide_product<kForm>(in);

@@ -5,7 +5,7 @@
 // The GPU's own instructions. emulator/primitives.h models each, and says what it does.
 
 #define SNUG_DEVICE __device__ __forceinline__
-#define SNUG_KERNEL(threads) __global__ void __launch_bounds__(threads, 1)
+#define SNUG_KERNEL(threads, blocks) __global__ void __launch_bounds__(threads, blocks)
 #define SNUG_ARGUMENTS const __grid_constant__
 #define SNUG_PRAGMA(text) _Pragma(#text)
 #define SNUG_UNROLL SNUG_PRAGMA(unroll)
@@ -79,9 +79,10 @@ SNUG_DEVICE uint32_t to_f16_pair(float low, float high) {
 #endif
 }
 
+// Not `.nc`, which the assembler would move down past the wait for the previous kernel.
 SNUG_DEVICE Vector load_once(const Vector* at) {
   Vector v;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                : "l"(at));
   return v;
@@ -102,17 +103,16 @@ SNUG_DEVICE void wait_for_copies() {
 #endif
 }
 
-#define SNUG_MMA(type)                                                                \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#define SNUG_MMA(type)                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
 SNUG_DEVICE void mma_f16_in_halves(float (&c)[4], const uint32_t* a, uint32_t b0, uint32_t b1) {
   SNUG_UNROLL
   for (int half = 0; half < 2; ++half) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
   }

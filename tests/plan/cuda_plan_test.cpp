@@ -1,0 +1,79 @@
+// Plans under snug's own CUDA kernels, on true shapes.
+
+#include <gmock/gmock.h>
+
+#include "backend/cuda/costs/table.h"
+#include "plan/speculation.h"
+#include "support/random.h"
+#include "support/shapes.h"
+#include "support/support.h"
+
+namespace snug::cuda {
+namespace {
+
+constexpr Workload kChat = {.context_tokens = 8192,
+                            .encoder_tokens = 512,
+                            .decoder_tokens = 512,
+                            .prompt_tokens = 512,
+                            .new_tokens = 128};
+
+PlanRequest request_for(const ModelDescription& model, std::vector<GpuBudget> gpus, bool packs = true) {
+  return {.models = {{&model, kChat}},
+          .threads = 4,
+          .gpus = {.gpus = std::move(gpus), .costs = std::make_shared<Table>(Packable{packs})}};
+}
+
+TEST(CudaPlan, IncidentDsModelLiesWholeOnItsGpuOnlyWhenPacked) {
+  const ModelDescription model = describe_shape(kLlama8b);
+  const GpuBudget a16{.bytes = static_cast<uint64_t>(14.53 * kGiB), .context_bytes = 527 * kMiB};
+  ASSERT_GT(model.stored_bytes(), a16.bytes);
+  const ModelPlan plan = make_plan(request_for(model, {a16}), 8 * kGiB)->models[0];
+  const GpuShare& share = plan.gpu.gpus[0];
+  EXPECT_EQ(plan.gpu_weight_bytes, model.stored_bytes() - 65 * 4096 * 2)
+      << "all but the norms, which RAM has too";
+  EXPECT_NEAR(8.0 * static_cast<double>(share.weight_bytes) / static_cast<double>(model.parameter_count()),
+              12.1, 0.05);
+  EXPECT_EQ(share.state_bytes, kGiB);
+  EXPECT_EQ(plan.pass_rows, 512U);
+  EXPECT_LE(share.planned_bytes(), a16.bytes);
+  EXPECT_TRUE(make_plan(request_for(model, {a16}, false), 8 * kGiB)->models[0].gpu.overflows(model));
+}
+
+TEST(CudaPlan, ALayerOfLlamaIsEightStepsAndAPassOneRun) {
+  const ModelDescription model = describe_shape(kLlama8b);
+  const GpuPlan plan = make_plan(request_for(model, {{80 * kGiB}}), 8 * kGiB)->models[0].gpu;
+  const Lowered lowered = lower(model, Matrices(model, {}), Programs(model, plan), 0, {512, 1}, true);
+  ASSERT_EQ(lowered.runs.size(), 1U);
+  // Besides: the embedding, two gathers, and the head's norm, product and sampling.
+  EXPECT_EQ(lowered.runs[0].steps.size(), 32 * 8 + 6U);
+}
+
+TEST(CudaPlan, HoldsEveryBudget) {
+  Random random(3);
+  for (const std::string_view shape : {kLlama1b, kGpt2, kBloom7b, kPythia7b, kFlanT5Xxl}) {
+    const ModelDescription model = describe_shape(shape);
+    ASSERT_EQ(why_unsupported(model), "");
+    for (int trial = 0; trial < 6; ++trial) {
+      std::vector<GpuBudget> gpus(random.from_to(1, 4));
+      for (GpuBudget& gpu : gpus) gpu.bytes = 500 * kMiB + model.stored_bytes() / 100 * random.below(70);
+      PlanRequest request = request_for(model, gpus);
+      request.models[0].workload.context_tokens = 1024;
+      const SpeculativePlan planned =
+          make_plan(request, random.one_of({Speculate::automatic, Speculate::self}), 256 * kGiB).value();
+      const ModelPlan& plan = planned.plan.models[0];
+      for (size_t site = 0; site < gpus.size(); ++site)
+        EXPECT_LE(plan.gpu.gpus[site].planned_bytes(), gpus[site].bytes);
+      EXPECT_EQ(plan.gpu_weight_bytes + plan.resident_weight_bytes, model.stored_bytes());
+      EXPECT_EQ(planned.with_copy, nullptr);
+    }
+  }
+}
+
+TEST(CudaPlan, NamesWhatTheKernelsLack) {
+  EXPECT_THAT(why_unsupported(describe_shape(kCodeLlama34bGptq)), testing::HasSubstr("weights in"));
+  EXPECT_THAT(why_unsupported(describe_shape(kMixture30b)), testing::HasSubstr("experts"));
+  EXPECT_THAT(why_unsupported(describe_shape(kHybrid27b)), testing::HasSubstr("recurrent"));
+}
+
+}  // namespace
+}  // namespace snug::cuda
