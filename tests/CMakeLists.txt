@@ -6,12 +6,14 @@ target_link_libraries(test_support PUBLIC snug_base GTest::gmock GTest::gtest_ma
 target_compile_definitions(test_support PRIVATE SNUG_SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
 
 # tests/COMPONENT/*_test.cpp make the program COMPONENT_test. A CMakeLists.txt beside them may add to it.
+add_custom_target(unit_tests)
 get_property(components GLOBAL PROPERTY SNUG_COMPONENTS)
 foreach(component IN LISTS components)
   file(GLOB sources CONFIGURE_DEPENDS ${component}/*_test.cpp)
   if(sources)
     add_executable(${component}_test ${sources})
     target_link_libraries(${component}_test PRIVATE snug_${component} test_support)
+    add_dependencies(unit_tests ${component}_test)
     add_test(NAME ${component} COMMAND ${component}_test --gtest_brief=1)
   endif()
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${component}/CMakeLists.txt)
@@ -34,6 +36,7 @@ endif()
 
 # Unoptimised test code compiles several times faster; the code under test keeps its flags.
 get_property(targets DIRECTORY PROPERTY BUILDSYSTEM_TARGETS)
+list(REMOVE_ITEM targets unit_tests)
 foreach(target IN LISTS targets)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()

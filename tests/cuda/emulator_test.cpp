@@ -51,13 +51,15 @@ TEST_F(Emulator, RunsBlocksAndWarpsOutOfOrder) {
   device->clear(buffer, kBytes);
   device->launch(launch_of(
       [](Words words) {
-        if (lane_number() == 0) words.at[1 + atomic_add(words.at, 1)] = block_x() * 8 + warp_number();
+        if (lane_number() == 0) words.at[1 + atomic_add(words.at, 1)] = block_x() * 2 + warp_number();
       },
-      256, 7));
+      64, 23));
   std::vector<uint32_t> order;
-  while (order.size() < 56) order.push_back(word(1 + order.size()));
-  EXPECT_FALSE(std::ranges::is_sorted(order, {}, [](uint32_t number) { return number / 8; }));
-  EXPECT_FALSE(std::is_sorted(order.begin(), order.begin() + 8));
+  while (order.size() < 46) order.push_back(word(1 + order.size()));
+  EXPECT_FALSE(std::ranges::is_sorted(order, {}, [](uint32_t number) { return number / 2; }));
+  size_t second_warps_first = 0;
+  for (size_t block = 0; block < 23; ++block) second_warps_first += order[2 * block] % 2;
+  EXPECT_TRUE(second_warps_first > 0 && second_warps_first < 23) << second_warps_first;
 }
 
 TEST_F(Emulator, StartsAKernelBeforeTheOneThatItOverlaps) {

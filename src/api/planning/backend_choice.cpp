@@ -63,11 +63,15 @@ bool holds_every_matrix(const ModelDescription& model, const GpuRequest& gpus) {
 
 gpu::MachineSurvey survey_gpus(const gpu::Driver& driver, const std::vector<PresentGpu>& present,
                                const ModelOptions& options) {
-  return gpu::survey_machine(
-      driver, present,
-      {.asks_for_software = options.device == DeviceChoice::gpu,
-       .self_test = [&](const gpu::FoundGpu& gpu) { return run_self_test(driver, gpu); },
-       .vram_bytes = options.vram_bytes});
+  return gpu::survey_machine(driver, present,
+                             {.asks_for_software = options.device == DeviceChoice::gpu,
+                              .self_test =
+                                  [&](const gpu::FoundGpu& gpu) {
+                                    return run_self_test(
+                                        driver, gpu,
+                                        gpu.kind == GpuKind::software ? SelfTest::shallow : SelfTest::deep);
+                                  },
+                              .vram_bytes = options.vram_bytes});
 }
 
 }  // namespace snug

@@ -20,6 +20,7 @@ struct Case {
   const char* dtype;
   uint32_t head_width;
   bool has_q8_cache;
+  bool packs;
   // Between them, the cases' chunks meet every kernel of products. The first is compared with the processor.
   std::vector<uint32_t> chunks;
 };
@@ -48,12 +49,14 @@ class MadeUpWeights final : public BlockSource {
   const Encoding& encoding_;
 };
 
-ModelDescription describe(const Case& test) {
+ModelDescription describe(const Case& test, SelfTest depth) {
+  // 19 steps of inputs go through several slices, and round the widest product's ring.
+  const bool is_deep = depth == SelfTest::deep;
   const Config config(Json::Object{{"model_type", "llama"},
                                    {"dtype", test.dtype},
                                    {"hidden_size", 64},
-                                   {"intermediate_size", 192},
-                                   {"num_hidden_layers", 1},
+                                   {"intermediate_size", is_deep ? 1216 : 192},
+                                   {"num_hidden_layers", is_deep ? 2 : 1},
                                    {"num_attention_heads", 2},
                                    {"num_key_value_heads", 1},
                                    {"head_dim", test.head_width},
@@ -96,12 +99,12 @@ std::vector<Answer> answer(const ModelDescription& model, const ModelPlan& plan,
   return answers;
 }
 
-std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const Case& test) {
-  const ModelDescription model = describe(test);
+std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const Case& test, SelfTest depth) {
+  const ModelDescription model = describe(test, depth);
   PlanRequest request{.models = {{&model, {.context_tokens = kTokens, .pass_rows = kTokens}}}};
   const Answer expected = answer(model, make_plan(request, kGiB)->models[0], std::array{kTokens}, {})[0];
 
-  request.gpus = {.gpus = {{4 * kGiB}}, .costs = std::make_shared<cuda::Table>(cuda::Packable{})};
+  request.gpus = {.gpus = {{4 * kGiB}}, .costs = std::make_shared<cuda::Table>(cuda::Packable{test.packs})};
   const ModelPlan plan = make_plan(request, kGiB)->models[0];
   const std::unique_ptr<gpu::Accelerator> accelerator = driver.make_accelerator(gpu, model, plan.gpu, 0);
   if (accelerator != nullptr) accelerator->prepare(Programs(model, plan.gpu));
@@ -127,14 +130,15 @@ std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const Cas
 
 }  // namespace
 
-std::string run_self_test(const gpu::Driver& driver, const gpu::FoundGpu& gpu) {
-  const Case cases[] = {{"bfloat16", 128, false, {kTokens, 1, 12, 30, 70}},
-                        {"float16", 64, false, {kTokens, 1}},
-                        {"float16", 24, true, {kTokens, 1}},
-                        {"float32", 16, false, {kTokens, 1}}};
+std::string run_self_test(const gpu::Driver& driver, const gpu::FoundGpu& gpu, SelfTest depth) {
+  std::vector<Case> cases = {{"bfloat16", 128, false, true, {kTokens, 1, 12, 30, 70}},
+                             {"float16", 64, false, false, {kTokens, 1}},
+                             {"float16", 24, true, false, {kTokens, 1}},
+                             {"float32", 16, false, false, {kTokens, 1}}};
+  if (depth == SelfTest::deep) cases.push_back({"bfloat16", 64, false, false, {kTokens, 1, 12, 30, 70}});
   try {
     for (const Case& test : cases) {
-      if (std::string failure = check(driver, gpu, test); !failure.empty()) return failure;
+      if (std::string failure = check(driver, gpu, test, depth); !failure.empty()) return failure;
     }
   } catch (const std::runtime_error& error) {
     return fmt::format("it failed a self-test ({}). Update its driver, or set SNUG_BACKEND=ggml",

@@ -166,6 +166,7 @@ class Launcher {
                                                        .x = source(heads.x),
                                                        .heads = heads.x.width / step.head_width,
                                                        .out = is_cached ? nullptr : target(heads.out).data};
+      SNUG_CHECK(stream.x.count % step.head_width == 0);
       all_heads += stream.heads;
       if (heads.norm) {
         stream.norm_scale = vector(heads.norm->scale);
@@ -203,12 +204,18 @@ class Launcher {
     const Cache& held = arguments.cache;
     const uint64_t head_pieces = held.heads * ceil_div(held.width, kPieceColumns);
     const uint64_t sequences = std::min(rows_, home_.layout.sequences);
-    if (rows_ > kAlwaysSplitRows)
-      launches_.emplace_back(attention_kernel(held.form, held.width, false),
-                             uint64_t{rows_} * group / kBlockQueries + sequences, head_pieces, arguments);
+    if (rows_ > kAlwaysSplitRows) {
+      // Even an idle block takes a whole multiprocessor, so a crowd, which seldom has such work, gets one
+      // wave.
+      const uint64_t full_blocks = uint64_t{rows_} * group / kBlockQueries;
+      launches_.emplace_back(
+          attention_kernel(arguments, false),
+          std::clamp(tuning_.multiprocessors / head_pieces, full_blocks + 1, full_blocks + sequences),
+          head_pieces, arguments);
+    }
     const uint64_t most_items = home_.layout.split_slots * ceil_div(group, kTileQueries);
     launches_.emplace_back(
-        attention_kernel(held.form, held.width, true),
+        attention_kernel(arguments, true),
         std::min(most_items, ceil_div(kSplitBlocksEach * tuning_.multiprocessors, head_pieces)), head_pieces,
         arguments);
     launches_.emplace_back(merge_kernel(),

@@ -223,7 +223,7 @@ class EmulatedDevice final : public Device {
   bool run_blocks(const Launch& launch, std::optional<uint32_t> skipped) {
     Machine& all = machine();
     const uint64_t count = uint64_t{launch.grid[0]} * launch.grid[1];
-    uint64_t stride = all.random() % count;
+    uint64_t stride = 2 + all.random() % count;
     while (std::gcd(stride, count) != 1) ++stride;
     bool has_waited = false;
     for (uint64_t index = 0, number = all.random() % count; index < count;

@@ -245,7 +245,7 @@ struct HeadsArguments {
   const Rotation* rotations;
   uint32_t pair_count;
   Cache cache;
-  HeadStream streams[3];
+  HeadStream streams[3];  // Values follow their keys. No head has a gap in its source.
 };
 
 struct AttentionArguments {

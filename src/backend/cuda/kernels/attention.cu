@@ -73,9 +73,12 @@ class QueryTile {
     };
     weights[0] = weights[1] = {};
     for_each_score([&](float& score, int /*half*/, uint32_t /*key*/) { score *= in_.scale; });
-    if (shapes_scores(in_))
+    if (in_.cap != 0)
+      for_each_score([&](float& score, int /*half*/, uint32_t /*key*/) { score = capped(score, in_.cap); });
+    // Heads of 128 have no registers left for this.
+    if (kWidth != 128 && has_position_bias(in_))
       for_each_score(
-          [&](float& score, int half, uint32_t key) { score = viewers[half].shaped(in_, score, key); });
+          [&](float& score, int half, uint32_t key) { score = viewers[half].biased(in_, score, key); });
     for_each_score([&](float& score, int half, uint32_t key) {
       score = viewers[half].masked(score, key);
       weights[half].highest = fmaxf(weights[half].highest, score);
@@ -208,14 +211,8 @@ struct SharedSpans {
   }
 };
 
-// Its grid has a block for every item.
 template <CacheForm kForm, uint32_t kWidth>
-SNUG_KERNEL(kBlockThreads, 1)
-attend_to_all_spans(SNUG_ARGUMENTS AttentionArguments in) {
-  const AttentionWork& work = in.pass->attention[in.cache.kind];
-  if (!start_block(block_x() < work.whole.count)) return;
-  const AttentionItem item = work.whole.items[block_x()];
-  const Sight& sight = work.sights[item.sequence];
+SNUG_DEVICE void attend_in_turn(const AttentionArguments& in, const Sight& sight, const AttentionItem& item) {
   const HeadPiece piece(in.cache);
   const auto viewer = [&](uint32_t query) { return Viewer(in, sight, piece.head, query); };
   const uint32_t first_span = viewer(item.first).first_span();
@@ -230,15 +227,17 @@ attend_to_all_spans(SNUG_ARGUMENTS AttentionArguments in) {
   QueryTile<kForm, kWidth> tile(in, sight, piece, first_query);
   Weights all[2];
   float sums[8 * tile.kChunks] = {};
-  for (uint32_t span = first_span; span < end_span; ++span) {
+  // Warps that share nothing need not keep step.
+  for (uint32_t span = kWidth > 0 ? first_span : own_first_span;
+       span < (kWidth > 0 ? end_span : own_end_span); ++span) {
     SpanPages pages;
     if constexpr (kWidth > 0) {
       pages = SharedSpans<kWidth>::await(span);
       if (span + 1 < end_span) SharedSpans<kWidth>::fetch(pages_of(span + 1), span + 1);
+      if (span < own_first_span || span >= own_end_span) continue;
     } else {
       pages = pages_of(span);
     }
-    if (span < own_first_span || span >= own_end_span) continue;
     Weights weights[2];
     tile.weigh(pages, span, weights);
     const Merge merges[2] = {{all[0], weights[0]}, {all[1], weights[1]}};
@@ -251,6 +250,18 @@ attend_to_all_spans(SNUG_ARGUMENTS AttentionArguments in) {
   for (int i = 0; i < 8 * tile.kChunks; ++i) {
     const Viewer& own = owners[i % 4 / 2];
     if (own.is_there) write_attended(in, own.row, own.head, tile.column_of(i), sums[i], all[i % 4 / 2]);
+  }
+}
+
+template <CacheForm kForm, uint32_t kWidth>
+SNUG_KERNEL(kBlockThreads, 1)
+attend_to_all_spans(SNUG_ARGUMENTS AttentionArguments in) {
+  const AttentionWork& work = in.pass->attention[in.cache.kind];
+  if (!start_block(block_x() < work.whole.count)) return;
+  for (uint32_t index = block_x(); index < work.whole.count; index += grid_x()) {
+    const AttentionItem item = work.whole.items[index];
+    attend_in_turn<kForm, kWidth>(in, work.sights[item.sequence], item);
+    if constexpr (kWidth > 0) sync_block();
   }
 }
 
@@ -270,7 +281,8 @@ SNUG_DEVICE Weights attend_in_f32(const AttentionArguments& in, const Viewer& vi
     for (uint32_t column = 0; column < width; ++column)
       sum = fmaf(query[column], keys[f32_index(false, width, lane_number() % 16, column)], sum);
     const uint32_t key = span * kSpanCells + 32 * half + lane_number();
-    scores[half] = viewer.masked(viewer.shaped(in, sum * in.scale, key), key);
+    const float score = in.cap != 0 ? capped(sum * in.scale, in.cap) : sum * in.scale;
+    scores[half] = viewer.masked(viewer.biased(in, score, key), key);
   }
   const float highest = across_lanes(fmaxf(fmaxf(scores[0], scores[1]), kNoScore), Highest());
   auto* const shares = reinterpret_cast<float*>(shared_memory()) + warp_number() * kSpanCells;
@@ -378,13 +390,16 @@ Kernel<AttentionArguments> kernel_for(bool is_split) {
 
 }  // namespace
 
-Kernel<AttentionArguments> attention_kernel(CacheForm form, uint32_t width, bool is_split) {
+Kernel<AttentionArguments> attention_kernel(const AttentionArguments& arguments, bool is_split) {
+  const CacheForm form = arguments.cache.form;
+  const uint32_t width = arguments.cache.width;
   if (form == CacheForm::f32)
     return {is_split ? attend_to_f32<true> : attend_to_f32<false>, kBlockThreads,
             kBlockThreads / 32 * kSpanCells * uint32_t{sizeof(float)}};
   if (form == CacheForm::q8) return kernel_for<CacheForm::q8, 0>(is_split);
   if (width == 64) return kernel_for<CacheForm::f16, 64>(is_split);
-  return width == 128 ? kernel_for<CacheForm::f16, 128>(is_split) : kernel_for<CacheForm::f16, 0>(is_split);
+  return width == 128 && !has_position_bias(arguments) ? kernel_for<CacheForm::f16, 128>(is_split)
+                                                       : kernel_for<CacheForm::f16, 0>(is_split);
 }
 
 Kernel<AttentionArguments> merge_kernel() { return {merge_spans, kPieceColumns}; }

@@ -50,32 +50,41 @@ SNUG_KERNEL(kHeadsPerBlock * 32, 1) prepare_heads(SNUG_ARGUMENTS HeadsArguments 
   }
   if (!start_block(has_work)) return;
 
-  const auto input = [&](uint32_t column) { return read(stream.x, row, head * width + column); };
+  const float* const x = address_of(stream.x, row, head * width);
+  // A masked cell's value is still multiplied by zero, and a page is used again as it is. So a value that is
+  // no number is held as 0, and spoils its key instead, which only those who see it will meet.
+  const float* const own_values =
+      stream.use == Use::keys ? address_of(in.streams[index + 1].x, row, head * width) : x;
   float factor = 1;
   if (stream.norm_scale != nullptr) {
     float sum = 0;
-    for (uint32_t column = lane_number(); column < width; column += 32) sum += input(column) * input(column);
+    for (uint32_t column = lane_number(); column < width; column += 32) sum += x[column] * x[column];
     factor = 1 / sqrtf(across_lanes(sum, Sum()) / static_cast<float>(width) + stream.epsilon);
   }
   const auto normed = [&](uint32_t column) {
-    return stream.norm_scale != nullptr ? input(column) * factor * stream.norm_scale[column] : input(column);
+    return x[column] * factor * (stream.norm_scale != nullptr ? stream.norm_scale[column] : 1);
   };
-  const auto rotated = [&](uint32_t column) {
-    if (column >= 2 * stream.pairs) return column < width ? normed(column) : 0.0F;
-    const uint32_t distance = stream.pairs_neighbours != 0 ? 1 : stream.pairs;
+  // It has no branch around a read, so that the reads of several columns are in flight together.
+  const auto prepared = [&](uint32_t any_column) {
+    const uint32_t column = smaller(any_column, width - 1);
+    const bool rotates = column < 2 * stream.pairs;
+    const uint32_t distance = !rotates ? 0 : stream.pairs_neighbours != 0 ? 1 : stream.pairs;
     const bool is_second = stream.pairs_neighbours != 0 ? column % 2 != 0 : column >= distance;
     const uint32_t pair = stream.pairs_neighbours != 0 ? column / 2 : is_second ? column - distance : column;
-    const Rotation by = in.rotations[size_t{row} * in.pair_count + stream.first_pair + pair];
-    return normed(column) * by.cosine +
-           (is_second ? normed(column - distance) : -normed(column + distance)) * by.sine;
+    const Rotation by =
+        rotates ? in.rotations[size_t{row} * in.pair_count + stream.first_pair + pair] : Rotation{};
+    const float own = normed(column);
+    const float other = normed(is_second ? column - distance : column + distance);
+    const float result = rotates ? own * by.cosine + (is_second ? other : -other) * by.sine : own;
+    const bool is_number = fabsf(own_values[column]) <= FLT_MAX;
+    return any_column >= width || (of_values && !(fabsf(result) <= FLT_MAX)) ? 0 : is_number ? result : NAN;
   };
 
-  // Four columns are read before any is written, so that the reads are in flight together.
   const size_t place = size_t{row} * stream.heads + head;
   for (uint32_t first = 0; first < width; first += 128) {
     float values[4];
     SNUG_UNROLL
-    for (uint32_t i = 0; i < 4; ++i) values[i] = rotated(first + 32 * i + lane_number());
+    for (uint32_t i = 0; i < 4; ++i) values[i] = prepared(first + 32 * i + lane_number());
     SNUG_UNROLL
     for (uint32_t i = 0; i < 4; ++i) {
       if (first + 32 * i >= width) break;

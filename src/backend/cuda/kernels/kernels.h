@@ -56,7 +56,7 @@ inline constexpr uint32_t kHeadsPerBlock = 4;
 Kernel<HeadsArguments> heads_kernel();  // Rows by blocks of all the streams' heads.
 
 // Any number of blocks for the items, by the cache's heads and their pieces.
-Kernel<AttentionArguments> attention_kernel(CacheForm form, uint32_t width, bool is_split);
+Kernel<AttentionArguments> attention_kernel(const AttentionArguments& arguments, bool is_split);
 Kernel<AttentionArguments> merge_kernel();  // Any number for the items, by the queries' heads.
 
 Kernel<SampleArguments> sample_kernel();  // Queries.

@@ -5,9 +5,13 @@
 // Reading and writing the rows that pass between kernels.
 namespace snug::cuda {
 
-SNUG_DEVICE float read(const Source& source, uint32_t row, uint32_t column) {
+SNUG_DEVICE const float* address_of(const Source& source, uint32_t row, uint32_t column) {
   if (column >= source.count) column = column / source.count * source.period + column % source.count;
-  return source.data[size_t{row} * source.stride + column];
+  return source.data + size_t{row} * source.stride + column;
+}
+
+SNUG_DEVICE float read(const Source& source, uint32_t row, uint32_t column) {
+  return *address_of(source, row, column);
 }
 
 SNUG_DEVICE size_t staged_index(const Target& target, uint32_t row, uint32_t column) {

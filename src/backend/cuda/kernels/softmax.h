@@ -30,9 +30,7 @@ struct Viewer {
   [[nodiscard]] SNUG_DEVICE uint32_t first_span() const { return first_seen / kSpanCells; }
   [[nodiscard]] SNUG_DEVICE uint32_t end_span() const { return (end_seen + kSpanCells - 1) / kSpanCells; }
 
-  // For the models that have more than a scale.
-  [[nodiscard]] SNUG_DEVICE float shaped(const AttentionArguments& in, float score, uint32_t key) const {
-    if (in.cap != 0) score = capped(score, in.cap);
+  [[nodiscard]] SNUG_DEVICE float biased(const AttentionArguments& in, float score, uint32_t key) const {
     const auto distance = static_cast<int32_t>(key - position);
     if (in.slopes != nullptr) score += in.slopes[head] * static_cast<float>(distance);
     if (in.bias_table == nullptr) return score;
@@ -47,8 +45,8 @@ struct Viewer {
   }
 };
 
-SNUG_DEVICE bool shapes_scores(const AttentionArguments& in) {
-  return in.cap != 0 || in.slopes != nullptr || in.bias_table != nullptr;
+constexpr bool has_position_bias(const AttentionArguments& in) {
+  return in.slopes != nullptr || in.bias_table != nullptr;
 }
 
 // One span's softmax, or that of all so far.
