@@ -7,7 +7,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/snug
 
 build_tools=(g++ cmake ninja-build pkg-config ca-certificates)
 mapfile -t libraries < <(grep -o '^[^# ]\+' "$repository/cmake/packages.txt")
-test_libraries=(libgtest-dev libgmock-dev)
+emulator_libraries=(libboost-context-dev)
+test_libraries=(libgtest-dev libgmock-dev "${emulator_libraries[@]}")
 
 say() { printf '==> %s\n' "$*" >&2; }
 

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Finding a GPU, and getting ggml for it. Debian 12 has no ggml, so it comes from conda-forge.
+# Finding a GPU, and getting ggml and nvcc for it. Debian 12 has no ggml and too old an nvcc, so they come from
+# conda-forge.
 
 # shellcheck source=common.sh
 source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
@@ -56,6 +57,21 @@ find_ggml() {
   realpath -e "${SNUG_GGML:-$cache/ggml-$1}"
 }
 
+# Prints the path of an nvcc that works with this machine's C++ compiler. CUDA 12 comes first, since what it builds
+# runs on drivers from 525 on. SNUG_NVCC names your own.
+find_nvcc() {
+  local nvcc=${SNUG_NVCC:-$cache/cuda-12/bin/nvcc}
+  [[ -n ${SNUG_NVCC-} ]] || conda_environment "$cache/cuda-12" cuda-nvcc-{tools,impl}=12.9 cuda-cudart-static=12.9 ||
+    nvcc=$(command -v nvcc || echo /usr/local/cuda/bin/nvcc)
+  "$nvcc" -std=c++20 -ccbin c++ -arch=sm_75 -ptx -x cu -o /dev/null /dev/null > /dev/null 2>&1 && echo "$nvcc"
+}
+
+# Prints the compute capabilities of this machine's GPUs that snug's own kernels suit, as a CMake list.
+own_generations() {
+  nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2> /dev/null |
+    awk '/^[0-9]+\.[0-9]$/ && $1 >= 7.5 { print $1 * 10 }' | sort -u | paste -sd ';'
+}
+
 # Prints the driver file of a Vulkan device that needs no GPU. Debian 12's own is too old.
 find_lavapipe() {
   conda_environment "$cache/lavapipe" mesa-lavapipe && echo "$cache/lavapipe/share/vulkan/icd.d/lvp_icd.x86_64.json"
@@ -68,4 +84,15 @@ how_to_get_ggml="put micromamba, mamba or conda on PATH (x86-64 only), or set SN
 use_test_ggml() {
   # shellcheck disable=SC2034
   ggml=$(find_ggml vulkan) || say "THE GPU BACK END IS NOT CHECKED. To check it, $how_to_get_ggml."
+}
+
+# shellcheck disable=SC2034
+how_to_get_nvcc="put micromamba, mamba or conda on PATH (x86-64 only), or install CUDA 12 or later"
+
+# Configures build-test with that ggml, and with the CUDA kernels for every generation.
+configure_test_build() {
+  local nvcc
+  use_test_ggml
+  nvcc=$(find_nvcc) || say "THE CUDA KERNELS ARE ONLY EMULATED, NOT COMPILED. To compile them, $how_to_get_nvcc."
+  configure_tests build-test -DSNUG_GGML="$ggml" -DSNUG_CUDA="${nvcc:+nvidia}" -DSNUG_NVCC="$nvcc"
 }

@@ -23,7 +23,10 @@ def prefix(snug, tmp_path_factory):
 def test_the_version_names_the_back_ends_and_the_cpu_path(snug):
     back_ends = ", ".join(filter(None, ["CPU", snug.json("devices")["gpu_back_end"]]))
     printed = snug("--version", env={"SNUG_CPU": "portable"}).stdout
-    assert re.fullmatch(rf"snug \d+\.\d+\.\d+\nback ends: {back_ends}\nCPU path:  portable\n", printed)
+    assert re.fullmatch(
+        rf"snug \d+\.\d+\.\d+\nback ends: {back_ends}(, CUDA \(own kernels\))?\nCPU path:  portable\n",
+        printed,
+    )
 
 
 def test_the_installed_program_loads_its_own_ggml(prefix, lavapipe):
