@@ -27,7 +27,8 @@ std::vector<double> time_passes(const ModelDescription& model, std::span<const u
   std::vector<double> seconds;
   for (const uint32_t rows : sizes) {
     seconds.push_back(gpu->measure_pass_seconds(rows));
-    for (int repeat = 0; repeat < (is_emulated() ? 0 : 4); ++repeat) seconds.back() = std::min(seconds.back(), gpu->measure_pass_seconds(rows));
+    for (int repeat = 0; repeat < (is_emulated() ? 0 : 4); ++repeat)
+      seconds.back() = std::min(seconds.back(), gpu->measure_pass_seconds(rows));
   }
   return seconds;
 }
@@ -35,7 +36,8 @@ std::vector<double> time_passes(const ModelDescription& model, std::span<const u
 void sweep(const std::string& path) {
   Reporter silent;
   const ModelDescription model = describe_model(Config::read(path), nullptr, silent);
-  if (const std::string lack = why_unsupported(model); !lack.empty()) refuse("{}: the kernels cannot run it: {}.", path, lack);
+  if (const std::string lack = why_unsupported(model); !lack.empty())
+    refuse("{}: the kernels cannot run it: {}.", path, lack);
   // The smallest class is nearly always one token.
   std::vector<uint32_t> sizes(kRowClasses.begin(), kRowClasses.end());
   sizes.front() = 1;
@@ -52,7 +54,8 @@ void sweep(const std::string& path) {
       best[index] = std::min(best[index], {seconds[index], name});
     }
   }
-  for (size_t index = 0; index < best.size(); ++index) fmt::print("{}{}", index == 0 ? "\nSNUG_CUDA_TILES=" : ",", best[index].second);
+  for (size_t index = 0; index < best.size(); ++index)
+    fmt::print("{}{}", index == 0 ? "\nSNUG_CUDA_TILES=" : ",", best[index].second);
   fmt::print("\n");
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "api/generator.h"
 #include "base/error.h"
 #include "base/string_util.h"
 #include "cli/commands.h"
@@ -34,8 +35,8 @@ void run_model(const std::string& path, const Prompt& prompt) {
   const Request request{.prompt = prompt, .max_new_tokens = 2};
   // Sparse files can hold a model that would take hours.
   if (model.description().parameter_count() > 4'000'000) return;
-  model.load_for(request);
-  model.generate(request, [](const auto& /*piece*/, auto /*token*/) {});
+  std::vector<TokenId> tokens = model.load_for(request);
+  Generator(model).generate(request, std::move(tokens), [](auto /*text*/, auto /*token*/) {});
 }
 
 uint64_t largest_number_in(std::string_view text) {

@@ -24,7 +24,7 @@ inline constexpr uint32_t kCodeRunInputs = 128;
 // A row of any block format can be cut after this many inputs: at the end of a block and of a word.
 inline constexpr uint32_t kBlockPieceInputs = 512;
 
-// A packed strip of bf16 is runs, each a header and some units of 12 bits a weight: see cpu/packed_run.h.
+// A packed strip of bf16 is runs, each a header and some units of 12 bits a weight: see ../packed_run.h.
 inline constexpr uint32_t kPackedUnitInputs = 8;
 inline constexpr uint32_t kPackedUnitBytes = 3 * kStepBytes;
 inline constexpr uint32_t kPackedRunInputs = kBlockPieceInputs;

@@ -26,7 +26,7 @@ struct FloatCache {
   }
 };
 
-// See plan/state_costs.h.
+// See backend/cpu/costs/state_costs.h.
 template <typename Lanes>
 struct Q8Cache {
   using Floats = typename Lanes::Floats;

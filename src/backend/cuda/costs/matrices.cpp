@@ -56,8 +56,9 @@ class StageFuser {
   [[nodiscard]] FusedMatrix stack_from(uint32_t step, const std::vector<uint32_t>& taken) const {
     const Operation& first = operations_[step];
     FusedMatrix matrix{.bands = {band_of(first, 0)}, .rows = first.output.width};
-    while (++step < operations_.size() && !std::holds_alternative<Attend>(operations_[step].action) &&
-           matrix.bands.size() < kMostBands) {
+    for (++step; step < operations_.size() && !std::holds_alternative<Attend>(operations_[step].action) &&
+                 matrix.bands.size() < kMostBands;
+         ++step) {
       const Operation& next = operations_[step];
       if (!is_fusable(first.output) || !is_fusable(next.output) || !are_alike(first, next) ||
           taken[weight_of(next)] != kNone)

@@ -90,9 +90,9 @@ std::vector<uint64_t> Table::bytes_by_weight(const ModelDescription& model) cons
 std::vector<uint64_t> Table::layer_state_bytes(const ModelDescription& model, const Workload& workload,
                                                uint32_t rows) const {
   const std::vector<uint32_t> pages = workload.state_pages(model, rows);
-  std::vector<uint64_t> bytes;
-  for (size_t kind = 0; kind < model.states.size(); ++kind)
-    bytes.push_back(layer_bytes(model, model.states[kind], pages[kind]));
+  std::vector<uint64_t> bytes(model.states.size());
+  for (size_t kind = 0; kind < bytes.size(); ++kind)
+    bytes[kind] = layer_bytes(model, model.states[kind], pages[kind]);
   return bytes;
 }
 

@@ -6,7 +6,6 @@
 
 #include "backend/cuda/device.h"
 
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <mutex>
@@ -19,6 +18,13 @@
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/string_util.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) static_cast<void>(0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) static_cast<void>(0)
+#endif
 
 namespace snug::cuda {
 namespace {
@@ -154,7 +160,7 @@ class EmulatedDevice final : public Device {
     return pinned;
   }
 
-  [[nodiscard]] const Launch& checked(const Launch& launch) const {
+  [[nodiscard]] Launch checked(const Launch& launch) const {
     const uint64_t most_shared_bytes = (generation_ < 80 ? 64 : 99) * kKiB;
     if (launch.grid[0] == 0 || launch.grid[0] > INT32_MAX || launch.grid[1] == 0 || launch.grid[1] > 65535 ||
         launch.kernel.shared_bytes > most_shared_bytes)

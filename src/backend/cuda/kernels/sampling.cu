@@ -170,7 +170,7 @@ SNUG_DEVICE uint32_t draw(const RowQuery& query, const Row& row, float highest) 
         [&](float logit) {
           return logit < cutoff
                      ? 0
-                     : static_cast<uint32_t>(power_of_two(gap_of(logit) * kLog2E) * 0x1p31F + 0.5F);
+                     : static_cast<uint32_t>(rintf(power_of_two(gap_of(logit) * kLog2E) * 0x1p31F));
         },
         [&](uint64_t total) {
           return static_cast<uint64_t>(ceil(static_cast<double>(total) * query.top_p));
