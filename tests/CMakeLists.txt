@@ -25,6 +25,11 @@ endforeach()
 add_library(faults MODULE support/faults.cpp)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 
+# The emulator's tests take longest, so ctest runs them as two halves, side by side.
+add_test(NAME cuda_second_half COMMAND cuda_test --gtest_brief=1)
+set_tests_properties(cuda PROPERTIES COST 100 ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=0")
+set_tests_properties(cuda_second_half PROPERTIES COST 100 ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=1")
+
 # Without SNUG_FUZZ it is never built, but the linter sees it.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_executable(fuzzer EXCLUDE_FROM_ALL ${sources})
