@@ -15,7 +15,7 @@ target_link_libraries(snug_cudart INTERFACE ${cudart} ${CMAKE_DL_LIBS} rt)
 # Machine code only, since a driver cannot compile PTX that is newer than itself. As on the processor, a multiply
 # and an add are fused only where the source says so.
 set(nvcc_flags -std=c++20 -O3 --expt-relaxed-constexpr -fmad=false -ccbin ${CMAKE_CXX_COMPILER} -Xcompiler -fPIC
-               -I${PROJECT_SOURCE_DIR}/src -I${cudart_include})
+               -Xfatbin -compress-all -I${PROJECT_SOURCE_DIR}/src -I${cudart_include})
 foreach(generation IN LISTS SNUG_CUDA_GENERATIONS)
   if(NOT known_codes MATCHES "sm_${generation}\n")
     message(WARNING "${nvcc} is too old for compute capability ${generation}, which is left out.")
