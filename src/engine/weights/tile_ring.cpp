@@ -1,6 +1,7 @@
 #include "engine/weights/tile_ring.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -71,7 +72,8 @@ const std::byte* TileRing::acquire(WeightId weight, uint32_t tile) {
     slot = &wait_for(weight, tile, lock);
   }
   slot->state = slot->failure ? Slot::State::free : Slot::State::held;
-  if (slot->failure) std::rethrow_exception(slot->failure);
+  // Taken out, so that the thread that reads the error also frees it.
+  if (slot->failure) std::rethrow_exception(std::exchange(slot->failure, nullptr));
   return slot->data;
 }
 
