@@ -28,7 +28,7 @@ std::vector<ModelSource> list_nim_cache(const std::string& cache) {
       const std::string snapshots = join_path(hub, entry + "/snapshots");
       if (!entry.starts_with("models--") || !model_path::is_folder(snapshots)) continue;
       std::string name = entry.substr(entry.starts_with("models--nim--") ? 13 : 8);
-      for (size_t at = 0; (at = name.find("--")) != std::string::npos;) name.replace(at, 2, "/");
+      for (size_t at = 0; (at = name.find("--")) != std::string::npos;) name.erase(at, 1)[at] = '/';
       const std::vector<std::string> versions = model_path::list_folder(snapshots);
       const auto usable = std::ranges::find_if(versions, [&](const std::string& version) {
         return model_path::is_folder(join_path(snapshots, version)) &&
