@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Makes five things ten times as large, and prints what that does to processor time and memory, as Markdown.
+"""Makes a few things ten times as large, and prints what that does to processor time and memory, as Markdown.
 
 Exit status 1 means that either grew much faster than the job.
 """
@@ -47,6 +47,24 @@ def _prompt(snug: Path, folder: Path, size: int) -> Callable[[], int]:
     return lambda: _peak_bytes([snug, "run", model, "--max-new-tokens", 4, *_ONE_CORE], text)
 
 
+def _answer(snug: Path, folder: Path, size: int) -> Callable[[], int]:
+    """With every setting that looks back over the text."""
+    model = _model(folder, "mistral", sliding_window=128, max_position_embeddings=1 << 22)
+    options = (
+        "--max-new-tokens",
+        size,
+        "--ignore-eos",
+        "--temperature",
+        1,
+        "--seed",
+        1,
+        "--stop",
+        "never said",
+    )
+    rules = ("--repetition-penalty", 1.1, "--no-repeat-ngram-size", 4)
+    return lambda: _peak_bytes([snug, "run", model, "a", "--json", *options, *rules, *_ONE_CORE])
+
+
 def _tensors(snug: Path, folder: Path, size: int) -> Callable[[], int]:
     model = _model(folder, num_hidden_layers=size // 9)
     return lambda: _peak_bytes([snug, "run", model, "a", "--max-new-tokens", 4, *_ONE_CORE])
@@ -80,6 +98,7 @@ def _log(snug: Path, folder: Path, size: int) -> Callable[[], int]:
 
 _JOBS: dict[str, tuple[Job, int]] = {
     "a prompt's bytes": (_prompt, 20_000),
+    "an answer's tokens": (_answer, 10_000),
     "tensors": (_tensors, 900),
     "vocabulary": (_vocabulary, 25_000),
     "queued requests": (_queue, 128),

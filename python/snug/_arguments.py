@@ -49,12 +49,30 @@ class GenerationArguments(TypedDict, total=False):
     return_tensors: bool | None
     clean_up_tokenization_spaces: bool | None
 
-    # Only the value that does nothing is taken.
     num_beams: int | None
-    no_repeat_ngram_size: int | None
-    typical_p: float | None
     length_penalty: float | None
+    early_stopping: bool | Literal["never"] | None
+    renormalize_logits: bool | None
+    no_repeat_ngram_size: int | None
+    encoder_no_repeat_ngram_size: int | None
+    encoder_repetition_penalty: float | None
+    bad_words_ids: Sequence[Sequence[int]] | None
+    sequence_bias: Mapping[tuple[int, ...], float] | Sequence[Sequence[Any]] | None
+    suppress_tokens: Sequence[int] | None
+    begin_suppress_tokens: Sequence[int] | None
+    forced_bos_token_id: int | None
+    forced_eos_token_id: int | Sequence[int] | None
+    exponential_decay_length_penalty: tuple[int, float] | None
+    top_h: float | None
+    typical_p: float | None
+    epsilon_cutoff: float | None
+    eta_cutoff: float | None
+
+    # Only the value that does nothing is taken.
     penalty_alpha: float | None
+    guidance_scale: float | None
+    num_beam_groups: int | None
+    diversity_penalty: float | None
     skip_special_tokens: bool | None
 
     # These cannot change the answer here.
@@ -63,7 +81,7 @@ class GenerationArguments(TypedDict, total=False):
     padding: bool | str | None
     pad_token_id: int | None
     use_cache: bool | None
-    early_stopping: bool | None
+    remove_invalid_values: bool | None
     tokenizer: Any
 
 

@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,17 +12,20 @@ Chat = Sequence[Mapping[str, Any]]
 Prompt = str | Chat
 
 _LENGTHS = ("max_new_tokens", "max_length")
-_SAMPLING = ("temperature", "top_k", "top_p", "min_p")
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
 # The engine checks these itself.
 _PASSED_ON = (
     *_LENGTHS,
     *("min_new_tokens", "min_length", "do_sample", "repetition_penalty", "seed", "num_return_sequences"),
-    *("eos_token_id", "num_beams", "no_repeat_ngram_size", "typical_p", "length_penalty", "penalty_alpha"),
-    "skip_special_tokens",
+    *("eos_token_id", "stop_strings", "stop_sequence", "skip_special_tokens", "clean_up_tokenization_spaces"),
+    *("num_beams", "length_penalty", "early_stopping", "renormalize_logits", "no_repeat_ngram_size"),
+    *("encoder_no_repeat_ngram_size", "encoder_repetition_penalty", "bad_words_ids", "sequence_bias"),
+    *("suppress_tokens", "begin_suppress_tokens", "forced_bos_token_id", "forced_eos_token_id"),
+    *("exponential_decay_length_penalty", "penalty_alpha", "guidance_scale", "num_beam_groups"),
+    "diversity_penalty",
 )
 # What a GenerationConfig holds that is no setting, or that the checkpoint has already told the engine.
 _NOT_SETTINGS = ("transformers_version", "bos_token_id", "decoder_start_token_id", "cache_implementation")
-_SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)| (') ")
 
 
 def is_chat(value: object) -> bool:
@@ -83,10 +85,8 @@ class Call:
         given = self._arguments
         passed = (*_PASSED_ON, *(_SAMPLING if given.get("do_sample") else ()))
         parameters = {name: given[name] for name in passed if name in given}
-        stops = [given.get(name, []) for name in ("stop_strings", "stop_sequence")]
-        parameters["stop_sequence"] = [
-            text for one in stops for text in ([one] if isinstance(one, str) else one)
-        ]
+        if isinstance(biases := parameters.get("sequence_bias"), Mapping):
+            parameters["sequence_bias"] = list(biases.items())
         parameters["truncation"] = given.get("truncation", False) not in (False, "do_not_truncate")
         body: dict[str, Any] = {"parameters": parameters, "keep_end": "handle_long_generation" in given}
         encoding = dict(given.get("tokenizer_encode_kwargs", {}))
@@ -127,8 +127,6 @@ class Call:
         return bool(self._arguments.get("continue_final_message", chat[-1].get("role") == "assistant"))
 
     def _shaped(self, prompt: Prompt, text: str) -> Prompt:
-        if self._arguments.get("clean_up_tokenization_spaces"):
-            text = _SPACE_BEFORE_PUNCTUATION.sub(r"\1", text)
         if self._has_encoder or not self._arguments.get("return_full_text", True):
             return text
         if isinstance(prompt, str):

@@ -36,9 +36,7 @@ class Pipeline:
         self._engine = engine
         self._is_shared = is_shared
         self._has_encoder: bool = engine.first_status["has_encoder"]
-        stated = dict(engine.first_status["generation_config"])
-        if stated.get("max_length") == 20:  # Old versions saved their default.
-            del stated["max_length"]
+        stated = engine.first_status["generation_config"]
         usual = _SAMPLING_DEFAULTS | ({} if self._has_encoder else _TEXT_GENERATION_DEFAULTS)
         self._defaults = overlaid(usual | stated, arguments)
 

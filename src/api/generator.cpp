@@ -8,10 +8,13 @@ namespace snug {
 
 Generator::Generator(Model& model)
     : model_(model),
-      scheduler_(model.engine().runner(), {.keeps_last_sequence = true}, model.engine().speculator()) {}
+      scheduler_(model.engine().runner(),
+                 {.concurrency = model.beam_slots(), .keeps_last_sequence = model.beam_slots() == 1},
+                 model.engine().speculator()) {}
 
-void Generator::finish(const std::shared_ptr<Job>& job, const std::function<void()>& after_pass) {
-  scheduler_.add(job);
+void Generator::finish(const Jobs& jobs, const std::function<void()>& after_pass) {
+  const std::shared_ptr<Job>& job = jobs[0];
+  scheduler_.add(jobs);
   try {
     while (!scheduler_.is_idle()) {
       scheduler_.step();
@@ -26,7 +29,8 @@ void Generator::finish(const std::shared_ptr<Job>& job, const std::function<void
 
 Answer Generator::generate(const Request& request, std::vector<TokenId> prompt, const OnToken& on_token) {
   model_.check_prompt(prompt, request, model_.context_tokens());
-  const auto job = std::make_shared<Job>(make_order(model_, request, std::move(prompt)));
+  const Jobs jobs = make_jobs(make_order(model_, request, std::move(prompt)), 1);
+  const std::shared_ptr<Job>& job = jobs[0];
   const JobOrder& order = job->order();
   const Tokenizer* const tokenizer = model_.makes_text() ? &model_.encoder().tokenizer() : nullptr;
   const ChatFormat& format = model_.encoder().format_for(request.prompt);
@@ -38,7 +42,7 @@ Answer Generator::generate(const Request& request, std::vector<TokenId> prompt, 
   AnswerReader reader(*job, tokenizer, request.stops, &format.markers);
 
   Answer answer{.prompt_tokens = order.prompt};
-  finish(job, [&] {
+  finish(jobs, [&] {
     while (const std::optional<AnswerReader::Piece> piece = reader.next()) {
       answer.tokens.push_back(piece->choice.token);
       answer.logprobs.push_back(piece->choice.logprob);

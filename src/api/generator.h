@@ -20,8 +20,8 @@ class Generator {
 
   // `prompt` is the request's, encoded.
   Answer generate(const Request& request, std::vector<TokenId> prompt, const OnToken& on_token);
-  // Runs a job to its end, and throws if it fails.
-  void finish(const std::shared_ptr<Job>& job, const std::function<void()>& after_pass = nullptr);
+  // Runs a job, or a search's jobs, to the end. Throws if that fails.
+  void finish(const Jobs& jobs, const std::function<void()>& after_pass = nullptr);
 
  private:
   Model& model_;

@@ -23,9 +23,29 @@ Model::Model(ModelOptions options, Reporter& reporter)
   planner_.look_at_machine(description());
 }
 
+const GenerationSettings& Model::settings_of(const Request& request) const {
+  return request.generation ? *request.generation : defaults().settings();
+}
+
+void Model::make_room_for(const Request& request, PlanRequest& plan_request) {
+  const GenerationSettings& settings = settings_of(request);
+  plan_request.held_bytes += settings.rules->bytes();
+  const uint32_t beams = settings.beams.count;
+  if (beams == 1) return;
+  constexpr uint64_t kBeamBytesPerToken = 20;  // Its job's lists, and one whole answer.
+  plan_request.held_bytes += beams * kBeamBytesPerToken * plan_request.models[0].workload.context_tokens;
+  if (!opened_.draft) options_.speculate = Speculate::off;  // Nothing is guessed for beams.
+  PlanRequest wide = plan_request;
+  for (ModelDemand& demand : wide.models) demand.workload.concurrency = std::max(beams, options_.concurrency);
+  // Otherwise they take turns, which gives the same answer.
+  if (!planner_.budget().could_hold(smallest_budget_bytes(wide, options_.speculate))) return;
+  beam_slots_ = beams;
+  plan_request = std::move(wide);
+}
+
 void Model::use_tokenizer(const Request& request, const std::function<void()>& use) {
-  const bool is_needed =
-      !std::holds_alternative<std::vector<TokenId>>(request.prompt) || !request.stops.empty();
+  const bool is_needed = !std::holds_alternative<std::vector<TokenId>>(request.prompt) ||
+                         !request.stops.empty() || !settings_of(request).stop_strings.empty();
   if (!encoder_.has_tokenizer()) {
     if (is_needed) encoder_.tokenizer();
     makes_text_ = false;
@@ -95,25 +115,32 @@ std::vector<TokenId> Model::load_for(const Request& request) {
 
   std::vector<TokenId> prompt = encoder_.encode(request.prompt);
   check_prompt(prompt, request, sizing.longest_context());
-  usual_new_tokens_ = kUsualNewTokens;
-  load(sized_for(prompt.size()), request);
+  const size_t lead_tokens = description().has_encoder() ? 1 : prompt.size();
+  usual_new_tokens_ = std::min(kUsualNewTokens, defaults().most_new_tokens(lead_tokens).value_or(UINT32_MAX));
+  PlanRequest plan_request = sized_for(prompt.size());
+  make_room_for(request, plan_request);
+  load(std::move(plan_request), request);
   return prompt;
 }
 
 void Model::load_for_chat(const Request& settings) {
   static_cast<void>(defaults().resolve(settings.sampling));
-  const PlanRequest plan_request =
-      sizing_with_tokenizer({}).for_chat(settings.max_new_tokens, budget_bytes());
+  PlanRequest plan_request = sizing_with_tokenizer({}).for_chat(settings.max_new_tokens, budget_bytes());
   const uint32_t context = plan_request.models[0].workload.context_tokens;
   if (settings.max_new_tokens >= context) {
     refuse("--max-new-tokens is {}, which leaves no room for a prompt in a context of {} tokens. Pass less.",
            *settings.max_new_tokens, context);
   }
-  load(plan_request, {});
+  make_room_for(settings, plan_request);
+  load(std::move(plan_request), {});
 }
 
 void Model::load_for_serving(const ClientBytes& client_bytes) {
-  load(sizing_with_tokenizer({}).for_serving(client_bytes, budget_bytes()), {});
+  const uint64_t rule_bytes = defaults().settings().rules->bytes();
+  const ClientBytes with_rules = [&](uint32_t context_tokens) {
+    return client_bytes(context_tokens) + rule_bytes;
+  };
+  load(sizing_with_tokenizer({}).for_serving(with_rules, budget_bytes()), {});
 }
 
 void Model::load_for_scoring() {

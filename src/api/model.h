@@ -42,6 +42,8 @@ class Model {
   [[nodiscard]] LoadedEngine& engine() { return *engine_; }
   [[nodiscard]] GuessMethod guess_method() const { return planner_.planned().method; }
   [[nodiscard]] uint32_t concurrency() const { return options_.concurrency; }
+  // How many of a Generator's beams can run side by side.
+  [[nodiscard]] uint32_t beam_slots() const { return beam_slots_; }
   [[nodiscard]] bool makes_text() const { return makes_text_; }
   [[nodiscard]] uint32_t context_tokens() const { return plan().models[0].context_tokens; }
   [[nodiscard]] uint64_t most_chat_bytes() const { return context_tokens() * kChatBytesPerToken; }
@@ -55,6 +57,9 @@ class Model {
   // Token ids need a tokenizer only to show the answer as text, and can do without.
   void use_tokenizer(const Request& request, const std::function<void()>& use);
   [[nodiscard]] Sizing sizing_with_tokenizer(const Request& request);
+  [[nodiscard]] const GenerationSettings& settings_of(const Request& request) const;
+  // Counts the request's rules and beams.
+  void make_room_for(const Request& request, PlanRequest& plan_request);
   void load(PlanRequest plan_request, const Request& request);
 
   ModelOptions options_;
@@ -63,6 +68,7 @@ class Model {
   OpenedModel opened_;
   PromptEncoder encoder_;
   bool makes_text_ = true;
+  uint32_t beam_slots_ = 1;
   uint32_t usual_new_tokens_ = UINT32_MAX;
   std::optional<LoadedEngine> engine_;
 };

@@ -20,7 +20,7 @@ class WindowScorer {
     const auto first = static_cast<uint32_t>(window.size() / 2 + 1);
     const auto job =
         std::make_shared<Job>(JobOrder{.prompt = window, .scores_prompt = true, .first_scored = first});
-    generator_.finish(job);
+    generator_.finish({job});
     for (size_t position = first; position < window.size(); ++position)
       add(-job->choice_at(position).logprob);
     ++result_.windows;

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "api/requests/job_order.h"
+#include "api/requests/thought_budget.h"
 
 namespace snug {
 namespace {
@@ -34,28 +35,40 @@ Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting, 
 
 JobOrder Service::make_order(const Request& request, std::vector<TokenId> prompt) {
   JobOrder order = snug::make_order(model_, request, std::move(prompt));
+  const uint32_t vocabulary_size = model_.description().vocabulary_size;
+  std::unique_ptr<Constraint> constraint;
   if (request.grammar) {
-    if (!enforcer_) enforcer_.emplace(tokenizer_, format_.markers, model_.description().vocabulary_size);
-    order.constraint = enforcer_->begin(request.grammar, order.end_tokens);
+    if (!enforcer_) enforcer_.emplace(tokenizer_, format_.markers, vocabulary_size);
+    constraint = enforcer_->begin(request.grammar, order.end_tokens);
   }
+  const Thought thought =
+      request.most_thought_tokens ? format_.thought_after(order.prompt, tokenizer_) : Thought::impossible;
+  if (thought != Thought::impossible)
+    constraint = limit_thought(*request.most_thought_tokens, thought, format_, tokenizer_, vocabulary_size,
+                               std::move(constraint));
+  order.constraint = std::move(constraint);
   return order;
 }
 
 size_t Service::free_places() {
+  const auto is_over = [](const std::weak_ptr<Job>& reference) {
+    const std::shared_ptr<Job> job = reference.lock();
+    return job == nullptr || job->is_cancelled() || job->has_ended();
+  };
   const std::lock_guard lock(mutex_);
-  std::erase_if(open_, [](const std::weak_ptr<Job>& last) {
-    const std::shared_ptr<Job> job = last.lock();
-    return job == nullptr || job->is_cancelled() || job->progress().ending != Ending::none;
-  });
+  for (std::vector<std::weak_ptr<Job>>& jobs : open_) {
+    while (!jobs.empty() && is_over(jobs.back())) jobs.pop_back();
+  }
+  std::erase_if(open_, [](const auto& jobs) { return jobs.empty(); });
   return most_open_ - open_.size();
 }
 
-bool Service::submit(const std::vector<std::shared_ptr<Job>>& jobs) {
+bool Service::submit(const Jobs& jobs) {
   if (free_places() == 0) return false;
   {
     const std::lock_guard lock(mutex_);
-    open_.push_back(jobs.back());
-    arrivals_.insert(arrivals_.end(), jobs.begin(), jobs.end());
+    open_.emplace_back(jobs.begin(), jobs.end());
+    arrivals_.push_back(jobs);
   }
   has_news_.notify_one();
   return true;
@@ -64,7 +77,7 @@ bool Service::submit(const std::vector<std::shared_ptr<Job>>& jobs) {
 Scheduler::Counts Service::counts() const {
   const std::lock_guard lock(mutex_);
   Scheduler::Counts counts = counts_;
-  counts.waiting += arrivals_.size();
+  for (const Jobs& jobs : arrivals_) counts.waiting += jobs.size();
   return counts;
 }
 
@@ -74,7 +87,7 @@ void Service::run() {
     has_news_.wait_for(lock, std::chrono::duration<double>(DiskWatch::kSecondsBetweenChecks),
                        [&] { return is_stopping_ || !arrivals_.empty() || !scheduler_.is_idle(); });
     if (is_stopping_) return;
-    for (std::shared_ptr<Job>& job : arrivals_) scheduler_.add(std::move(job));
+    for (const Jobs& jobs : arrivals_) scheduler_.add(jobs);
     arrivals_.clear();
     counts_ = scheduler_.counts();
     lock.unlock();

@@ -26,10 +26,10 @@ class Service {
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
   [[nodiscard]] const ChatFormat& format() const { return format_; }
 
-  // As in job_order.h, and with its grammar.
+  // As in job_order.h, and with its grammar and its limit on reasoning.
   [[nodiscard]] JobOrder make_order(const Request& request, std::vector<TokenId> prompt);
   // All one request's jobs, or, if the queue is full, none.
-  [[nodiscard]] bool submit(const std::vector<std::shared_ptr<Job>>& jobs);
+  [[nodiscard]] bool submit(const Jobs& jobs);
   // For further requests.
   [[nodiscard]] size_t free_places();
   // As of the last pass.
@@ -52,8 +52,8 @@ class Service {
 
   mutable std::mutex mutex_;
   std::condition_variable has_news_;
-  std::vector<std::shared_ptr<Job>> arrivals_;
-  std::vector<std::weak_ptr<Job>> open_;  // The last job of each request that may be unfinished.
+  std::vector<Jobs> arrivals_;
+  std::vector<std::vector<std::weak_ptr<Job>>> open_;  // The jobs of each request that may be unfinished.
   Scheduler::Counts counts_;
   bool is_stopping_ = false;
 };

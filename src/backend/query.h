@@ -32,6 +32,12 @@ struct TokenBias {
   float bias;
 };
 
+// A token that a history holds.
+struct TokenCount {
+  TokenId token;
+  uint32_t in_answer;
+};
+
 // Applied after the repetition penalty, and before the rest.
 struct Steering {
   size_t answer_start = 0;  // In the history.
@@ -39,7 +45,15 @@ struct Steering {
   std::span<const TokenBias> biases;
   std::span<const TokenId> banned;
   std::span<const uint64_t> allowed;  // A bit for each token, at least one of them set. Empty for all.
+  // The different tokens among the history's first `counted_tokens`, so that a long one is not read each
+  // time.
+  std::span<const TokenCount> counts;
+  size_t counted_tokens = 0;
 };
+
+inline bool penalises(const Sampling& sampling, const Penalties& penalties) {
+  return sampling.repetition_penalty != 1 || penalties.presence != 0 || penalties.frequency != 0;
+}
 
 struct Choice {
   TokenId token;

@@ -47,7 +47,9 @@ class Maker {
     const Node calls = demands_.functions.empty() ? grammar_.node() : calls_after_trigger();
     if (!demands_.functions.empty()) grammar_.link(answer, text(format_.calls->trigger, calls));
     if (!demands_.needs_call)
-      grammar_.link(answer, final_channel(demands_.schema != nullptr ? json() : free_text(calls)));
+      grammar_.link(answer, final_channel(demands_.schema != nullptr ? json()
+                                          : demands_.shapes_text()   ? shaped_text()
+                                                                     : free_text(calls)));
     const bool is_viable = grammar_.finish(with_thought(answer));
     // One that has no value must not hide behind the other choices.
     for (const auto& [name, rule] : schemas_) {
@@ -68,12 +70,15 @@ class Maker {
   }
 
   Node with_thought(Node answer) {
-    if (!format_.has_channels()) answer = grammar_.call(grammar_.one_of({" ", "\n"}, kEnd), answer, 0, 2);
-    if (plan_.thought == Thought::impossible) return answer;
+    const Node spaced =
+        format_.has_channels() ? answer : grammar_.call(grammar_.one_of({" ", "\n"}, kEnd), answer, 0, 2);
+    // Spaces are dropped after the reasoning, and mean nothing before JSON.
+    const Node direct = demands_.shapes_text() ? answer : spaced;
+    if (plan_.thought == Thought::impossible) return direct;
     const Node thought =
-        until(format_.thought_close, text(format_.has_channels() ? "<|start|>assistant" : "", answer));
+        until(format_.thought_close, text(format_.has_channels() ? "<|start|>assistant" : "", spaced));
     if (plan_.thought == Thought::begun) return thought;
-    return grammar_.either({answer, text(format_.thought_open, thought)});
+    return grammar_.either({direct, text(format_.thought_open, thought)});
   }
 
   Node final_channel(Node content) {
@@ -85,6 +90,13 @@ class Maker {
   Node json() {
     function.clear();
     return schemas_.emplace_back("", compiler_.value(*demands_.schema, kEnd)).second;
+  }
+
+  Node shaped_text() {
+    if (!demands_.choices.empty()) return grammar_.one_of(demands_.choices, kEnd);
+    whole_pattern_ = "^(?:" + demands_.pattern + ")$";
+    const Node rule = compiler_.strings().matching({.pattern = whole_pattern_, .is_answer = true}, kEnd);
+    return schemas_.emplace_back("", rule).second;
   }
 
   // Text that may lead to calls, but that cannot be taken for one.
@@ -130,6 +142,7 @@ class Maker {
   const ChatFormat& format_;
   const AnswerDemands& demands_;
   std::vector<std::pair<std::string, Node>> schemas_;
+  std::string whole_pattern_;
 };
 
 }  // namespace
@@ -138,7 +151,7 @@ AnswerPlan plan_answer(const ChatFormat& format, Thought thought, const AnswerDe
   AnswerPlan plan{.format = &format, .thought = thought, .has_one_call = demands.has_one_call};
   for (const Json* function : demands.functions)
     plan.tools.push_back(read_tool(*function, format.calls->style == Style::tagged));
-  if (demands.needs_call || demands.schema != nullptr) {
+  if (demands.needs_call || demands.schema != nullptr || demands.shapes_text()) {
     plan.calls = AnswerPlan::Calls::leading;
   } else if (!demands.functions.empty() &&
              (demands.keeps_to_functions || std::ranges::any_of(demands.functions, is_strict))) {

@@ -14,7 +14,12 @@ struct AnswerDemands {
   bool needs_call = false;
   bool keeps_to_functions = false;  // The prompt shows others too.
   bool has_one_call = false;
-  const Json* schema = nullptr;  // For an answer that is not a call.
+  // For an answer that is not a call, one of these at most.
+  const Json* schema = nullptr;
+  std::string pattern;  // A regular expression for the whole of it.
+  std::vector<std::string> choices;
+
+  [[nodiscard]] bool shapes_text() const { return !pattern.empty() || !choices.empty(); }
 };
 
 // A schema that cannot be enforced.

@@ -117,6 +117,14 @@ void add_serve(CLI::App& app, ServeCommand& command) {
           refuse("--api-key: the key is empty. Give one, or leave the option out.");
         command.settings.api_key = trim(value.text);
       });
+  const auto add_list = [&](const std::string& name, const char* value_name, const char* help) {
+    add(app, "--" + name, value_name, help, [&command, name](const Argument& value) {
+      command.flags[name] += value.text + ",";
+    })->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  };
+  add_list("cors-allow-origin", "ORIGIN[,...]",
+           "Let these sites' pages use the server, such as http://localhost:3000; * is any");
+  add_list("allowed-hosts", "NAME[,...]", "Answer to these names too, such as a proxy's; * is any");
   add(app, "--served-model-name", "NAME", "The model's name in the API", keep_as("served-model-name"));
   add(app, "--concurrency", "N", "Sequences that run at once (default: 16)", keep_as("concurrency"));
   add(app, "--max-queue", "N", "Further requests that may wait (default: 128)", keep_as("max-queue"));
@@ -159,6 +167,18 @@ void add_run(CLI::App& app, RunCommand& command) {
       [&](const Argument& value) { sampling.min_p = value.number(0, 1); });
   add(app, "--repetition-penalty", "R", "Above 1, tokens seen before become less likely",
       [&](const Argument& value) { sampling.repetition_penalty = value.positive(); });
+  const auto add_setting = [&](const char* option, const char* name, const char* help, uint32_t least,
+                               uint32_t most) {
+    add(app, option, "N", help, [&command, name, least, most](const Argument& value) {
+      command.settings.emplace_back(name, value.count(least, most));
+    });
+  };
+  add_setting("--min-new-tokens", "min_new_tokens", "The answer cannot end before it has so many tokens", 0,
+              kMostTokens);
+  add_setting("--no-repeat-ngram-size", "no_repeat_ngram_size",
+              "No run of so many tokens may come twice; 0 is off", 0, kMostTokens);
+  add_setting("--num-beams", "num_beams", "Search so many beams for a likelier answer; 1 is off", 1,
+              kMostBeams);
   add(app, "--seed", "N", "The same seed gives the same answer",
       [&](const Argument& value) { sampling.seed = value.seed(); });
   add(app, "--stop", "TEXT", "End the answer before this text; may be repeated", [&](const Argument& value) {

@@ -93,8 +93,11 @@ void execute(const BenchCommand& command, Terminal& terminal) {
   std::vector<TokenId> prompt(prompt_tokens);
   for (uint64_t i = 0; i < prompt.size(); ++i)
     prompt[i] = (i + 1) * 7919 % model.description().vocabulary_size;
-  const Request request{
-      .prompt = prompt, .max_new_tokens = new_tokens, .sampling = {.temperature = 0}, .ignore_eos = true};
+  const Request request{.prompt = prompt,
+                        .max_new_tokens = new_tokens,
+                        .sampling = {.temperature = 0},
+                        .ignore_eos = true,
+                        .generation = GenerationSettings()};
   prompt = model.load_for(request);
   const MachineLimits limits = model.engine().measure_limits();
   const Answer answer =

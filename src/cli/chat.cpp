@@ -48,12 +48,12 @@ Messages fit_to_context(Conversation& conversation, std::string_view question, M
 
 }  // namespace
 
-void chat(const RunCommand& command, Model& model, Terminal& terminal) {
+void chat(const RunCommand& command, const Request& settings, Model& model, Terminal& terminal) {
   const bool has_turns = !command.raw && (command.system || model.encoder().has_template());
   Conversation conversation(command.system);
   // A system prompt that the template refuses should not wait for the weights to load.
   if (has_turns) model.encoder().text_of(conversation.prompt_with("Hello"));
-  model.load_for_chat(command.request);
+  model.load_for_chat(settings);
   Generator generator(model);
   terminal.note(
       has_turns ? "Type a message; end a line with \\ to go on. /clear starts afresh, /exit or Ctrl-D leaves."
@@ -69,7 +69,7 @@ void chat(const RunCommand& command, Model& model, Terminal& terminal) {
         refuse("the message is too long for a context of {} tokens. Shorten it, or raise --context.",
                model.context_tokens());
       }
-      Request request = command.request;
+      Request request = settings;
       const std::string text = decode_text(*question, "the message");
       request.prompt = RawText{text};
       // A message that is refused must not cost the history.

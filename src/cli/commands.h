@@ -15,7 +15,8 @@ namespace snug::cli {
 
 struct RunCommand {
   ModelOptions model;
-  Request request;  // All but its prompt.
+  Json::Object settings;  // For GenerationSettings, under transformers' names.
+  Request request;        // All but its prompt.
   std::optional<std::string> prompt;
   std::optional<std::vector<TokenId>> token_ids;
   std::optional<std::string> system;
@@ -85,6 +86,7 @@ inline void execute(const PrintCommand& command, Terminal& /*terminal*/) { Termi
 uint64_t server_client_bytes(uint32_t context_tokens, uint32_t concurrency, uint32_t vocabulary_size);
 
 // `snug run` on a terminal with no prompt.
-void chat(const RunCommand& command, Model& model, Terminal& terminal);
+// `settings` is each turn's request, but for its prompt.
+void chat(const RunCommand& command, const Request& settings, Model& model, Terminal& terminal);
 
 }  // namespace snug::cli

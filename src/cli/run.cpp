@@ -55,11 +55,13 @@ void print_as_it_comes(Model& model, Request request, std::vector<TokenId> promp
 
 void execute(const RunCommand& command, Terminal& terminal) {
   Model model(command.model, terminal);
+  Request request = command.request;
+  request.generation = model.defaults().settings();
+  request.generation->take(Fields(command.settings, "the options"), model.description().vocabulary_size);
   if (!command.prompt && !command.token_ids && !terminal.wants_json && isatty(STDIN_FILENO) != 0) {
-    chat(command, model, terminal);
+    chat(command, request, model, terminal);
     return;
   }
-  Request request = command.request;
   request.prompt = make_prompt(command, model);
   const Stopwatch loading;
   std::vector<TokenId> prompt = model.load_for(request);

@@ -1,4 +1,5 @@
-#include "base/string_util.h"
+#include <cstdlib>
+
 #include "cli/commands.h"
 #include "cli/parent.h"
 #include "server/server.h"
@@ -14,7 +15,8 @@ void execute(const ServeCommand& command, Terminal& terminal) {
   }
   // A parent's API_KEY or DTYPE is its own business.
   const auto environment = [&](const std::string& name) {
-    return command.parent ? std::nullopt : environment_variable(name.c_str());
+    const char* const value = command.parent ? nullptr : std::getenv(name.c_str());
+    return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
   };
   server::apply_deployment(command.flags, environment, settings, terminal);
   server::serve(settings, terminal);

@@ -30,6 +30,7 @@ class Runner {
   [[nodiscard]] const ModelDescription& model() const { return model_; }
   [[nodiscard]] const ModelPlan& plan() const { return plan_; }
   [[nodiscard]] WeightStore& weights() { return weights_; }
+  [[nodiscard]] Sampler& sampler() { return sampler_; }
   [[nodiscard]] std::span<PagePool> pools() { return pools_; }
   [[nodiscard]] uint32_t short_tokens() const { return model_.short_tokens; }
   [[nodiscard]] Sequence new_sequence() { return {pools_, plan_.context_tokens, model_.short_tokens}; }

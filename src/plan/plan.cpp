@@ -15,7 +15,9 @@ namespace {
 constexpr uint64_t kThreadBytes = 64 * kKiB;  // The touched part of its stack, and the kernel's stack.
 constexpr uint64_t kSamplerBytesPerEntry = 8;
 constexpr uint64_t kBytesPerContextToken = 128;  // A request's token lists, and the same again as JSON.
-constexpr uint64_t kBytesPerSequenceToken = 5;
+constexpr uint64_t kBytesPerSequenceToken = 9;   // Itself, its page, and its link to the last one like it.
+constexpr uint64_t kBytesPerCountedToken = 8;
+constexpr uint64_t kSequenceBytes = 4 * kKiB;
 constexpr uint64_t kBytesPerPage = 100;    // Its record in the pool.
 constexpr uint64_t kPageTableShare = 512;  // Eight bytes map a page.
 
@@ -45,7 +47,9 @@ uint64_t overhead_outside_arenas(const PlanRequest& request) {
     bytes +=
         kReaderThreads * kThreadBytes + model->weights.size() * kBytesPerWeight +
         model->vocabulary_size * kSamplerBytesPerEntry +
-        workload.context_tokens * (kBytesPerContextToken + workload.concurrency * kBytesPerSequenceToken);
+        workload.context_tokens * (kBytesPerContextToken + workload.concurrency * kBytesPerSequenceToken) +
+        workload.concurrency * (kSequenceBytes + std::min(workload.context_tokens, model->vocabulary_size) *
+                                                     kBytesPerCountedToken);
     // With any chunk, no pool is larger than if it kept every token, and there is at most one pool more.
     const std::vector<uint32_t> pages = workload.state_pages(*model, UINT32_MAX);
     const size_t pool_count = workload.state_pages(*model, 0).size();

@@ -11,10 +11,9 @@ inline constexpr size_t kMostHeaderBytes = 16 * kKiB;
 // What is read or formatted at a time for one connection, and the size of each of its socket's buffers.
 inline constexpr size_t kPieceBytes = 16 * kKiB;
 inline constexpr size_t kMostSequences = 128;  // Of one request: its prompts times its answers to each.
-inline constexpr size_t kMostStops = 32;
-inline constexpr size_t kMostStopBytes = 256;
 inline constexpr uint32_t kMostTopLogprobs = 20;
-inline constexpr double kMostIdleSeconds = 75;  // Between requests.
+inline constexpr size_t kMostShownTokens = 128;  // Whose log-probabilities are asked for by id.
+inline constexpr double kMostIdleSeconds = 75;   // Between requests.
 // For a whole body to arrive, or any of a response to be taken.
 inline constexpr double kMostStalledSeconds = 60;
 

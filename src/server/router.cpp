@@ -80,6 +80,8 @@ uint64_t Router::admit(Exchange& exchange) {
   exchange.dialect = path.starts_with("/v1/")                    ? Dialect::openai
                      : is_among(path, {"/predict", "/pipeline"}) ? Dialect::endpoints_toolkit
                                                                  : Dialect::tgi;
+  origins_.admit(exchange);
+  if (OriginGuard::is_preflight(request)) return kPieceBytes;
   const bool is_open = is_health(path) && !has_body(request);
   if (!is_open && !settings_.api_key.empty() && !is_authorised(request.authorization, settings_.api_key))
     throw Rejection{Kind::unauthorised,
@@ -120,7 +122,9 @@ void Router::handle(const std::shared_ptr<Exchange>& exchange) {
 void Router::answer_quickly(Exchange& exchange) {
   const std::string& path = exchange.request.path;
   const Context* const context = context_;
-  if (path == "/" && exchange.request.wants_html) {
+  if (OriginGuard::is_preflight(exchange.request)) {
+    OriginGuard::answer_preflight(exchange);
+  } else if (path == "/" && exchange.request.wants_html) {
     exchange.begin(
         200, "text/html; charset=utf-8",
         "Vary: Accept\r\nContent-Security-Policy: default-src 'none'; script-src 'unsafe-inline'; "
@@ -161,6 +165,8 @@ void Router::prepare(Exchange& exchange) {
       const Json body = parse_body(std::exchange(exchange.request.body, {}), context.limits.json_values);
       static_cast<void>(exchange.body_lease.resize(0));
       exchange.reply = preparer_for(exchange.request)(context, exchange, Fields(body, "the body"));
+    } catch (const BadField& field) {
+      throw Rejection{Kind::invalid, fmt::format("`{}` {}", field.name, field.complaint), field.name};
     } catch (const Error& error) {
       throw Rejection{error.kind() == ErrorKind::failed ? Kind::failed : Kind::invalid, error.what()};
     }

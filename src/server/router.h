@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "server/http/connection.h"
+#include "server/http/origin_guard.h"
 #include "server/monitoring/metrics.h"
 #include "server/protocols/work.h"
 
@@ -15,7 +16,8 @@ namespace snug::server {
 // bounds the memory that parsing and tokenizing take, and keeps health checks from waiting for them.
 class Router final : public Handler {
  public:
-  Router(const Settings& settings, Metrics& metrics) : settings_(settings), metrics_(metrics) {}
+  Router(const Settings& settings, bool is_on_loopback, Metrics& metrics)
+      : settings_(settings), origins_(settings.endpoint, is_on_loopback), metrics_(metrics) {}
 
   // For any thread. Until the first, the model is loading. The context must outlive all requests.
   void set_ready(const Context& context) { context_ = &context; }
@@ -36,6 +38,7 @@ class Router final : public Handler {
   void prepare(Exchange& exchange);
 
   const Settings& settings_;
+  OriginGuard origins_;
   Metrics& metrics_;
   std::atomic<const Context*> context_ = nullptr;
   std::atomic<bool> is_draining_ = false;

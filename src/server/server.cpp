@@ -85,28 +85,23 @@ bool has_usable_template(Model& model, Reporter& reporter) {
   }
 }
 
-Json read_task_settings(const Model& model, const std::string& task, Reporter& reporter) {
-  const std::string config = join_path(model.folder(), "config.json");
-  if (task.empty() || !model_path::is_file(config)) return {};
-  Json all = Config::read(config).values()["task_specific_params"];
+Json read_task_settings(const Model& model, const std::string& task) {
+  const std::string path = join_path(model.folder(), "config.json");
+  if (task.empty() || !model_path::is_file(path)) return {};
+  const Config own = Config::read(path)
+                         .section("task_specific_params")
+                         .section(task == "translation" ? "translation_en_to_de" : task);
   // The server keeps them. Real ones take a few hundred bytes.
-  if (all.dump().size() > 16 * kKiB)
-    refuse("{}: task_specific_params is larger than the limit of 16 KiB. Remove it.", config);
-  if (all[task == "translation" ? "translation_en_to_de" : task]["num_beams"].is_number())
-    reporter.warn(fmt::format(
-        "the config asks for beam search for {}. snug takes only its prefix, and decodes greedily.", task));
-  return all;
-}
-
-Json read_generation_config(const Model& model) {
-  const std::string path = join_path(model.folder(), "generation_config.json");
-  const Json all = model_path::is_file(path) ? Config::read(path).values() : Json();
-  Json::Object stated;
-  for (const char* const name : {"do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty",
-                                 "max_new_tokens", "max_length"}) {
-    if (all[name].is_bool() || all[name].is_number()) stated.emplace_back(name, all[name]);
+  if (own.values().dump().size() > 16 * kKiB)
+    refuse("{}: task_specific_params is larger than the limit of 16 KiB. Remove it.", path);
+  try {
+    const Fields fields(own.values(), task);
+    reject_unsupported_settings(fields, fields.flag("do_sample").value_or(model.defaults().samples()));
+    GenerationSettings().take(fields, model.description().vocabulary_size);
+  } catch (const BadField& field) {
+    refuse("{}: in task_specific_params, '{}' {}.", path, field.name, field.complaint);
   }
-  return stated;
+  return own.values();
 }
 
 }  // namespace
@@ -125,16 +120,15 @@ void serve(const Settings& settings, Reporter& reporter) {
   std::optional<Model> model;
   std::optional<Service> service;
   std::optional<Context> context;
-  Router router(settings, metrics);
   const Listener listener(settings.endpoint);
+  Router router(settings, listener.is_on_loopback(), metrics);
   HttpLoop loop(listener, router, ledger, limits_for(0).connections);
   const FrontThreads threads(router, loop, service);
   reporter.note(fmt::format("listening on {}; loading", listener.address()));
 
   model.emplace(settings.model, reporter);
   const bool has_template = has_usable_template(*model, reporter);
-  Json task_settings = read_task_settings(*model, settings.task, reporter);
-  Json generation_config = read_generation_config(*model);
+  Json task_settings = read_task_settings(*model, settings.task);
   const uint32_t vocabulary_size = model->description().vocabulary_size;
   model->load_for_serving(
       [&](uint32_t context_tokens) { return limits_for(context_tokens).total_bytes(vocabulary_size); });
@@ -147,11 +141,10 @@ void serve(const Settings& settings, Reporter& reporter) {
         if (job.progress().ending == Ending::failed) reporter.warn("a request failed: " + job.failure);
       },
       [&] { loop.wake(); });
-  context.emplace(Context{settings, *service, limits_for(model->context_tokens()), ledger,
-                          settings.served_name.empty() ? settings.model.model : settings.served_name,
-                          has_template,
-                          has_template ? MessageAdapter(*encoder.chat_template()) : MessageAdapter(),
-                          std::move(task_settings), std::move(generation_config)});
+  context.emplace(Context{
+      settings, *service, limits_for(model->context_tokens()), ledger,
+      settings.served_name.empty() ? settings.model.model : settings.served_name, has_template,
+      has_template ? MessageAdapter(*encoder.chat_template()) : MessageAdapter(), std::move(task_settings)});
   ledger.set_limit(context->limits.ledger_bytes);
 
   router.set_ready(*context);

@@ -62,10 +62,8 @@ class Defaults : public testing::Test {
   GenerationDefaults from(std::string_view generation_config, std::string_view config = "{}") {
     const TempFolder folder;
     if (!generation_config.empty()) folder.write("generation_config.json", generation_config);
-    return {folder.path(), Config::read(folder.write("config.json", config)), warnings};
+    return {folder.path(), Config::read(folder.write("config.json", config)), 100};
   }
-
-  Warnings warnings;
 };
 
 TEST_F(Defaults, AreGreedyUntilSomeoneAsksForSampling) {
@@ -100,11 +98,45 @@ TEST_F(Defaults, TakeSpecialTokensFromEitherFile) {
   EXPECT_EQ(own.decoder_start_token(), 6U);
 }
 
-TEST_F(Defaults, WarnOnlyOfUnappliedSettingsThatMatter) {
-  from(R"({"num_beams": 1, "typical_p": 1.0, "bad_words_ids": null, "suppress_tokens": []})");
-  EXPECT_EQ(warnings.text, "");
-  from(R"({"num_beams": 4, "suppress_tokens": [1]})");
-  EXPECT_NE(warnings.text.find("num_beams, suppress_tokens"), std::string::npos) << warnings.text;
+TEST_F(Defaults, TakeSettingsThatDoNothingForNone) {
+  const GenerationDefaults defaults = from(
+      "",
+      R"({"num_beams": 1, "typical_p": 1.0, "bad_words_ids": null, "suppress_tokens": [100], "max_length": 20,
+                   "num_beam_groups": 1, "diversity_penalty": 0.0, "early_stopping": false, "min_length": 0})");
+  EXPECT_FALSE(defaults.settings().rules->changes_logits() || defaults.settings().rules->truncates());
+  EXPECT_EQ(defaults.most_new_tokens(1), std::nullopt);
+}
+
+TEST_F(Defaults, LimitTheAnswerWhereThatLeavesRoom) {
+  EXPECT_EQ(from(R"({"max_length": 50})").most_new_tokens(8), 42U);
+  EXPECT_EQ(from(R"({"max_length": 50})").most_new_tokens(50), std::nullopt);
+  EXPECT_EQ(from(R"({"max_length": 50, "max_new_tokens": 70})").most_new_tokens(8), 70U);
+}
+
+TEST_F(Defaults, RefuseASettingThatIsWrongOrNotApplied) {
+  const std::pair<std::string_view, std::string_view> settings[] = {
+      {"guidance_scale", "1.5"},
+      {"penalty_alpha", "0.6"},
+      {"num_beam_groups", "2"},
+      {"token_healing", "true"},
+      {"force_words_ids", "[[1]]"},
+      {"dola_layers", R"("high")"},
+      {"watermarking_config", R"({"bias": 2})"},
+      {"max_time", "3"},
+      {"bad_words_ids", "[1]"},
+      {"bad_words_ids", "[[]]"},
+      {"bad_words_ids", "[[100]]"},
+      {"sequence_bias", "[[[1]]]"},
+      {"forced_eos_token_id", "100"},
+      {"num_beams", "0"},
+      {"early_stopping", "1"},
+      {"exponential_decay_length_penalty", "[1, 0]"},
+      {"stop_strings", "[1]"}};
+  for (const auto& [name, value] : settings) {
+    const GenerationDefaults defaults = from(fmt::format(R"({{"{}": {}}})", name, value));
+    EXPECT_TRUE(is_refused({"generation_config.json", name}, [&] { return defaults.settings(); }));
+  }
+  EXPECT_EQ(from(R"({"do_sample": true, "penalty_alpha": 0.6})").settings().beams.count, 1U);
 }
 
 TEST_F(Defaults, RefuseValuesOutOfRange) {

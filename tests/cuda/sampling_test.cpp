@@ -72,18 +72,23 @@ TEST_F(DeviceSampling, ChoosesAsTheProcessorDoesUnderEverySetting) {
     const auto sometimes = [&]<typename Item>(const std::vector<Item>& list) {
       return std::span(list).first(random.below(3) == 0 ? list.size() : 0);
     };
+    const size_t answer_start = random.below(30);
+    const size_t counted_tokens = random.one_of<size_t>({0, 10, history.size() - 1, history.size()});
+    History index(history.size(), kVocabulary);
     expect_same({.kind = Query::Kind::choice,
                  .history = history,
                  .sampling = {random.one_of({0.0, 1e-30, 0.1, 0.8, 3.0, 1e6}),
                               random.one_of<uint32_t>({0, 0, 1, 5, 900, 5000}),
                               random.one_of({1.0, 1.0, 0.9, 0.2, 1e-9}), random.one_of({0.0, 0.0, 0.3, 1.0}),
                               random.one_of({1.0, 1.0, 0.7, 1.4}), random.bits()},
-                 .steering = {random.below(30),
+                 .steering = {answer_start,
                               {random.one_of({0.0, 0.0, 0.4}), random.one_of({0.0, 0.0, -0.3, 0.6}),
                                random.below(2) == 0},
                               sometimes(biases),
                               sometimes(banned),
-                              sometimes(allowed)}},
+                              sometimes(allowed),
+                              index.count(std::span(history).first(counted_tokens), answer_start),
+                              counted_tokens}},
                 random.one_of<size_t>({0, 0, 0, 3}));
   }
   expect_same({.kind = Query::Kind::score, .history = history, .token = kVocabulary - 1}, 20);

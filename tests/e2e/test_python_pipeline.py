@@ -52,6 +52,8 @@ def test_the_same_arguments_give_the_same_results(ours, theirs):
         (TEXT, {}),
         (TEXT, {"return_full_text": False, "repetition_penalty": 1.5, "pad_token_id": 50256}),
         (TEXT, {"return_tensors": True}),
+        (TEXT, {"num_beams": 3, "num_return_sequences": 2, "bad_words_ids": [[262]]}),
+        (TEXT, {"suppress_tokens": [262, 257], "forced_eos_token_id": 13, "no_repeat_ngram_size": 1}),
         (TEXT, {"prefix": "Answer this. "}),
         (TEXT, {"max_new_tokens": None, "max_length": 8}),
         (TEXT, {"eos_token_id": 262}),
@@ -142,7 +144,8 @@ def test_streams_add_up_to_the_answer(ours, theirs):
     [
         (TEXT, {"max_new_token": 3}, "Did you mean `max_new_tokens`"),
         (TEXT, {"ram": "1GiB"}, r"Give it to snug.pipeline\(\)"),
-        (TEXT, {"num_beams": 4}, "`num_beams` is supported only as 1"),
+        (TEXT, {"penalty_alpha": 0.6}, "`penalty_alpha` is supported here only as 0"),
+        (TEXT, {"bad_words_ids": [[99999]]}, "`bad_words_ids` holds the token id 99999"),
         (TEXT, {"top_p": 2}, "`top_p` must be a number"),
         (TEXT, {"max_new_tokens": 64}, "maximum context length is 64"),
         (TEXT, {"eos_token_id": object()}, "cannot be sent"),

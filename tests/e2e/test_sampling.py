@@ -5,16 +5,31 @@ import json
 import pytest
 import torch
 from transformers import (
+    EpsilonLogitsWarper,
+    EtaLogitsWarper,
     MinPLogitsWarper,
     RepetitionPenaltyLogitsProcessor,
+    TopHLogitsWarper,
     TopKLogitsWarper,
     TopPLogitsWarper,
+    TypicalLogitsWarper,
 )
 
 from reference import TOLERANCES, Reference
 from tiny_models import VOCAB_SIZE, edit_json, prompt
 
 PROMPT = prompt(16)
+# In transformers' order.
+WARPERS = {
+    "top_h": TopHLogitsWarper,
+    "top_k": TopKLogitsWarper,
+    "top_p": TopPLogitsWarper,
+    "min_p": MinPLogitsWarper,
+    "typical_p": TypicalLogitsWarper,
+    "epsilon_cutoff": EpsilonLogitsWarper,
+    "eta_cutoff": EtaLogitsWarper,
+}
+WITHOUT_FLAGS = {"top_h", "typical_p", "epsilon_cutoff", "eta_cutoff"}
 
 
 @pytest.fixture(scope="module")
@@ -22,17 +37,15 @@ def reference(tiny):
     return Reference(tiny("llama"))
 
 
-def shaped_logits(
-    reference, result, temperature=1.0, top_k=VOCAB_SIZE, top_p=1.0, min_p=0.0, repetition_penalty=1.0
-):
+def shaped_logits(reference, result, temperature=1.0, repetition_penalty=1.0, **limits):
     """What transformers would have sampled each of the result's tokens from."""
     history = torch.tensor([result["prompt_tokens"] + result["tokens"]])
     rows = []
     for step, row in enumerate(reference.logits(result["prompt_tokens"], result["tokens"])):
         seen = history[:, : len(result["prompt_tokens"]) + step]
         row = RepetitionPenaltyLogitsProcessor(repetition_penalty)(seen, row[None]) / temperature
-        for warper in (TopKLogitsWarper(top_k), TopPLogitsWarper(top_p), MinPLogitsWarper(min_p)):
-            row = warper(seen, row)
+        for name, warper in WARPERS.items():
+            row = warper(limits[name])(seen, row) if name in limits else row
         rows.append(row[0])
     return torch.stack(rows)
 
@@ -57,14 +70,23 @@ def run(snug, folder, *options, new_tokens=40):
         {"temperature": 1.2, "min_p": 0.2},
         {"temperature": 2.0, "top_k": 20, "top_p": 0.5},
         {"temperature": 0.8, "top_k": 10, "repetition_penalty": 1.5},
+        {"temperature": 1.3, "top_h": 0.4},
+        {"temperature": 1.3, "top_k": 30, "typical_p": 0.3},
+        {"temperature": 0.9, "top_p": 0.9, "epsilon_cutoff": 0.03},
+        {"temperature": 1.1, "eta_cutoff": 0.2},
     ],
     ids=str,
 )
-def test_samples_follow_the_distribution_of_transformers(snug, tiny, reference, settings):
-    options = flags({"top_k": VOCAB_SIZE} | settings)
+def test_samples_follow_the_distribution_of_transformers(snug, editable, reference, settings):
+    folder = editable("llama")
+    edit_json(
+        folder / "generation_config.json",
+        **{name: settings[name] for name in settings.keys() & WITHOUT_FLAGS},
+    )
+    options = flags({name: value for name, value in settings.items() if name not in WITHOUT_FLAGS})
     rows, tokens = [], []
     for seed in range(4):
-        result = run(snug, tiny("llama"), *options, "--seed", seed, "--ignore-eos", new_tokens=230)
+        result = run(snug, folder, *options, "--seed", seed, "--ignore-eos", new_tokens=230)
         reference.check(result, "f32", greedy=False)  # The printed log-probabilities are the unshaped ones.
         rows.append(shaped_logits(reference, result, **settings).log_softmax(-1))
         tokens += result["tokens"]
@@ -77,7 +99,7 @@ def test_samples_follow_the_distribution_of_transformers(snug, tiny, reference, 
     means = (chances * logprobs).sum(-1)
     variances = (chances * logprobs**2).sum(-1) - means**2
     assert abs(drawn.sum() - means.sum()) < 4 * variances.sum().sqrt()
-    if settings.keys() & {"top_k", "top_p", "min_p"}:
+    if settings.keys() & WARPERS.keys():
         assert (drawn == logprobs.min(-1).values)[variances > 0].any(), (
             "the last allowed token is never drawn"
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -129,6 +130,68 @@ def test_a_full_queue_gets_429_and_those_in_it_their_turn(server):
     for connection in running:
         connection.close()
     assert [receive(connection).status for connection in waiting] == [200, 200]
+
+
+def test_a_request_keeps_its_place_until_all_its_answers_have_ended(snug, model):
+    with (
+        serve([snug.path, "serve", model, "--concurrency", 4, "--max-queue", 0]) as server,
+        contextlib.ExitStack() as clients,
+    ):
+        # The second prompt leaves room for one token.
+        prompts = [[1], [2] * (server.status()["context_tokens"] - 1)]
+        for count in range(1, 4):
+            clients.callback(server.send("/v1/completions", ENDLESS | {"prompt": prompts}).close)
+            wait_for_load(server, count)
+        clients.callback(server.send("/v1/completions", ENDLESS).close)
+        wait_for_load(server, 4)
+        assert server.call("/v1/completions", {"prompt": [1]}).status == 429
+
+
+def test_a_request_for_many_answers_leaves_room_for_others(server):
+    with contextlib.closing(server.send("/v1/completions", ENDLESS | {"n": 8, "max_tokens": 2000})):
+        wait_for_load(server, 2, 6)
+        complete(server, prompt=[1])
+        status = server.status()
+        assert status["running"] + status["waiting"] >= 8, "none of the eight has had to end first"
+    wait_for_load(server, 0)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_a_client_that_stops_sending_gets_its_answers(server, streams, version):
+    body = json.dumps({"prompt": [1], "max_tokens": 50, "ignore_eos": True, "stream": streams})
+    count = 2 if version == "1.1" else 1
+    with socket.create_connection(("127.0.0.1", server.port)) as client:
+        client.sendall(
+            count
+            * f"POST /v1/completions HTTP/{version}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
+        client.shutdown(socket.SHUT_WR)
+        before, *responses = client.makefile("rb").read().split(b"HTTP/1.1 ")
+    assert (before, len(responses)) == (b"", count)
+    assert all(one.startswith(b"200 OK\r\n") and b'"length"' in one for one in responses)
+
+
+def test_a_loaded_model_does_without_its_folder(snug, model, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "model")
+    ram_bytes = smallest_budget(snug, folder)
+    bodies = {
+        "/v1/completions": {"prompt": "Hi", "stop": "never", "response_format": {"type": "json_object"}},
+        "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}]},
+    }
+    with serve([snug.path, "serve", folder, "--ram", ram_bytes]) as server:
+
+        def answers():
+            greedy = {"temperature": 0, "max_tokens": 4}
+            return [server.call(path, body | greedy).json()["choices"] for path, body in bodies.items()]
+
+        assert server.status()["streamed_bytes_per_pass"] > 0
+        expected = answers()
+        folder.rename(tmp_path / "moved")
+        assert answers() == expected
+        shutil.rmtree(tmp_path / "moved")
+        assert answers() == expected
+        assert server.call("/health").status == 200
 
 
 def test_a_long_queue_holds_as_many_as_it_was_asked_to(snug, model):

@@ -143,7 +143,7 @@ def test_several_prompts_come_back_in_order(client):
         {"tools": [{"type": "function", "function": {"name": "f"}}]},
         {"response_format": {"type": "structural_tag"}},
         {"best_of": 3},
-        {"use_beam_search": True},
+        {"num_beams": 2, "n": 3},
         {"temperature": -1},
         {"top_p": 0},
         {"n": 0},

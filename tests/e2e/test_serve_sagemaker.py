@@ -54,10 +54,10 @@ def test_the_body_decides_the_protocol(smollm2_server):
         )
 
         with pytest.raises(runtime.exceptions.ModelError) as refusal:
-            invoke(runtime, {"inputs": [TEXT], "parameters": {"num_beams": 4}})
+            invoke(runtime, {"inputs": [TEXT], "parameters": {"guidance_scale": 4}})
         original = json.loads(refusal.value.response["OriginalMessage"])
         assert (refusal.value.response["OriginalStatusCode"], original["code"]) == (400, 400)
-        assert "`num_beams`" in original["message"]
+        assert "`guidance_scale`" in original["message"]
 
 
 def test_streaming(smollm2_server):
@@ -87,12 +87,17 @@ def test_t5_tasks_with_the_settings_of_the_incidents(snug, t5_small, tmp_path, t
         AutoTokenizer.from_pretrained(t5_small),
         AutoModelForSeq2SeqLM.from_pretrained(t5_small),
     )
-    greedy = (
-        model.generate(**tokenizer(prefix + text, return_tensors="pt"), max_new_tokens=12)[0]
-        for text in texts
-    )
-    expected = [{key: tokenizer.decode(tokens, skip_special_tokens=True)} for tokens in greedy]
+    parameters = model.config.task_specific_params[task]
+    assert (parameters.pop("prefix"), parameters["num_beams"]) == (prefix, 4)
 
+    def theirs(**changes):
+        answers = (
+            model.generate(**tokenizer(prefix + text, return_tensors="pt"), **parameters | changes)[0]
+            for text in texts
+        )
+        return [{key: tokenizer.decode(tokens, skip_special_tokens=True)} for tokens in answers]
+
+    expected = theirs(max_length=13)
     settings = {
         "HF_MODEL_ID": folder,
         "HF_TASK": task,
@@ -103,10 +108,15 @@ def test_t5_tasks_with_the_settings_of_the_incidents(snug, t5_small, tmp_path, t
     with serve([snug.path, "serve"], settings) as server, sagemaker_runtime(server) as runtime:
         assert server.call("/ping").status == server.call("/ping", b"").status == 200
         assert invoke(runtime, {"inputs": texts, "parameters": {"max_new_tokens": 12}}) == expected
+        assert invoke(runtime, {"inputs": texts}) == theirs(max_length=100)
+        undone = {"num_beams": 1, "min_length": 0, "max_length": 30}
+        assert invoke(runtime, {"inputs": texts, "parameters": undone}) == theirs(**undone)
         assert server.call("/", {"inputs": texts[0], "parameters": {"max_length": 13}}).json() == expected[:1]
         assert server.call("/predict", {"inputs": "word " * 500}).status == 400
         assert (
-            server.call("/predict", {"inputs": "word " * 500, "parameters": {"truncation": True}}).status
+            server.call(
+                "/predict", {"inputs": "word " * 500, "parameters": {"truncation": True, "max_new_tokens": 2}}
+            ).status
             == 200
         )
         assert all(f"{name}=" in server.log for name in settings)

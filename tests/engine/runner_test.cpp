@@ -121,7 +121,7 @@ TEST_F(Engine, AllocatesNothingOnceLoaded) {
                    .decoder_start = tiny.description.has_encoder() ? std::optional(0U) : std::nullopt,
                    .most_new_tokens = 4,
                    .sampling = kEverySetting});
-      scheduler.add(job);
+      scheduler.add({&job, 1});
       size_t kept_tokens = 0;
       const auto work = [&] {
         while (!scheduler.is_idle()) scheduler.step();

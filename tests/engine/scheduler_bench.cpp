@@ -21,6 +21,12 @@ JobOrder random_order(const TinyModel& tiny, const std::vector<TokenId>& stem, R
   order.penalties.frequency = random.one_of({0.0, 0.5});
   order.end_tokens = {random.below(tiny.description.vocabulary_size)};
   order.top_count = random.below(3);
+  if (random.below(4) == 0) order.rules = std::make_shared<TokenRules>(TokenRules{.no_repeat_ngram_size = 2});
+  if (!order.scores_prompt && random.below(5) == 0) {
+    order.beams.count = random.from_to(2, 4);
+    order.top_count = 0;
+    order.most_new_tokens = std::min(order.most_new_tokens, 24U);
+  }
   return order;
 }
 
@@ -65,10 +71,13 @@ Bench::Bench(TinyModel& tiny, ModelPlan model_plan, std::span<gpu::Accelerator* 
                 {plan.workload.concurrency, 8, keeps_last_sequence, [this](const Job&) { ++ended_count; }},
                 guessing ? start_guessing(*this, *guessing, device) : nullptr) {}
 
-std::shared_ptr<Job> Bench::add(const JobOrder& order) {
-  auto job = std::make_shared<Job>(order);
-  scheduler.add(job);
-  return job;
+std::shared_ptr<Job> Bench::add(const JobOrder& order) { return add_request(order, order.beams.count)[0]; }
+
+Jobs Bench::add_request(const JobOrder& order, size_t count) {
+  Jobs jobs;
+  while (jobs.size() < count) jobs.push_back(std::make_shared<Job>(order));
+  scheduler.add(jobs);
+  return jobs;
 }
 
 std::shared_ptr<Job> Bench::finish(const JobOrder& order) {

@@ -30,7 +30,9 @@ struct Bench {
   static Workload workload_of(uint32_t concurrency, uint32_t pool_tokens, uint32_t context_tokens,
                               bool guesses);
 
+  // For a search, the job that gets its best answer.
   std::shared_ptr<Job> add(const JobOrder& order);
+  Jobs add_request(const JobOrder& order, size_t count);
   std::shared_ptr<Job> finish(const JobOrder& order);
   // Random jobs, many of which begin alike, arrive and are cancelled at random. Returns when all have ended.
   std::vector<std::shared_ptr<Job>> serve_crowd(const TinyModel& tiny, size_t job_count, Random& random);

@@ -33,7 +33,7 @@ TEST_F(Scheduling, SimulatedCrowdsGetTheAnswersThatTheyWouldAlone) {
 TEST_F(Scheduling, GivesTheTokensOfAPlainLoop) {
   const JobOrder order{.prompt = llama.random_tokens(50, random),
                        .most_new_tokens = 20,
-                       .sampling = {.temperature = 1, .seed = 9}};
+                       .sampling = {.temperature = 1, .repetition_penalty = 3, .seed = 9}};
   const std::shared_ptr<Job> job = Bench(llama, 4, 200, device).finish(order);
   Bench other(llama, 1, kContext, device);
   EXPECT_EQ(results_of(*job, 20), results_by_hand(other.runner, order));
@@ -79,6 +79,110 @@ TEST_F(Scheduling, StartsJobsWithoutRoomForTheirWorstCaseAndInOrder) {
                                        [](const auto& job) { return job->progress().new_tokens; }));
   }
   EXPECT_EQ(jobs.back()->progress().new_tokens, kContext - 3);
+}
+
+TEST_F(Scheduling, RequestsShareTheSlotsEvenly) {
+  Bench bench(llama, 6, 6 * kContext, device);
+  const JobOrder order{.prompt = llama.random_tokens(3, random), .most_new_tokens = 60};
+  const auto growing = [&](const Jobs& jobs) {
+    std::vector<uint32_t> before;
+    for (const auto& job : jobs) before.push_back(job->made());
+    bench.scheduler.step();
+    size_t count = 0;
+    for (size_t index = 0; index < jobs.size(); ++index) count += jobs[index]->made() - before[index];
+    return count;
+  };
+  const Jobs many = bench.add_request(order, 20);
+  EXPECT_EQ(growing(many), 6U);
+  const auto quick = bench.add({.prompt = {1}, .most_new_tokens = 1});
+  EXPECT_EQ(growing(many), 5U);
+  EXPECT_TRUE(quick->has_ended());
+  const Jobs more = bench.add_request(order, 20);
+  for (int step = 0; step < 3; ++step) bench.scheduler.step();
+  EXPECT_EQ(growing(more), 3U);
+  EXPECT_EQ(growing(many), 3U);
+  EXPECT_EQ(bench.scheduler.counts().pauses, 3U) << "nobody is paused once the shares are even";
+  while (!bench.scheduler.is_idle()) bench.scheduler.step();
+  const auto alone = results_of(*Bench(llama, 1, kContext, device).finish(order), 60);
+  for (const auto& job : many) ASSERT_EQ(results_of(*job, 60), alone);
+}
+
+TEST_F(Scheduling, ARequestThatHoldsAllOfSomethingMakesWay) {
+  const JobOrder order{.prompt = llama.random_tokens(3, random), .most_new_tokens = 60};
+  JobOrder search = order;
+  search.beams.count = 4;
+  struct Case {
+    const char* holds;
+    uint32_t slots, pages;
+    const JobOrder& order;
+    size_t jobs, most_steps;
+  };
+  for (const Case& one :
+       {Case{"the pages", 16, 6, order, 16, 2}, Case{"the slots, as beams", 4, 24, search, 4, 2},
+        Case{"the only slot", 1, 6, order, 16, 60}}) {
+    Bench bench(llama, one.slots, one.pages * kPageTokens, device);
+    bench.add_request(one.order, one.jobs);
+    for (int step = 0; step < 20; ++step) bench.scheduler.step();
+    const auto quick = bench.add({.prompt = llama.random_tokens(7, random), .most_new_tokens = 1});
+    for (size_t step = 0; step < one.most_steps; ++step) bench.scheduler.step();
+    EXPECT_EQ(quick->progress().ending, Ending::length) << one.holds;
+  }
+}
+
+TEST_F(Scheduling, SharesPagesOnlyWithinASalt) {
+  Bench bench(llama, 2, 4 * kContext, device);
+  JobOrder order{.prompt = llama.random_tokens(2 * kPageTokens + 1, random), .most_new_tokens = 1};
+  for (const size_t cached_tokens : {0U, 2 * kPageTokens}) {
+    for (order.cache_salt = 0; order.cache_salt < 3; ++order.cache_salt)
+      EXPECT_EQ(bench.finish(order)->cached_tokens, cached_tokens) << order.cache_salt;
+  }
+}
+
+TEST_F(Scheduling, BeamsGiveTheSameAnswerInAnyRoom) {
+  for (const std::string_view shape : kTinyShapes) {
+    TinyModel tiny(shape);
+    JobOrder order{.prompt = tiny.random_tokens(37, random), .most_new_tokens = 40, .beams = {.count = 4}};
+    if (tiny.description.has_encoder()) order.decoder_start = 0;
+    Bench roomy(tiny, 4, 4 * kContext, device, kContext, 100);
+    const auto expected = results_of(*roomy.finish(order), 40);
+    EXPECT_EQ(roomy.scheduler.counts().held_pages, 0U);
+    for (const uint32_t slots : {1, 3, 8})
+      EXPECT_EQ(results_of(*Bench(tiny, slots, kContext, device, kContext, 100).finish(order), 40), expected)
+          << shape << slots;
+    EXPECT_EQ(results_of(*Bench(tiny, 1, kContext, device, kContext, 100, {}, true).finish(order), 40),
+              expected)
+        << shape;
+  }
+}
+
+TEST_F(Scheduling, BeamsComputeThePromptOnceAndOnePassForEachToken) {
+  for (const std::string_view shape : {kTinyLlama, kTinyT5}) {
+    TinyModel tiny(shape);
+    JobOrder order{
+        .prompt = tiny.random_tokens(2 * kPageTokens, random), .most_new_tokens = 2, .beams = {.count = 4}};
+    if (tiny.description.has_encoder()) order.decoder_start = 0;
+    Bench bench(tiny, 4, 4 * kContext, device);
+    bench.finish(order);
+    EXPECT_EQ(bench.scheduler.counts().passes, 2U);
+    EXPECT_LT(bench.scheduler.counts().prompt_tokens, 3 * kPageTokens);
+  }
+}
+
+TEST_F(Scheduling, ASearchEndsWithAnyOfItsBeams) {
+  const JobOrder order{
+      .prompt = llama.random_tokens(9, random), .most_new_tokens = 30, .beams = {.count = 3}};
+  for (const Ending ending : {Ending::cancelled, Ending::failed}) {
+    Bench bench(llama, 2, 2 * kContext, device);
+    const Jobs beams = bench.add_request(order, 3);
+    for (int step = 0; step < 5; ++step) bench.scheduler.step();
+    if (ending == Ending::cancelled) beams[2]->cancel();
+    if (ending == Ending::failed) llama.first_failing_read = 0;
+    for (int step = 0; step < 3; ++step) bench.scheduler.step();
+    llama.first_failing_read = TinyModel::kNever;
+    EXPECT_TRUE(bench.scheduler.is_idle());
+    EXPECT_EQ(beams[0]->progress().ending, ending);
+    EXPECT_EQ(beams[0]->progress().new_tokens, 0U) << "no answer is known before the end";
+  }
 }
 
 TEST_F(Scheduling, ALongPromptStallsNeitherAStreamNorAShortPrompt) {

@@ -72,7 +72,7 @@ TEST_F(Speculation, CrowdsGetTheBitsThatTheyWouldAloneAndWithoutGuesses) {
       spoil(draft, draft.description.weights[copyable_matrices(draft.description).back()]);
       Bench bench(tiny, 3, random.one_of({kContext, 2 * kContext}), device, kContext, random.one_of({0, 50}),
                   Guessing{.draft = source == Source::draft ? &draft : nullptr});
-      const std::vector<std::shared_ptr<Job>> jobs = bench.serve_crowd(tiny, 10, random);
+      const std::vector<std::shared_ptr<Job>> jobs = bench.serve_crowd(tiny, 15, random);
       const Scheduler::Counts counts = bench.scheduler.counts();
       EXPECT_EQ(counts.held_pages, 0U);
       EXPECT_GT(counts.accepted_tokens, 0U);
@@ -174,7 +174,8 @@ TEST_F(Speculation, EachFailedReadEndsInTheAnswerOrAnError) {
 
 TEST(Lookup, FindsTheLongestMatchAndOfThoseTheLatest) {
   const auto found = [](const std::vector<TokenId>& text, const std::vector<TokenId>& source = {}) {
-    const Match match = find_match(text, source);
+    History history(text.size(), text.size());
+    const Match match = find_match(text, history, source);
     return std::pair(match.length, match.length > 0 ? *match.next : 0);
   };
   using Found = std::pair<size_t, TokenId>;
@@ -184,6 +185,11 @@ TEST(Lookup, FindsTheLongestMatchAndOfThoseTheLatest) {
   EXPECT_EQ(found({2, 7, 1, 2}, {1, 2, 9}), Found(2, 9));
   EXPECT_EQ(found({1, 2}, {1, 2}), Found(0, 0)) << "nothing follows it there";
   EXPECT_EQ(found(std::vector<TokenId>(100, 4)), Found(kLongestMatch, 4));
+  EXPECT_EQ(found({1002, 7, 2}), Found(0, 0)) << "they only share a bucket";
+  std::vector<TokenId> long_text = {1, 2, 3, 9};
+  for (TokenId token = 10; token < 100'000; ++token) long_text.push_back(token % 400 == 0 ? 3 : token);
+  long_text.insert(long_text.end(), {1, 2, 3});
+  EXPECT_EQ(found(long_text), Found(3, 9)) << "however far back it is";
 }
 
 TEST(PassClock, LearnsWhatRowsCostThoughAllPassesSlowDown) {

@@ -53,6 +53,27 @@ TEST_F(Deployment, SaysWhatBecomesOfEachSetting) {
   EXPECT_THAT(log, Not(HasSubstr("sesame")));
 }
 
+TEST_F(Deployment, ABlankKeyNeverLeavesTheServerOpen) {
+  const Flags model = {{"model", "acme/big"}};
+  for (const char* const name : {"API_KEY", "VLLM_API_KEY"}) {
+    for (const char* const blank : {"", " \n"})
+      EXPECT_TRUE(is_refused({name, "empty"}, [&] { return apply({{name, blank}}, model); }));
+  }
+  EXPECT_EQ(apply({{"API_KEY", ""}, {"VLLM_API_KEY", "sesame"}, {"PORT", ""}}, model).api_key, "sesame");
+}
+
+TEST_F(Deployment, TakesOriginsInEachLaunchersForm) {
+  const std::vector<std::string> both = {"https://a.example", "http://localhost:3000"};
+  for (const char* const text :
+       {"https://A.example/, http://localhost:3000", R"(["https://a.example","http://localhost:3000"])"})
+    EXPECT_EQ(apply({{"MODEL_ID", "acme/big"}, {"CORS_ALLOW_ORIGIN", text}}).endpoint.allowed_origins, both);
+  for (const char* const text :
+       {"a.example", "https://*.example", "https://a.example/app", "https://a\r\nX:1"})
+    EXPECT_TRUE(is_refused({"not an origin"}, [&] { return apply({{"CORS_ALLOW_ORIGIN", text}}); }));
+  EXPECT_TRUE(
+      is_refused({"without a scheme"}, [&] { return apply({}, {{"allowed-hosts", "a.example:80"}}); }));
+}
+
 TEST_F(Deployment, MapsTheQuantisingOfOthersToOurs) {
   const auto narrowing = [&](const char* name, const char* value) {
     return apply({{"MODEL_ID", "acme/big"}, {name, value}}).model.narrowing;

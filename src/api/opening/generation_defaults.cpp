@@ -12,38 +12,20 @@
 namespace snug {
 namespace {
 
-void warn_of_unapplied(const Config& config, Reporter& reporter) {
-  // Each with the value at which it does nothing.
-  constexpr std::pair<std::string_view, double> kUnapplied[] = {{"num_beams", 1},
-                                                                {"no_repeat_ngram_size", 0},
-                                                                {"typical_p", 1},
-                                                                {"epsilon_cutoff", 0},
-                                                                {"eta_cutoff", 0},
-                                                                {"penalty_alpha", 0},
-                                                                {"min_length", 0},
-                                                                {"min_new_tokens", 0},
-                                                                {"guidance_scale", 1},
-                                                                {"bad_words_ids", NAN},
-                                                                {"suppress_tokens", NAN},
-                                                                {"begin_suppress_tokens", NAN},
-                                                                {"sequence_bias", NAN},
-                                                                {"stop_strings", NAN},
-                                                                {"forced_bos_token_id", NAN},
-                                                                {"forced_eos_token_id", NAN},
-                                                                {"top_h", NAN},
-                                                                {"encoder_repetition_penalty", 1},
-                                                                {"exponential_decay_length_penalty", NAN}};
-  std::vector<std::string> keys;
-  for (const auto& [key, neutral] : kUnapplied) {
-    const Json& value = config.values()[key];
-    const bool does_nothing = value.is_null() || (value.is_number() && value.number() == neutral) ||
-                              (value.is_array() && value.array().empty());
-    if (!does_nothing) keys.emplace_back(key);
+// 0 for none.
+uint32_t read_length(const Json& value) {
+  return value.is_number() && value.number() >= 1 && value.number() <= UINT32_MAX
+             ? static_cast<uint32_t>(value.number())
+             : 0;
+}
+
+Json stated_in(const Json& values) {
+  Json::Object stated;
+  for (const char* const name : {"do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty",
+                                 "num_return_sequences"}) {
+    if (values[name].is_bool() || values[name].is_number()) stated.emplace_back(name, values[name]);
   }
-  if (!keys.empty()) {
-    reporter.warn(fmt::format("{}: snug does not apply {}, so the text may differ from transformers'.",
-                              config.path(), join(keys, ", ")));
-  }
+  return stated;
 }
 
 // Only what will be used: configs that do not sample often hold any value at all.
@@ -75,7 +57,7 @@ uint64_t random_seed() {
 }  // namespace
 
 GenerationDefaults::GenerationDefaults(const std::string& folder, const Config& model_config,
-                                       Reporter& reporter) {
+                                       uint32_t vocabulary_size) {
   const std::string path = join_path(folder, "generation_config.json");
   const Config config = model_path::is_file(path) ? Config::read(path) : model_config;
   samples_ = config.flag("do_sample", false);
@@ -90,7 +72,28 @@ GenerationDefaults::GenerationDefaults(const std::string& folder, const Config& 
   for (const Config* source : {&model_config, &config}) {
     for (const TokenId id : source->ids("decoder_start_token_id")) decoder_start_token_ = id;
   }
-  warn_of_unapplied(config, reporter);
+  const Fields fields(config.values(), path_);
+  stated_ = stated_in(config.values());
+  max_new_tokens_ = read_length(fields["max_new_tokens"]);
+  // Old versions of transformers saved their own default.
+  if (read_length(fields["max_length"]) != 20) max_length_ = read_length(fields["max_length"]);
+  try {
+    reject_unsupported_settings(fields, samples_);
+    settings_.take(fields, vocabulary_size);
+  } catch (const BadField& field) {
+    refusal_ = fmt::format("{}: '{}' {}.", path_, field.name, field.complaint);
+  }
+}
+
+const GenerationSettings& GenerationDefaults::settings() const {
+  if (!refusal_.empty()) refuse("{}", refusal_);
+  return settings_;
+}
+
+std::optional<uint32_t> GenerationDefaults::most_new_tokens(size_t lead_tokens) const {
+  if (max_new_tokens_ > 0) return max_new_tokens_;
+  if (max_length_ > lead_tokens) return max_length_ - lead_tokens;
+  return std::nullopt;
 }
 
 Sampling GenerationDefaults::resolve(const SamplingOptions& options) const {

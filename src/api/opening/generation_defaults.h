@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "api/requests/request.h"
-#include "base/reporter.h"
 #include "checkpoint/config.h"
 #include "engine/sampling/sampler.h"
 
@@ -14,8 +13,14 @@ namespace snug {
 // config.json.
 class GenerationDefaults {
  public:
-  // Warns of each setting there that would change the answer and that snug does not apply.
-  GenerationDefaults(const std::string& folder, const Config& model_config, Reporter& reporter);
+  GenerationDefaults(const std::string& folder, const Config& model_config, uint32_t vocabulary_size);
+
+  // Refuses a checkpoint with a setting that is wrong, or that would change the answer and is not supported.
+  [[nodiscard]] const GenerationSettings& settings() const;
+  // What it states of sampling and of the number of answers, as a JSON object.
+  [[nodiscard]] const Json& stated() const { return stated_; }
+  // Its limit for an answer after so many of the decoder's tokens, if it has one that leaves room.
+  [[nodiscard]] std::optional<uint32_t> most_new_tokens(size_t lead_tokens) const;
 
   // Refuses options that are out of range. Asking for a temperature, top-k, top-p or min-p turns sampling
   // on. With no seed, it draws one.
@@ -29,6 +34,11 @@ class GenerationDefaults {
   std::string path_;
   bool samples_ = false;
   Sampling sampling_;
+  GenerationSettings settings_;
+  std::string refusal_;  // Kept for whoever generates: a text can be scored without the settings.
+  Json stated_;
+  uint32_t max_new_tokens_ = 0;  // 0 for none.
+  uint32_t max_length_ = 0;
   std::vector<TokenId> eos_tokens_;
   TokenId decoder_start_token_ = 0;
 };

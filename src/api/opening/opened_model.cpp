@@ -26,7 +26,7 @@ OpenedModel::OpenedModel(ModelOptions& options, Reporter& reporter, const OnDown
   apply_lossy_options(description, options.narrowing, reporter);
   description.has_q8_cache = options.has_q8_cache;
   files = std::move(checkpoint->stamped_files);
-  defaults.emplace(location.folder, config, reporter);
+  defaults.emplace(location.folder, config, description.vocabulary_size);
   if (defaults->decoder_start_token() >= description.vocabulary_size && description.has_encoder()) {
     refuse("{}: decoder_start_token_id is {}, which is beyond the vocabulary. Correct it.", location.folder,
            defaults->decoder_start_token());

@@ -9,4 +9,8 @@ namespace snug {
 // context. The order borrows the model.
 JobOrder make_order(Model& model, const Request& request, std::vector<TokenId> prompt);
 
+// The first `answers` jobs get an answer each, from successive seeds or as a search's best. Any others are
+// that search's further beams.
+Jobs make_jobs(JobOrder order, uint32_t answers, const std::shared_ptr<void>& reservation = nullptr);
+
 }  // namespace snug

@@ -12,12 +12,13 @@
 namespace snug {
 
 // Turns prompts into tokens with a model's own template and tokenizer. Each is loaded when first needed, so
-// that its memory can be counted first and a fault in one that goes unused stops nothing.
+// that its memory can be counted first and a fault in one that goes unused stops nothing. After that the
+// folder is not needed.
 class PromptEncoder {
  public:
   explicit PromptEncoder(std::string folder) : folder_(std::move(folder)) {}
 
-  [[nodiscard]] bool has_tokenizer() const { return Tokenizer::exists(folder_); }
+  [[nodiscard]] bool has_tokenizer() const { return tokenizer_ || Tokenizer::exists(folder_); }
   [[nodiscard]] bool has_template() { return chat_template().has_value(); }
   const std::optional<ChatTemplate>& chat_template();
   // Refuses if there is none.

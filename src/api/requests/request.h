@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "api/requests/generation_settings.h"
 #include "backend/query.h"
 #include "base/byte_size.h"
 #include "base/json.h"
@@ -58,13 +59,19 @@ struct Request {
   // For a Generator, whose own callback gets only what follows the reasoning. May be empty.
   std::function<void(std::string_view)> on_reasoning;
 
-  uint32_t min_new_tokens = 0;
+  std::optional<GenerationSettings> generation;  // By default, the checkpoint's.
+  bool ends_at_tokenizers_eos = false;           // As well as at the config's. A chat's answer always does.
   std::vector<TokenId> stop_tokens;
   Penalties penalties;
   std::vector<TokenBias> biases;
   uint32_t top_logprobs = 0;
   bool scores_prompt = false;
-  std::shared_ptr<const grammar::Grammar> grammar;  // Of the answer, for a Service. May be null.
+  std::vector<TokenId> shown_tokens;  // In place of the top ones.
+  uint64_t cache_salt = 0;
+
+  // For a Service.
+  std::shared_ptr<const grammar::Grammar> grammar;  // Of the answer. May be null.
+  std::optional<uint32_t> most_thought_tokens;
 };
 
 enum class FinishReason { length, eos, stop };

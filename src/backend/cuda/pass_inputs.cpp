@@ -56,21 +56,26 @@ class ListWriter {
 float finite_float(double value) { return static_cast<float>(std::clamp<double>(value, FLT_MIN, FLT_MAX)); }
 
 bool is_penalised(const Query& query) {
-  const Penalties& penalties = query.steering.penalties;
-  return query.kind == Query::Kind::choice &&
-         (query.sampling.repetition_penalty != 1 || penalties.presence != 0 || penalties.frequency != 0);
+  return query.kind == Query::Kind::choice && penalises(query.sampling, query.steering.penalties);
 }
 
 // The lists of one sequence's queries, which differ only in how much of the history they have.
 struct SharedLists {
-  const uint32_t* history = nullptr;
+  const RowCount* counted = nullptr;
+  const uint32_t* history = nullptr;  // After the tokens that are counted.
   const RowBias* biases = nullptr;
   const uint32_t* banned = nullptr;
 
   SharedLists(std::span<const Query> queries, ListWriter& writer) {
     for (auto query = queries.rbegin(); query != queries.rend(); ++query) {
       const Steering& steering = query->steering;
-      if (history == nullptr && is_penalised(*query)) history = writer.copy(query->history);
+      if (history == nullptr && is_penalised(*query)) {
+        const std::span<RowCount> list = writer.take<RowCount>(steering.counts.size());
+        std::ranges::transform(steering.counts, list.begin(),
+                               [](TokenCount count) { return RowCount{count.token, count.in_answer}; });
+        counted = writer.on_device(list);
+        history = writer.copy(query->history.subspan(steering.counted_tokens));
+      }
       if (banned == nullptr && !steering.banned.empty()) banned = writer.copy(steering.banned);
       if (biases != nullptr || steering.biases.empty()) continue;
       const std::span<RowBias> list = writer.take<RowBias>(steering.biases.size());
@@ -102,11 +107,15 @@ RowQuery row_query(const Query& query, uint32_t logit_row, uint32_t own_row, con
           .frequency_penalty = static_cast<float>(
               steering.penalties.frequency /
               (steering.penalties.frequency_is_share ? static_cast<double>(answer_tokens) : 1)),
-          .history_length = is_penalised(query) ? static_cast<uint32_t>(query.history.size()) : 0,
-          .answer_start = static_cast<uint32_t>(steering.answer_start),
+          .counted_length = is_penalised(query) ? static_cast<uint32_t>(steering.counts.size()) : 0,
+          .history_length =
+              is_penalised(query) ? static_cast<uint32_t>(query.history.size() - steering.counted_tokens) : 0,
+          .answer_start = static_cast<uint32_t>(steering.answer_start -
+                                                std::min(steering.answer_start, steering.counted_tokens)),
           .own_row = own_row,
           .bias_count = static_cast<uint32_t>(steering.biases.size()),
           .banned_count = static_cast<uint32_t>(steering.banned.size()),
+          .counted = lists.counted,
           .history = lists.history,
           .biases = lists.biases,
           .banned = lists.banned};

@@ -80,7 +80,7 @@ Node Strings::compile_pattern(const StringRule& rule) {
     for (const Pattern::Step& step : pattern.steps[state]) {
       if (step.kind == Kind::character) {
         if (has_ended || length == rule.most) continue;
-        add(from, spellable(pattern.sets[step.set], rule), rule.is_bare,
+        add(from, spellable(pattern.sets[step.set], rule), rule.is_bare || rule.is_answer,
             node_at({step.to, std::min(length + 1, longest), false}));
       } else if (step.kind == Kind::at_end) {
         if (length < rule.least) continue;

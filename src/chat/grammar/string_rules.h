@@ -13,8 +13,8 @@ struct StringRule {
   std::string_view pattern;  // Empty for none.
   uint32_t least = 0;        // Code points.
   uint32_t most = kUnbounded;
-  // Not inside quotes but between tags: nothing is escaped, and there is no '<'.
-  bool is_bare = false;
+  bool is_bare = false;    // Not inside quotes but between tags: nothing is escaped, and there is no '<'.
+  bool is_answer = false;  // Nothing is around it, and nothing is escaped.
 
   auto operator<=>(const StringRule&) const = default;
 };

@@ -21,7 +21,7 @@ class Constraint {
   // What each copy holds.
   [[nodiscard]] virtual uint64_t bytes() const = 0;
 
-  // A bit for each token, valid until the next call. Throws if there is none.
+  // A bit for each token, valid until the next call; or empty for all. Throws if there is none.
   virtual std::span<const uint64_t> allowed_tokens() = 0;
   // Takes an allowed token. False if the answer is then whole, and there is no token to end it with.
   virtual bool advance(TokenId token) = 0;

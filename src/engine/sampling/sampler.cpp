@@ -4,21 +4,25 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "backend/noise.h"
 #include "base/error.h"
 #include "engine/sampling/logit_scan.h"
+#include "engine/sampling/truncation.h"
 
 namespace snug {
 namespace {
-
-// Strictly between 0 and 1.
-double uniform(uint64_t bits) { return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52; }
 
 double log_sum_exp(std::span<const float> logits, float highest) {
   const double sum = total_weight(logits, highest);
   if (!std::isfinite(sum) || !std::isfinite(highest)) fail_for_scores();
   return highest + std::log(sum);
+}
+
+void normalise(std::span<float> logits) {
+  const double normaliser = log_sum_exp(logits, highest_of(logits));
+  for (float& logit : logits) logit = static_cast<float>(logit - normaliser);
 }
 
 // The two highest of a series of scores. Of equals, the first leads.
@@ -45,12 +49,17 @@ Guess draw(std::span<const float> logits, float highest, float cutoff, double te
     // The noise is below -log(1 - u), which the leading ones bound, so most tokens lose without a logarithm.
     const double most_noise = 0.7 * (std::countl_one(bits) + 1);
     if (gap < (race.second_score - most_noise) * temperature) continue;
-    race.enter(token, gap / temperature - std::log(-std::log(uniform(bits))));
+    race.enter(token, gap / temperature + gumbel_noise(bits));
   }
   return {race.best, (race.best_score - race.second_score) * temperature};
 }
 
 }  // namespace
+
+double gumbel_noise(uint64_t bits) {
+  const double uniform = (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;  // Strictly between 0 and 1.
+  return -std::log(-std::log(uniform));
+}
 
 void fail_for_scores() {
   fail("the model's scores are not finite numbers. Its weights may be damaged; download them again.");
@@ -68,47 +77,74 @@ Result Sampler::answer(std::span<float> logits, const Query& query) {
                                              query.history, query.sampling, query.steering);
     return found ? Result{.choice = {found->token}, .lead = found->lead} : Result{.is_finite = false};
   }
-  if (!query.top.empty()) score(logits, 0, query.top);
+  fill_top(logits, {}, query.top);
   return {.choice = choose(logits, query.history, query.sampling, query.steering)};
 }
 
 Choice Sampler::choose(std::span<float> logits, std::span<const TokenId> history, const Sampling& sampling,
-                       const Steering& steering) {
+                       const Steering& steering, const JobRules* rules) {
   const double normaliser = log_sum_exp(logits, highest_of(logits));
-  const std::span<const float> unmodified = modify(logits, history, sampling, steering) ? original_ : logits;
-  const TokenId token = pick(logits, history.size(), sampling).token;
+  const std::span<const float> unmodified =
+      modify(logits, history, sampling, steering, rules) ? original_ : logits;
+  Sampling rest = sampling;
+  if (rules != nullptr && sampling.temperature != 0 && rules->rules.truncates()) {
+    truncate(logits, sampling, rules->rules, 1, spare_);
+    rest = {.temperature = sampling.temperature, .seed = sampling.seed};
+  }
+  const TokenId token = pick(logits, history.size(), rest).token;
   return {token, static_cast<float>(unmodified[token] - normaliser)};
+}
+
+std::span<const float> Sampler::score_for_beams(std::span<float> logits, const Query& query,
+                                                const JobRules& rules, size_t least_kept) {
+  normalise(logits);
+  modify(logits, query.history, query.sampling, query.steering, &rules);
+  if (query.sampling.temperature != 0) {
+    truncate(logits, query.sampling, rules.rules, least_kept, spare_);
+    for (float& logit : logits) {
+      if (logit > kBannedLogit) logit = static_cast<float>(logit / query.sampling.temperature);
+    }
+  }
+  if (rules.rules.renormalize_logits) normalise(logits);
+  return original_;
 }
 
 std::optional<Guess> Sampler::guess(std::span<float> logits, std::span<const TokenId> history,
                                     const Sampling& sampling, const Steering& steering) {
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) return std::nullopt;
-  modify(logits, history, sampling, steering);
+  modify(logits, history, sampling, steering, nullptr);
   return pick(logits, history.size(), sampling);
 }
 
 bool Sampler::modify(std::span<float> logits, std::span<const TokenId> history, const Sampling& sampling,
-                     const Steering& steering) {
-  const Penalties& penalties = steering.penalties;
-  if (sampling.repetition_penalty == 1 && penalties.presence == 0 && penalties.frequency == 0 &&
-      steering.biases.empty() && steering.banned.empty() && steering.allowed.empty())
+                     const Steering& steering, const JobRules* rules) {
+  const bool is_penalised = penalises(sampling, steering.penalties);
+  if (!is_penalised && steering.biases.empty() && steering.banned.empty() && steering.allowed.empty() &&
+      rules == nullptr)
     return false;
   std::ranges::copy(logits, original_.begin());
-  constexpr double kLargest = std::numeric_limits<float>::max();
-  for (const TokenId token : history) {
-    const double logit = original_[token];
-    const double penalised =
-        logit < 0 ? logit * sampling.repetition_penalty : logit / sampling.repetition_penalty;
-    logits[token] = static_cast<float>(std::clamp(penalised, -kLargest, kLargest));
+  if (rules != nullptr) rules->apply_before_penalties(logits, history, spare_);
+  if (is_penalised) penalise(logits, history, sampling.repetition_penalty, steering);
+  for (const TokenBias& bias : steering.biases) {
+    if (bias.token < logits.size()) logits[bias.token] += bias.bias;
   }
-  steer(logits, history, steering);
+  for (const TokenId token : steering.banned) {
+    if (token < logits.size()) logits[token] = kBannedLogit;
+  }
+  if (rules != nullptr) rules->apply_after_penalties(logits, history, spare_);
+  for (size_t word = 0; word < steering.allowed.size(); ++word) {
+    for (uint64_t bits = ~steering.allowed[word]; bits != 0; bits &= bits - 1) {
+      const size_t token = 64 * word + std::countr_zero(bits);
+      if (token < logits.size()) logits[token] = -std::numeric_limits<float>::infinity();
+    }
+  }
   return true;
 }
 
 Guess Sampler::pick(std::span<const float> logits, size_t position, const Sampling& sampling) {
   if (sampling.temperature != 0) {
     const float highest = highest_of(logits);
-    return draw(logits, highest, find_cutoff(logits, highest, sampling), sampling.temperature,
+    return draw(logits, highest, find_cutoff(logits, highest, sampling, spare_), sampling.temperature,
                 noise_key(sampling.seed, position));
   }
   Race race;
@@ -121,31 +157,37 @@ Guess Sampler::pick(std::span<const float> logits, size_t position, const Sampli
   return {race.best, race.best_score - race.second_score};
 }
 
-void Sampler::steer(std::span<float> logits, std::span<const TokenId> history, const Steering& steering) {
-  const std::span<const TokenId> answer = history.subspan(steering.answer_start);
+void Sampler::penalise(std::span<float> logits, std::span<const TokenId> history, double repetition_penalty,
+                       const Steering& steering) {
   const Penalties& penalties = steering.penalties;
-  const double each =
-      penalties.frequency / (penalties.frequency_is_share ? static_cast<double>(answer.size()) : 1);
-  std::vector<float>& counts = spare_;
-  for (const TokenId token : answer) counts[token] = 0;
-  for (const TokenId token : answer) ++counts[token];
-  for (const TokenId token : answer) {
-    if (counts[token] > 0) logits[token] -= static_cast<float>(penalties.presence + each * counts[token]);
-    counts[token] = 0;
+  const auto answer_tokens = static_cast<double>(history.size() - steering.answer_start);
+  const double each = penalties.frequency / (penalties.frequency_is_share ? answer_tokens : 1);
+  const std::span<const TokenId> uncounted = history.subspan(steering.counted_tokens);
+  std::vector<float>& counts = spare_;  // In the answer. Negative once the token has had its penalty.
+  for (const TokenId token : uncounted) counts[token] = 0;
+  for (const auto [token, in_answer] : steering.counts) counts[token] = static_cast<float>(in_answer);
+  for (const TokenId token : history.subspan(std::max(steering.counted_tokens, steering.answer_start)))
+    ++counts[token];
+  const auto apply = [&](TokenId token) {
+    const float count = std::exchange(counts[token], -1);
+    if (count >= 0) logits[token] = penalised(logits[token], repetition_penalty);
+    if (count > 0) logits[token] -= static_cast<float>(penalties.presence + each * count);
+  };
+  for (const TokenCount& counted : steering.counts) apply(counted.token);
+  std::ranges::for_each(uncounted, apply);
+}
+
+void Sampler::fill_top(std::span<const float> logits, std::span<const TokenId> tokens,
+                       std::span<Choice> top) {
+  if (top.empty()) return;
+  if (tokens.empty()) {
+    score(logits, 0, top);
+    return;
   }
-  for (const TokenBias& bias : steering.biases) {
-    if (bias.token < logits.size()) logits[bias.token] += bias.bias;
-  }
-  for (const TokenId token : steering.banned) {
-    if (token < logits.size()) logits[token] = std::numeric_limits<float>::lowest();
-  }
-  // Lower still, so that a banned token is chosen when nothing else is allowed.
-  for (size_t word = 0; word < steering.allowed.size(); ++word) {
-    for (uint64_t bits = ~steering.allowed[word]; bits != 0; bits &= bits - 1) {
-      const size_t token = 64 * word + std::countr_zero(bits);
-      if (token < logits.size()) logits[token] = -std::numeric_limits<float>::infinity();
-    }
-  }
+  const double normaliser = log_sum_exp(logits, highest_of(logits));
+  std::ranges::transform(tokens, top.begin(), [&](TokenId token) {
+    return Choice{token, static_cast<float>(logits[token] - normaliser)};
+  });
 }
 
 float Sampler::score(std::span<const float> logits, TokenId token, std::span<Choice> top) {
@@ -159,39 +201,6 @@ float Sampler::score(std::span<const float> logits, TokenId token, std::span<Cho
   }
   for (Choice& choice : top) choice.logprob = static_cast<float>(choice.logprob - normaliser);
   return static_cast<float>(logits[token] - normaliser);
-}
-
-float Sampler::find_cutoff(std::span<const float> logits, float highest, const Sampling& sampling) {
-  const auto weight_of = [&](float logit) {
-    return std::exp((double{logit} - highest) / sampling.temperature);
-  };
-  float cutoff = std::numeric_limits<float>::lowest();
-  if (sampling.top_k > 0 && sampling.top_k < logits.size()) {
-    std::partial_sort_copy(logits.begin(), logits.end(), spare_.begin(), spare_.begin() + sampling.top_k,
-                           std::greater());
-    cutoff = std::max(cutoff, spare_[sampling.top_k - 1]);
-  }
-  if (sampling.top_p < 1) {
-    auto end = std::copy_if(logits.begin(), logits.end(), spare_.begin(),
-                            [&](float logit) { return logit >= cutoff; });
-    const double total = total_weight({spare_.begin(), end}, highest, sampling.temperature);
-    // Tokens below this weigh, all together, less than half of what the nucleus leaves out.
-    const double least_weight = (1 - sampling.top_p) * total / static_cast<double>(2 * logits.size());
-    const double least_logit = highest + sampling.temperature * std::log(least_weight);
-    end = std::remove_if(spare_.begin(), end, [&](float logit) { return logit < least_logit; });
-    // A heap, because the nucleus is usually a few tokens of very many.
-    std::make_heap(spare_.begin(), end);
-    double kept = 0;
-    do {
-      std::pop_heap(spare_.begin(), end--);
-      cutoff = *end;
-      kept += weight_of(cutoff);
-    } while (end != spare_.begin() && kept < sampling.top_p * total);
-  }
-  if (sampling.min_p > 0) {
-    cutoff = std::max(cutoff, static_cast<float>(highest + sampling.temperature * std::log(sampling.min_p)));
-  }
-  return cutoff;
 }
 
 }  // namespace snug

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/scheduling/beam_search.h"
+
 namespace snug {
 
 Job::Job(JobOrder order, std::shared_ptr<void> reservation)
@@ -22,8 +24,9 @@ uint64_t Job::bytes_for(const JobOrder& order) {
   const uint64_t length = order.prompt.size() + order.most_new_tokens;
   const uint64_t scored = order.scores_prompt ? length : order.most_new_tokens;
   return sizeof(Job) + (order.constraint ? order.constraint->bytes() : 0) +
-         (order.prompt.size() + order.end_tokens.size()) * sizeof(TokenId) +
-         order.biases.size() * sizeof(TokenBias) + (length + scored * order.top_count) * sizeof(Choice);
+         (order.prompt.size() + order.end_tokens.size() + order.shown_tokens.size()) * sizeof(TokenId) +
+         order.biases.size() * sizeof(TokenBias) + (length + scored * order.top_count) * sizeof(Choice) +
+         (order.beams.count > 1 ? BeamSearch::bytes_for_each_beam(order) : 0);
 }
 
 Job::Progress Job::progress() const {
@@ -41,15 +44,46 @@ std::span<const uint64_t> Job::allowed_tokens() {
   return constraint_ ? constraint_->allowed_tokens() : std::span<const uint64_t>();
 }
 
+Ending Job::ending_at(TokenId token) {
+  if (std::ranges::count(order_.end_tokens, token) > 0) return Ending::eos;
+  const size_t position = answer_start_ + made_;
+  tokens_[position] = token;
+  if (order_.ends_with_stop && order_.ends_with_stop(tokens_before(position + 1), answer_start_))
+    return Ending::stop;
+  return made_ + 1 == order_.most_new_tokens ? Ending::length : Ending::none;
+}
+
+void Job::push(Choice choice) {
+  if (first_token_seconds == 0) first_token_seconds = age.seconds();
+  tokens_[answer_start_ + made_] = choice.token;
+  logprobs_[answer_start_ + made_] = choice.logprob;
+  ++made_;
+}
+
 void Job::append(Choice choice, Ending ending) {
   if (constraint_ && ending != Ending::eos && !constraint_->advance(choice.token)) ending = Ending::stop;
-  const uint32_t count = progress().new_tokens;
-  if (count == 0) first_token_seconds = age.seconds();
-  tokens_[answer_start_ + count] = choice.token;
-  logprobs_[answer_start_ + count] = choice.logprob;
-  publish({count + 1, ending});
+  push(choice);
+  publish({made_, ending});
 }
 
 void Job::end(Ending ending) { publish({progress().new_tokens, ending}); }
+
+void Job::fail(const std::string& message, ErrorKind kind) {
+  failure = message;
+  failure_kind = kind;
+  end(Ending::failed);
+}
+
+void Job::take_answer_of(const Job& other) {
+  made_ = other.made_;
+  std::copy_n(&other.tokens_[answer_start_], made_, &tokens_[answer_start_]);
+  std::copy_n(&other.logprobs_[answer_start_], made_, &logprobs_[answer_start_]);
+}
+
+void Job::end_with(std::span<const Choice> answer, Ending ending) {
+  made_ = 0;
+  for (const Choice choice : answer) push(choice);
+  publish({made_, ending});
+}
 
 }  // namespace snug

@@ -12,12 +12,25 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "engine/sampling/constraint.h"
+#include "engine/sampling/token_rules.h"
 
 namespace snug {
 
 enum class Ending : uint8_t { none, length, eos, stop, cancelled, failed };
 
-// One sequence to continue.
+// Beam search, as transformers has it.
+struct Beams {
+  // Once there are `count` whole answers: stop; go on while a beam beats the worst of them; or while one
+  // could.
+  enum class Stopping : uint8_t { early, if_behind, if_hopeless };
+
+  uint32_t count = 1;  // 1 is no search.
+  uint32_t results = 1;
+  double length_penalty = 1;
+  Stopping stopping = Stopping::if_behind;
+};
+
+// One sequence to continue. A search is a job for each beam, all with the same order.
 struct JobOrder {
   std::vector<TokenId> prompt;
   std::optional<TokenId> decoder_start;  // For a model with an encoder, which then reads the prompt.
@@ -33,6 +46,13 @@ struct JobOrder {
   uint32_t top_count = 0;                        // How many of the likeliest tokens to record at each step.
   bool scores_prompt = false;                    // Record them, and log-probabilities, for the prompt too,
   uint32_t first_scored = 1;                     // from this position on.
+  std::vector<TokenId> shown_tokens;             // If there are any, they take the likeliest tokens' place.
+  std::shared_ptr<const TokenRules> rules;       // May be null.
+  // Like completes_stop, but keeps nothing, so it serves beams too. Gets all the tokens, and where the answer
+  // starts. May be empty.
+  std::function<bool(std::span<const TokenId>, size_t)> ends_with_stop;
+  Beams beams;              // Not together with completes_stop, a constraint or top_count.
+  uint64_t cache_salt = 0;  // See Sequence::set_salt().
 };
 
 // An order and its results, in a few bytes a token that are all reserved at the start. The engine's thread
@@ -68,12 +88,24 @@ class Job {
   [[nodiscard]] std::span<TokenId> all_tokens() {
     return {tokens_.get(), answer_start_ + order_.most_new_tokens};
   }
+  // The prompt and the answer so far. A beam's is not published until its search ends.
+  [[nodiscard]] std::span<const TokenId> known() const { return tokens_before(answer_start_ + made_); }
+  [[nodiscard]] uint32_t made() const { return made_; }
+  [[nodiscard]] bool has_ended() const { return progress().ending != Ending::none; }
+  // What would end the answer with this token next, a constraint and completes_stop aside.
+  [[nodiscard]] Ending ending_at(TokenId token);
   void score(size_t position, float logprob) { logprobs_[position] = logprob; }
   // For Steering. Throws if the answer can go no further.
   [[nodiscard]] std::span<const uint64_t> allowed_tokens();
   [[nodiscard]] bool is_constrained() const { return constraint_ != nullptr; }
   void append(Choice choice, Ending ending);
   void end(Ending ending);
+  void fail(const std::string& message, ErrorKind kind);
+  // For a beam. Publishes nothing.
+  void take_answer_of(const Job& other);
+  void push(Choice choice);
+  // Replaces its answer, and publishes that.
+  void end_with(std::span<const Choice> answer, Ending ending);
 
   // These are set before progress() shows an ending. Seconds count from the job's making.
   std::string failure;
@@ -92,11 +124,14 @@ class Job {
   std::unique_ptr<Constraint> constraint_;
   size_t answer_start_;
   size_t first_top_;
+  uint32_t made_ = 0;
   std::unique_ptr<TokenId[]> tokens_;
   std::unique_ptr<float[]> logprobs_;
   std::unique_ptr<Choice[]> tops_;
   std::atomic<uint64_t> progress_ = 0;  // In one word, so that a last token is never seen without its ending.
   std::atomic<bool> is_cancelled_ = false;
 };
+
+using Jobs = std::vector<std::shared_ptr<Job>>;
 
 }  // namespace snug

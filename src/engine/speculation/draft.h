@@ -3,6 +3,7 @@
 #include <span>
 
 #include "backend/query.h"
+#include "engine/state/history.h"
 #include "engine/state/sequence.h"
 
 namespace snug {
@@ -11,6 +12,7 @@ namespace snug {
 // and has room for that one.
 struct Draft {
   Sequence* sequence = nullptr;
+  History* history = nullptr;
   std::span<TokenId> tokens;  // The known ones, then room for the rest of the answer, where guesses go.
   size_t known = 0;
   const Sampling* sampling = nullptr;

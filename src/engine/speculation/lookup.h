@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "base/token.h"
+#include "engine/state/history.h"
 
 namespace snug {
 
@@ -15,7 +15,8 @@ struct Match {
   const TokenId* end = nullptr;   // up to the end of that text.
 };
 
-// The longest match for the end of `text`, in it or else in `source`; of several, the latest.
-Match find_match(std::span<const TokenId> text, std::span<const TokenId> source);
+// The longest match for the end of `text`, in it or else in `source`; of several, the latest. `history` is
+// the text's. Of a very common last token, only the latest places are tried.
+Match find_match(std::span<const TokenId> text, History& history, std::span<const TokenId> source);
 
 }  // namespace snug

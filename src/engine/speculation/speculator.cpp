@@ -67,7 +67,7 @@ void Speculator::begin_chains(std::span<const Draft> drafts) {
     const size_t longest =
         std::min(draft.tokens.size() - 1, draft.known > short_tokens ? SIZE_MAX : short_tokens);
     Chain& chain = chains_[index];
-    chain = {.match = find_match(draft.tokens.first(draft.known), draft.encoder_prompt),
+    chain = {.match = find_match(draft.tokens.first(draft.known), *draft.history, draft.encoder_prompt),
              .most = std::min<size_t>(longest - draft.known, kMostGuesses)};
     chain.is_open = chain.match.length > 0 && chain.most > 0;
   }

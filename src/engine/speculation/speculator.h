@@ -38,9 +38,9 @@ class Speculator {
   // `prompt_rows` besides. Never throws: a draft that fails only guesses less.
   void guess(std::span<Draft> drafts, size_t prompt_rows, size_t spare_rows);
   // Whether a guess is unlikely to be made after this text, even with one more token.
-  [[nodiscard]] bool has_no_lead(std::span<const TokenId> known,
+  [[nodiscard]] bool has_no_lead(std::span<const TokenId> known, History& history,
                                  std::span<const TokenId> encoder_prompt) const {
-    return !insists_ && !drafter_ && find_match(known, encoder_prompt).length < 2;
+    return !insists_ && !drafter_ && find_match(known, history, encoder_prompt).length < 2;
   }
   // After that pass, with each one's `made` set. Takes back the state of the wrong guesses.
   void settle(std::span<const Draft> drafts);

@@ -25,15 +25,15 @@ uint32_t PagePool::take() {
   const uint32_t page = first_free_;
   hold(page);
   Page& entry = pages_[page];
-  if (entry.prefix != kEmptyPrefix) link_to(entry.before, entry.tokens) = entry.next_in_bucket;
-  entry.prefix = kEmptyPrefix;
+  if (entry.prefix != kUnpublished) link_to(entry.before, entry.tokens) = entry.next_in_bucket;
+  entry.prefix = kUnpublished;
   return page;
 }
 
 void PagePool::give_back(uint32_t page) {
   Page& entry = pages_[page];
   if (--entry.holders > 0) return;
-  const bool goes_last = entry.prefix != kEmptyPrefix;
+  const bool goes_last = entry.prefix != kUnpublished;
   entry.earlier = goes_last ? last_free_ : kNone;
   entry.later = goes_last ? kNone : first_free_;
   (entry.earlier == kNone ? first_free_ : pages_[entry.earlier].later) = page;

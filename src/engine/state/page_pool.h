@@ -17,9 +17,11 @@ class PagePool {
  public:
   // Names a run of whole pages from a sequence's start. No name is used twice.
   using PrefixId = uint64_t;
-  static constexpr PrefixId kEmptyPrefix = 0;
-  static constexpr PrefixId kOtherEmptyPrefix =
-      UINT64_MAX;  // For sequences whose state is computed otherwise.
+  // The empty prefix. Sequences share pages only if they have the same salt, of which 62 bits count, and
+  // their state is computed alike.
+  static constexpr PrefixId root(uint64_t salt, bool is_long) {
+    return 1ULL << 63 | salt << 1 | (is_long ? 1 : 0);
+  }
   using Tokens = std::span<const TokenId, kPageTokens>;
 
   // What a sequence holds: pages for all its tokens, for its encoder's, for its last few, or one page.
@@ -32,6 +34,8 @@ class PagePool {
   [[nodiscard]] size_t page_count() const { return pages_.size(); }
   [[nodiscard]] size_t free_count() const { return free_count_; }
   uint32_t take();
+  // Each holder gives the page back.
+  void hold(uint32_t page);
   void give_back(uint32_t page);
 
   // The page holds the state of these tokens after `before`, and will not be written again. Returns the name
@@ -44,18 +48,18 @@ class PagePool {
 
  private:
   static constexpr uint32_t kNone = UINT32_MAX;
+  static constexpr PrefixId kUnpublished = 0;
 
   struct Page {
     uint32_t holders = 0;
     uint32_t earlier = kNone;  // Its neighbours among the free.
     uint32_t later = kNone;
     uint32_t next_in_bucket = kNone;
-    PrefixId prefix = kEmptyPrefix;  // Unless it is published.
-    PrefixId before = kEmptyPrefix;
+    PrefixId prefix = kUnpublished;
+    PrefixId before = kUnpublished;
     std::array<TokenId, kPageTokens> tokens{};
   };
 
-  void hold(uint32_t page);
   // The link that leads to the published page with this content, or the empty one at its bucket's end.
   uint32_t& link_to(PrefixId before, Tokens tokens);
 
@@ -64,7 +68,7 @@ class PagePool {
   uint32_t first_free_ = kNone;
   uint32_t last_free_ = kNone;
   size_t free_count_ = 0;
-  PrefixId last_prefix_ = kEmptyPrefix;
+  PrefixId last_prefix_ = kUnpublished;
   Sort sort_;
   uint32_t window_;
 };

@@ -71,6 +71,10 @@ void Sequence::give_back(uint32_t& recurrent_page) {
   if (recurrent_page != kNoPage) recurrent_pool_->give_back(std::exchange(recurrent_page, kNoPage));
 }
 
+void Sequence::set_salt(uint64_t salt) {
+  if (std::exchange(salt_, salt) != salt) clear();
+}
+
 bool Sequence::restart_for_encoder(size_t count) {
   clear();
   if (!resize_tables(Sort::of_encoder, count)) return false;
@@ -82,7 +86,7 @@ void Sequence::aim_at(size_t count) {
   if ((count > short_tokens_) == is_long_) return;
   clear();
   is_long_ = count > short_tokens_;
-  if (is_long_) prefix_ = PagePool::kOtherEmptyPrefix;
+  prefix_ = PagePool::root(salt_, is_long_);
 }
 
 void Sequence::keep_state_near(size_t prompt_tokens) {
@@ -164,7 +168,7 @@ void Sequence::roll_back_to(size_t count) {
   if (count > 0) return;
   for (uint32_t* const page : {&state_page_, &borrowed_page_, &snapshot_page_}) give_back(*page);
   published_pages_ = fork_tokens_ = 0;
-  prefix_ = is_long_ ? PagePool::kOtherEmptyPrefix : PagePool::kEmptyPrefix;
+  prefix_ = PagePool::root(salt_, is_long_);
 }
 
 void Sequence::clear() {
@@ -237,6 +241,31 @@ size_t Sequence::reuse_pages(std::span<const TokenId> wanted) {
     tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
   }
   return tokens_.size() - before;
+}
+
+bool Sequence::follow(const Sequence& other) {
+  if (recurrent_pool_ != nullptr) return false;
+  const size_t whole_pages = other.tokens_.size() / kPageTokens;
+  const size_t common = std::ranges::mismatch(tokens_, other.tokens_).in1 - tokens_.begin();
+  if (common > whole_pages * kPageTokens && is_long_ == other.is_long_) {
+    roll_back_to(common);
+    return true;
+  }
+  clear();
+  for (size_t index = 0; index < pools_.size(); ++index) {
+    const PageTable& table = other.pages_[index];
+    const size_t count = pools_[index].sort() == Sort::of_encoder ? table.size() : whole_pages;
+    for (const uint32_t page : std::span(table).first(count)) {
+      pages_[index].push_back(page);
+      if (page != kNoPage) pools_[index].hold(page);
+    }
+  }
+  std::ranges::copy(other.tokens().first(whole_pages * kPageTokens), std::back_inserter(tokens_));
+  is_long_ = other.is_long_;
+  encoded_tokens_ = other.encoded_tokens_;
+  published_pages_ = other.published_pages_;
+  prefix_ = other.prefix_;
+  return true;
 }
 
 }  // namespace snug

@@ -19,6 +19,8 @@ class Sequence {
 
   [[nodiscard]] std::span<const TokenId> tokens() const { return tokens_; }
 
+  // It then shares pages only with sequences of the same salt. Clears it, if that is a change.
+  void set_salt(uint64_t salt);
   // Starts afresh, with pages for an encoder's prompt. False if a pool is too short.
   [[nodiscard]] bool restart_for_encoder(size_t count);
   // Says how long it will be when logits are next wanted. If that makes it long, or short again, it is
@@ -51,6 +53,10 @@ class Sequence {
   // Takes over published pages for as much of `wanted`, which starts as it does, as it can. Returns how many
   // tokens. A model with an encoder shares nothing, since its state depends on more than its own tokens.
   size_t reuse_pages(std::span<const TokenId> wanted);
+  // Comes to hold as much of another's state as it can without copying any: the other's whole pages, its
+  // encoder's, and what they have in common after those. Both have the same prompt and salt, and this one is
+  // no longer. False, with no change, where the state is recurrent.
+  [[nodiscard]] bool follow(const Sequence& other);
 
  private:
   using Sort = PagePool::Sort;
@@ -71,9 +77,10 @@ class Sequence {
   size_t most_tokens_;
   size_t short_tokens_;
   bool is_long_ = false;
+  uint64_t salt_ = 0;
   uint32_t encoded_tokens_ = 0;
   size_t published_pages_ = 0;
-  PagePool::PrefixId prefix_ = PagePool::kEmptyPrefix;  // That those make.
+  PagePool::PrefixId prefix_ = PagePool::root(0, false);  // That those make.
   std::vector<TokenId> tokens_;
   std::vector<PageTable> pages_;    // By pool.
   std::vector<size_t> run_starts_;  // By pool, while looking for pages: since when none has been missing.

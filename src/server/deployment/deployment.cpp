@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/string_util.h"
@@ -96,6 +97,45 @@ std::string set_dtype(const Given& given, Draft& draft) {
   return fmt::format("taken as --dtype {}, which rounds only weights of f32", to_bf16 ? "bf16" : "f16");
 }
 
+// Apart by commas or spaces, or as vLLM's JSON list.
+std::vector<std::string> names_in(const Given& given) {
+  std::string text = to_lower(given.value);
+  const bool is_json = trim(text).starts_with('[');
+  std::ranges::replace_if(
+      text, [&](char byte) { return byte == ',' || (is_json && std::strchr("[]\"", byte) != nullptr); }, ' ');
+  std::vector<std::string> names;
+  for (const std::string_view name : split(text, ' ')) {
+    if (!name.empty()) names.emplace_back(name);
+  }
+  return names;
+}
+
+std::string set_origins(const Given& given, Draft& draft) {
+  for (std::string origin : names_in(given)) {
+    if (origin.ends_with('/')) origin.pop_back();
+    const size_t host = origin.find("://");
+    const bool is_visible = std::ranges::all_of(origin, [](char byte) { return byte > ' ' && byte <= '~'; });
+    if (origin != "*" && (!is_visible || host == std::string::npos ||
+                          origin.find_first_of("/*", host + 3) != std::string::npos)) {
+      refuse(
+          "{}: '{}' is not an origin. Give a scheme and a host, such as http://localhost:3000, or * for any.",
+          given.name, printable(origin));
+    }
+    draft.settings.endpoint.allowed_origins.push_back(std::move(origin));
+  }
+  return "those sites' pages may use the server";
+}
+
+std::string set_hosts(const Given& given, Draft& draft) {
+  for (std::string& host : names_in(given)) {
+    if (host != "*" && host.find_first_of(":/*") != std::string::npos)
+      refuse("{}: '{}' is not a host's name. Give it without a scheme or a port, or * for any.", given.name,
+             printable(host));
+    draft.settings.endpoint.allowed_hosts.push_back(std::move(host));
+  }
+  return "the server answers to those names";
+}
+
 // A macro, since a rule's function can capture nothing.
 #define SNUG_RULE(names, action, outcome)                                                          \
   Rule {                                                                                           \
@@ -135,6 +175,10 @@ constexpr Rule kRules[] = {
          set_share},
     Rule{"--quantize --quantization HF_MODEL_QUANTIZE QUANTIZE OPTION_QUANTIZE", set_quantisation},
     Rule{"--dtype DTYPE OPTION_DTYPE", set_dtype},
+    Rule{"--cors-allow-origin --allowed-origins CORS_ALLOW_ORIGIN", set_origins},
+    Rule{"--allowed-hosts SNUG_ALLOWED_HOSTS", set_hosts},
+    SNUG_RULE("--huggingface-hub-cache --download-dir", setenv("HF_HUB_CACHE", given.value.c_str(), 1),
+              "is the Hub's cache"),
     Rule{"HF_TASK", set_task}};
 
 // Each of these is reported, or refused, on its own.
@@ -165,7 +209,7 @@ constexpr Remark kRemarks[] = {
     {"--enable-prefill-logprobs --enable-prefix-caching --messages-api-enabled MESSAGES_API_ENABLED "
      "ENABLE_PREFILL_LOGPROBS PREFIX_CACHING PREFILL_CHUNKING",
      "not needed: this is always on"},
-    {"--json-output --cors-allow-origin --huggingface-hub-cache JSON_OUTPUT CORS_ALLOW_ORIGIN "
+    {"--json-output JSON_OUTPUT "
      "SAGEMAKER_MODEL_SERVER_TIMEOUT NIM_HEALTH_PORT",
      "ignored: snug has no such setting"},
     {"--rope-scaling --rope-factor ROPE_SCALING ROPE_FACTOR",
@@ -206,6 +250,23 @@ Flags with_passed_through(Flags flags, const Environment& environment) {
   return flags;
 }
 
+// A blank key is most likely a secret that failed to load, and must not leave the server open.
+std::string find_api_key(const Environment& variables, Reporter& reporter) {
+  const char* blank = nullptr;
+  for (const char* const name : {"API_KEY", "VLLM_API_KEY"}) {
+    const std::optional<std::string> value = variables(name);
+    if (!value) continue;
+    if (!trim(*value).empty()) {
+      reporter.note(fmt::format("{} is set: requests must carry it", name));
+      return std::string(trim(*value));
+    }
+    blank = name;
+  }
+  if (blank != nullptr)
+    refuse("{} is set, but empty. Give it a key, or unset it to let anyone use the server.", blank);
+  return "";
+}
+
 }  // namespace
 
 std::vector<std::string> deployment_flags() {
@@ -225,8 +286,13 @@ bool is_switch(std::string_view flag) {
          flag == "json-output" || flag == "messages-api-enabled";
 }
 
-void apply_deployment(const Flags& flags, const Environment& environment, Settings& settings,
+void apply_deployment(const Flags& flags, const Environment& variables, Settings& settings,
                       Reporter& reporter, const std::string& root) {
+  // Templates for containers leave many variables blank.
+  const Environment environment = [&](const std::string& name) {
+    const std::optional<std::string> value = variables(name);
+    return value && !trim(*value).empty() ? value : std::nullopt;
+  };
   const Flags all_flags = with_passed_through(flags, environment);
   const auto say = [&](const Given& given, std::string_view outcome) {
     reporter.note(fmt::format("{}={}: {}", given.name, printable(given.value), outcome));
@@ -254,12 +320,7 @@ void apply_deployment(const Flags& flags, const Environment& environment, Settin
     settings.task.clear();
     reporter.note("these are TGI's settings, so requests are read as TGI's in spite of HF_TASK");
   }
-  // These two are secrets, so their values are not printed.
-  for (const char* const name : {"API_KEY", "VLLM_API_KEY"}) {
-    if (!settings.api_key.empty() || !environment(name)) continue;
-    settings.api_key = trim(*environment(name));
-    reporter.note(fmt::format("{} is set: requests must carry it", name));
-  }
+  if (settings.api_key.empty()) settings.api_key = find_api_key(variables, reporter);
   if (const std::optional<std::string> token = environment("HF_API_TOKEN"))
     setenv("HF_TOKEN", token->c_str(), 0);
 

@@ -13,6 +13,7 @@
 // model.
 namespace snug::server {
 
+// Empty only for a variable that is unset.
 using Environment = std::function<std::optional<std::string>(const std::string& name)>;
 // By the flag's name without its dashes. MODEL is "model".
 using Flags = std::map<std::string, std::string>;
@@ -24,7 +25,7 @@ bool is_switch(std::string_view flag);
 
 // A flag beats a variable. Says what becomes of each setting, and refuses one that would change the answers.
 // `root` is put before the usual folders, for tests.
-void apply_deployment(const Flags& flags, const Environment& environment, Settings& settings,
+void apply_deployment(const Flags& flags, const Environment& variables, Settings& settings,
                       Reporter& reporter, const std::string& root = "");
 
 }  // namespace snug::server

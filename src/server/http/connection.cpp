@@ -14,11 +14,13 @@ namespace {
 
 constexpr double kKeepAliveSeconds = 15;  // Proxies drop a stream that is silent for long.
 constexpr double kLingerSeconds = 5;
+constexpr std::string_view kHeadStart = "HTTP/1.1 ";
 
 const char* reason_for(int status) {
   constexpr std::pair<int, const char*> kReasons[] = {{200, "OK"},
                                                       {400, "Bad Request"},
                                                       {401, "Unauthorized"},
+                                                      {403, "Forbidden"},
                                                       {404, "Not Found"},
                                                       {405, "Method Not Allowed"},
                                                       {413, "Content Too Large"},
@@ -45,14 +47,14 @@ void Connection::start_exchange() {
   exchange_ = std::make_shared<Exchange>(ledger_);
   parser_.emplace(exchange_->request);
   most_body_bytes_.reset();
-  has_sent_head_ = is_all_framed_ = has_more_ready_ = false;
+  has_probed_ = has_sent_head_ = is_all_framed_ = has_more_ready_ = false;
   phase_ = Phase::reading;
 }
 
 short Connection::wanted_events() const {
   const bool has_output = !unsent_.empty() || has_more_ready_;
-  return static_cast<short>(POLLRDHUP | (phase_ == Phase::answering ? 0 : POLLIN) |
-                            (has_output ? POLLOUT : 0));
+  const int input = phase_ != Phase::answering ? POLLIN : has_probed_ ? 0 : POLLRDHUP;
+  return static_cast<short>(input | (has_output ? POLLOUT : 0));
 }
 
 std::optional<double> Connection::stalled_seconds() const {
@@ -62,12 +64,16 @@ std::optional<double> Connection::stalled_seconds() const {
 
 bool Connection::advance(short events) {
   if ((events & (POLLERR | POLLNVAL)) != 0) return false;
-  const bool has_left = (events & (POLLRDHUP | POLLHUP)) != 0;
-  // Requests that were sent ahead are answered before any more are read.
-  const bool takes_input = phase_ == Phase::lingering || input_.size() < kMostHeaderBytes;
-  const bool has_input = has_left || (events & POLLIN) != 0;
-  if (phase_ == Phase::answering ? has_left : takes_input && has_input && !receive()) return false;
-  if (phase_ == Phase::reading) parse();
+  if (phase_ == Phase::answering) {
+    if ((events & POLLHUP) != 0) return false;
+    if ((events & POLLRDHUP) != 0) probe();
+  } else {
+    // Requests that were sent ahead are answered before any more are read.
+    const bool takes_input = phase_ == Phase::lingering || input_.size() < kMostHeaderBytes;
+    const bool has_ended = takes_input && (events & (POLLIN | POLLHUP)) != 0 && !receive();
+    if (phase_ == Phase::reading) parse();
+    if (has_ended && phase_ != Phase::answering) return false;
+  }
   if (phase_ == Phase::answering) {
     // The engine's news may come while the client is still taking the last piece.
     has_more_ready_ = !is_all_framed_ && !unsent_.empty();
@@ -88,6 +94,18 @@ bool Connection::advance(short events) {
   return stalled_seconds().value_or(0) < (phase_ == Phase::lingering ? kLingerSeconds
                                           : is_idle                  ? kMostIdleSeconds
                                                                      : kMostStalledSeconds);
+}
+
+// A client that has stopped sending may have left, or may be waiting. If it has left, any bytes that we send
+// bring a reset, and so its work is cancelled. These are harmless to one that waits.
+void Connection::probe() {
+  has_probed_ = true;
+  if (!has_sent_head_) {
+    unsent_ += kHeadStart;
+    since_progress_ = Stopwatch();
+  } else if (exchange_->is_event_stream && !is_all_framed_ && exchange_->request.takes_chunks) {
+    exchange_->output += ":\n\n";
+  }
 }
 
 bool Connection::receive() {
@@ -167,8 +185,8 @@ void Connection::frame(bool is_last) {
   const bool is_whole = is_last && !has_sent_head_;
   const bool is_chunked = !is_whole && exchange.request.takes_chunks;
   if (!std::exchange(has_sent_head_, true)) {
-    unsent_ +=
-        fmt::format("HTTP/1.1 {} {}\r\n{}", exchange.status, reason_for(exchange.status), exchange.headers);
+    unsent_ += fmt::format("{}{} {}\r\n{}", has_probed_ ? "" : kHeadStart, exchange.status,
+                           reason_for(exchange.status), exchange.headers);
     if (is_whole) unsent_ += fmt::format("Content-Length: {}\r\n", exchange.output.size());
     if (is_chunked) unsent_ += "Transfer-Encoding: chunked\r\n";
     unsent_ += will_close_ ? "Connection: close\r\n\r\n" : "\r\n";

@@ -40,6 +40,8 @@ class Connection {
   enum class Phase { reading, answering, lingering };
 
   void start_exchange();
+  void probe();
+  // False at the end of the input.
   [[nodiscard]] bool receive();
   void parse();
   void check_body();
@@ -60,6 +62,7 @@ class Connection {
   std::optional<RequestParser> parser_;
   std::optional<uint64_t> most_body_bytes_;  // Once it is admitted.
   bool will_close_ = false;
+  bool has_probed_ = false;
   bool has_sent_head_ = false;
   bool is_all_framed_ = false;
   bool has_more_ready_ = false;

@@ -16,6 +16,7 @@ struct Form {
 constexpr Form kForms[] = {{400, 400, "validation", "invalid_request_error"},
                            {400, 422, "validation", "invalid_request_error"},
                            {401, 401, "unauthorized", "authentication_error"},
+                           {403, 403, "forbidden", "permission_error"},
                            {404, 404, "not_found", "not_found_error"},
                            {405, 405, "method_not_allowed", "invalid_request_error"},
                            {413, 413, "validation", "invalid_request_error"},
@@ -46,7 +47,8 @@ Json error_body(const Rejection& rejection, Dialect dialect) {
 
 void Exchange::begin(int code, std::string_view type, std::string_view more_headers) {
   status = code;
-  headers = fmt::format("Content-Type: {}\r\nX-Content-Type-Options: nosniff\r\n{}", type, more_headers);
+  headers = fmt::format("Content-Type: {}\r\nX-Content-Type-Options: nosniff\r\n{}{}", type, cors_headers,
+                        more_headers);
 }
 
 void Exchange::begin_events(std::string_view more_headers) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,7 +15,10 @@ struct HttpRequest {
   std::string method;
   std::string path;  // Without a query.
   std::string authorization;
+  std::string host;
+  std::optional<std::string> origin;
   std::string body;
+  bool is_same_origin = false;  // So says a browser.
   bool wants_html = false;
   bool expects_continue = false;
   bool takes_chunks = true;
@@ -29,6 +33,7 @@ struct Rejection {
     malformed,
     invalid,
     unauthorised,
+    forbidden,
     not_found,
     wrong_method,
     too_large,
@@ -67,6 +72,7 @@ struct Exchange {
   HttpRequest request;
   Ledger::Lease body_lease;
   Dialect dialect = Dialect::tgi;
+  std::string cors_headers;  // For any response, an error too.
 
   int status = 0;  // Until it has begun.
   std::string headers;

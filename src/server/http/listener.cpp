@@ -29,6 +29,13 @@ void limit_buffers(int socket) {
   for (const int name : {SO_RCVBUF, SO_SNDBUF}) set_option(socket, SOL_SOCKET, name, kPieceBytes);
 }
 
+bool is_loopback(const sockaddr* address) {
+  if (address->sa_family == AF_INET)
+    return ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+  const in6_addr& wide = reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(&wide) || (IN6_IS_ADDR_V4MAPPED(&wide) && wide.s6_addr[12] == IN_LOOPBACKNET);
+}
+
 }  // namespace
 
 Listener::Listener(const Endpoint& endpoint) {
@@ -60,6 +67,7 @@ void Listener::bind_to_port(const Endpoint& endpoint) {
     fail("{} port {} cannot be used: {}. Pass another --port or --host.", printable(endpoint.host),
          endpoint.port, describe_errno(errno));
   }
+  is_on_loopback_ = is_loopback(found->ai_addr);
   sockaddr_in6 bound{};  // The port lies at the same place for both versions.
   socklen_t size = sizeof(bound);
   getsockname(socket(), reinterpret_cast<sockaddr*>(&bound), &size);

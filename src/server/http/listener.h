@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/file.h"
 
@@ -12,6 +13,9 @@ struct Endpoint {
   std::string host = "127.0.0.1";
   uint32_t port = 8080;                    // 0 lets the system choose.
   std::optional<std::string> socket_path;  // Instead of those.
+  // See OriginGuard. All are in lower case, and "*" is any.
+  std::vector<std::string> allowed_hosts;
+  std::vector<std::string> allowed_origins;
 };
 
 // A listening socket that never blocks. It removes its file, if it has one.
@@ -25,6 +29,7 @@ class Listener {
   [[nodiscard]] int socket() const { return socket_.number(); }
   // "http://127.0.0.1:8080", or the file's path.
   [[nodiscard]] const std::string& address() const { return address_; }
+  [[nodiscard]] bool is_on_loopback() const { return is_on_loopback_; }
   // None, if no client is waiting.
   [[nodiscard]] Descriptor accept() const;
 
@@ -35,6 +40,7 @@ class Listener {
   Descriptor socket_;
   std::string address_;
   bool has_file_ = false;
+  bool is_on_loopback_ = false;
 };
 
 }  // namespace snug::server

@@ -32,9 +32,12 @@ class RequestParser::Beast final : public http::basic_parser<true> {
     request_.takes_chunks = version >= 11;
   }
 
-  void on_field_impl(http::field field, Text /*name*/, Text value, Status& /*status*/) override {
+  void on_field_impl(http::field field, Text name, Text value, Status& /*status*/) override {
     if (is_header_done()) return;  // A trailer.
     if (field == http::field::authorization) request_.authorization = copy_of(value);
+    if (field == http::field::host) request_.host = copy_of(value);
+    if (field == http::field::origin) request_.origin = copy_of(value);
+    if (boost::beast::iequals(name, "Sec-Fetch-Site")) request_.is_same_origin = value == "same-origin";
     if (field == http::field::accept) request_.wants_html = value.find("text/html") != Text::npos;
     if (field == http::field::expect) request_.expects_continue = to_lower(copy_of(value)) == "100-continue";
   }

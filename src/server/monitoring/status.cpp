@@ -34,7 +34,7 @@ Json status_of(const Context& context) {
   return Json::Object{{"model", context.model_name},
                       {"has_chat_template", context.has_chat_template},
                       {"has_encoder", model.description().has_encoder()},
-                      {"generation_config", context.generation_config},
+                      {"generation_config", model.defaults().stated()},
                       {"context_tokens", model.context_tokens()},
                       {"concurrency", model.concurrency()},
                       {"devices", std::move(devices)},

@@ -61,7 +61,7 @@ Reply write_message(std::string& out, MessageSource source, bool& has_calls) {
   // Clients are divided over its name.
   for (int name = 0; name < 2; ++name) {
     out += name == 0 ? ", \"reasoning_content\": " : ", \"reasoning\": ";
-    if (source.plan.thought != Thought::impossible)
+    if (source.plan.thought != Thought::impossible && source.shows_reasoning)
       co_yield write_member(out, source, Kind::reasoning, is_there);
     if (!is_there) out += "null";
   }
@@ -95,7 +95,7 @@ std::string MessageDeltas::next(const AnswerReader::Piece& piece) {
   Json::Object delta;
   // OpenAI's own client would join the roles of several deltas into one long string.
   if (!std::exchange(has_begun_, true)) delta.emplace_back("role", "assistant");
-  if (!reasoning.empty()) {
+  if (!reasoning.empty() && source_.shows_reasoning) {
     delta.emplace_back("reasoning_content", reasoning);
     delta.emplace_back("reasoning", reasoning);
   }

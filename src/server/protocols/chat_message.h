@@ -17,6 +17,7 @@ struct MessageSource {
   size_t index;
   const AnswerPlan& plan;
   bool keeps_stop;
+  bool shows_reasoning;
   uint64_t id_seed;
 };
 

@@ -1,15 +1,15 @@
-// OpenAI's chat and completions, with what vLLM and NIM add.
+// OpenAI's chat and completions, with what vLLM and NIM add: their routes and responses.
 
 #include <algorithm>
-#include <cmath>
 #include <ctime>
 #include <random>
 
 #include "base/error.h"
-#include "base/string_util.h"
 #include "server/protocols/chat_message.h"
 #include "server/protocols/chat_request.h"
+#include "server/protocols/common_fields.h"
 #include "server/protocols/json_pieces.h"
+#include "server/protocols/openai_request.h"
 #include "server/protocols/protocols.h"
 #include "server/protocols/schemas.h"
 #include "text/unicode/unicode.h"
@@ -21,6 +21,10 @@ struct Shape {
   bool is_chat = false;
   bool streams = false;
   bool streams_usage = false;
+  bool has_running_usage = false;  // In every chunk.
+  bool has_token_ids = false;
+  bool names_tokens_by_id = false;  // Among the log-probabilities.
+  bool shows_reasoning = true;
   bool echoes = false;
   bool has_logprobs = false;
   bool keeps_stop = false;
@@ -29,80 +33,29 @@ struct Shape {
   std::string head;  // The members that every object of the response begins with, left open.
 };
 
-std::vector<TokenBias> read_biases(const Fields& body) {
-  const Fields biases(body["logit_bias"], "logit_bias");
-  if (!body.has("logit_bias")) return {};
-  const Json::Object& members = body["logit_bias"].object();
-  if (members.size() > kMostBiases)
-    reject_field("logit_bias", fmt::format("may have at most {} entries", kMostBiases));
-  std::vector<TokenBias> list;
-  for (const auto& [key, value] : members) {
-    const uint64_t token = parse_unsigned(key).value_or(UINT64_MAX);
-    if (token > UINT32_MAX || !value.is_number() || !(std::abs(value.number()) <= 100))
-      reject_field("logit_bias", "must map token ids to numbers from -100 to 100");
-    list.push_back({static_cast<TokenId>(token), static_cast<float>(value.number())});
-  }
-  return list;
-}
-
-// All but the prompt, and what differs between the two routes.
-Request read_request(const Fields& body) {
-  if (body.has("model") && !body["model"].is_string()) reject_field("model", "must be a string");
-  const bool has_no_top_k = body["top_k"].is_number() && body["top_k"].number() == -1;
-  Request request{.sampling = {.temperature = body.number("temperature", {0}),
-                               .top_k = has_no_top_k ? 0 : body.count("top_k", 0),
-                               .top_p = body.number("top_p", {0, 1, true}),
-                               .min_p = body.number("min_p", {0, 1}),
-                               .repetition_penalty = body.number("repetition_penalty", kPositive),
-                               .seed = body.seed(),
-                               .samples = true},
-                  .stops = body.stops("stop", kMostStops),
-                  .ignore_eos = body.flag("ignore_eos").value_or(false),
-                  .min_new_tokens = body.count("min_tokens", 0).value_or(0),
-                  .stop_tokens = token_ids_of(body["stop_token_ids"], "stop_token_ids"),
-                  .penalties = {body.number("presence_penalty", kPenalty).value_or(0),
-                                body.number("frequency_penalty", kPenalty).value_or(0)},
-                  .biases = read_biases(body)};
-  if (request.stop_tokens.size() > kMostStops)
-    reject_field("stop_token_ids", fmt::format("may have at most {} entries", kMostStops));
-  return request;
-}
-
 Shape read_shape(const Context& context, const Fields& body, bool is_chat) {
   static uint64_t count = 0;  // One thread prepares requests.
   const bool streams = body.flag("stream").value_or(false);
+  const Fields options(body["stream_options"], "stream_options");
+  options.reject_unless("include_internal_content", {false});
+  const bool streams_usage = options.flag("include_usage").value_or(false);
   const int64_t now = std::time(nullptr);
-  return {
-      .is_chat = is_chat,
-      .streams = streams,
-      .streams_usage = Fields(body["stream_options"], "stream_options").flag("include_usage").value_or(false),
-      .keeps_stop = body.flag("include_stop_str_in_output").value_or(false),
-      .head = opened({{"id", fmt::format("{}-{:x}{:08x}", is_chat ? "chatcmpl" : "cmpl", now, ++count)},
-                      {"object", !is_chat  ? "text_completion"
-                                 : streams ? "chat.completion.chunk"
-                                           : "chat.completion"},
-                      {"created", now},
-                      {"model", context.model_name},
-                      {"system_fingerprint", "snug"}})};
-}
-
-std::vector<Prompt> read_prompts(const Fields& body) {
-  const Json& value = body["prompt"];
-  const bool is_several = value.is_array() && !value.array().empty() && !value.array()[0].is_number();
-  const std::span<const Json> items = is_several ? std::span(value.array()) : std::span(&value, 1);
-  if (items.size() > kMostSequences)
-    reject_field("prompt", fmt::format("may hold at most {} prompts", kMostSequences));
-  std::vector<Prompt> prompts;
-  for (const Json& item : items) {
-    if (item.is_string()) {
-      prompts.emplace_back(RawText{item.string(), body.flag("add_special_tokens").value_or(true)});
-    } else if (item.is_array()) {
-      prompts.emplace_back(token_ids_of(item, "prompt"));
-    } else {
-      reject_field("prompt", "must be a string, a list of token ids, or a list of either");
-    }
-  }
-  return prompts;
+  return {.is_chat = is_chat,
+          .streams = streams,
+          .streams_usage = streams_usage,
+          .has_running_usage = streams_usage && options.flag("continuous_usage_stats").value_or(false),
+          .has_token_ids = body.flag("return_token_ids").value_or(false),
+          .names_tokens_by_id = body.flag("return_tokens_as_token_ids").value_or(false),
+          .shows_reasoning = body.flag("include_reasoning").value_or(true),
+          .keeps_stop = body.flag("include_stop_str_in_output").value_or(false) ||
+                        body.flag("no_stop_trim").value_or(false),
+          .head = opened({{"id", fmt::format("{}-{:x}{:08x}", is_chat ? "chatcmpl" : "cmpl", now, ++count)},
+                          {"object", !is_chat  ? "text_completion"
+                                     : streams ? "chat.completion.chunk"
+                                               : "chat.completion"},
+                          {"created", now},
+                          {"model", context.model_name},
+                          {"system_fingerprint", "snug"}})};
 }
 
 Json finish_reason(Ending ending, bool has_calls = false) {
@@ -111,7 +64,13 @@ Json finish_reason(Ending ending, bool has_calls = false) {
 }
 
 MessageSource message_source(const Work& work, const Shape& shape, size_t index) {
-  return {work, index, *shape.plan, shape.keeps_stop, shape.id_seed};
+  return {work, index, *shape.plan, shape.keeps_stop, shape.shows_reasoning, shape.id_seed};
+}
+
+Json::Object token_counts(uint64_t prompt_tokens, uint64_t new_tokens) {
+  return {{"prompt_tokens", prompt_tokens},
+          {"completion_tokens", new_tokens},
+          {"total_tokens", prompt_tokens + new_tokens}};
 }
 
 Json usage_of(const Work& work) {
@@ -124,24 +83,41 @@ Json usage_of(const Work& work) {
     prompt_tokens += work.job(index).order().prompt.size();
     cached_tokens += work.job(index).cached_tokens;
   }
-  return Json::Object{{"prompt_tokens", prompt_tokens},
-                      {"completion_tokens", new_tokens},
-                      {"total_tokens", prompt_tokens + new_tokens},
-                      {"prompt_tokens_details", Json::Object{{"cached_tokens", cached_tokens}}}};
+  Json::Object usage = token_counts(prompt_tokens, new_tokens);
+  usage.emplace_back("prompt_tokens_details", Json::Object{{"cached_tokens", cached_tokens}});
+  return usage;
 }
 
-Json::Object chat_token(const Work& work, Choice choice) {
-  const std::string bytes = work.tokenizer().bytes_of(choice.token);
+std::string name_of(const Work& work, const Shape& shape, TokenId token) {
+  return shape.names_tokens_by_id ? fmt::format("token_id:{}", token) : work.tokenizer().bytes_of(token);
+}
+
+Json::Object chat_token(const Work& work, const Shape& shape, Choice choice) {
   Json::Array numbers;
-  for (const char byte : bytes) numbers.emplace_back(static_cast<unsigned char>(byte));
-  return {{"token", bytes}, {"logprob", choice.logprob}, {"bytes", std::move(numbers)}};
+  for (const char byte : work.tokenizer().bytes_of(choice.token))
+    numbers.emplace_back(static_cast<unsigned char>(byte));
+  return {{"token", name_of(work, shape, choice.token)},
+          {"logprob", choice.logprob},
+          {"bytes", std::move(numbers)}};
 }
 
-Reply write_chat_logprobs(std::string& out, const Work& work, const Job& job, size_t first, size_t end) {
+// A further member of an open object.
+Reply write_ids(std::string& out, const char* name, std::span<const TokenId> tokens) {
+  const auto item = [&](size_t index) { return Json(tokens[index]); };
+  out += fmt::format(R"(, "{}": )", name);
+  co_yield write_list(out, 0, tokens.size(), item);
+}
+
+Reply write_prompt_ids(std::string& out, const Job& job) {
+  return write_ids(out, "prompt_token_ids", job.order().prompt);
+}
+
+Reply write_chat_logprobs(std::string& out, const Work& work, const Shape& shape, const Job& job,
+                          size_t first, size_t end) {
   const auto item = [&](size_t position) -> Json {
     Json::Array top;
-    for (const Choice choice : job.top_at(position)) top.emplace_back(chat_token(work, choice));
-    Json::Object members = chat_token(work, job.choice_at(position));
+    for (const Choice choice : job.top_at(position)) top.emplace_back(chat_token(work, shape, choice));
+    Json::Object members = chat_token(work, shape, job.choice_at(position));
     members.emplace_back("top_logprobs", std::move(top));
     return members;
   };
@@ -152,11 +128,10 @@ Reply write_chat_logprobs(std::string& out, const Work& work, const Job& job, si
 
 // Four lists side by side. `offset` counts the characters so far. Nothing comes before a prompt's first
 // token.
-Reply write_completion_logprobs(std::string& out, const Work& work, const Job& job, size_t first, size_t end,
-                                size_t& offset) {
-  const auto text_at = [&](size_t position) {
-    return work.tokenizer().bytes_of(job.tokens_before(position + 1).back());
-  };
+Reply write_completion_logprobs(std::string& out, const Work& work, const Shape& shape, const Job& job,
+                                size_t first, size_t end, size_t& offset) {
+  const auto token_at = [&](size_t position) { return job.tokens_before(position + 1).back(); };
+  const auto name_at = [&](size_t position) { return name_of(work, shape, token_at(position)); };
   const auto logprob_at = [&](size_t position) {
     return position == 0 ? Json() : Json(job.choice_at(position).logprob);
   };
@@ -166,7 +141,7 @@ Reply write_completion_logprobs(std::string& out, const Work& work, const Job& j
     const auto add = [&](Choice choice) {
       // Parts of characters all look the same, and the likeliest is kept.
       const std::string text =
-          Json::parse(Json(work.tokenizer().bytes_of(choice.token)).dump(), "a token").string();
+          Json::parse(Json(name_of(work, shape, choice.token)).dump(), "a token").string();
       if (std::ranges::find(top, text, &Json::Object::value_type::first) == top.end())
         top.emplace_back(text, choice.logprob);
     };
@@ -175,11 +150,12 @@ Reply write_completion_logprobs(std::string& out, const Work& work, const Job& j
     return Json(std::move(top));
   };
   const auto offset_at = [&](size_t position) {
-    const bool is_shown = !work.tokenizer().is_special(job.tokens_before(position + 1).back());
-    return std::exchange(offset, offset + (is_shown ? count_characters(text_at(position)) : 0));
+    const bool is_shown = !work.tokenizer().is_special(token_at(position));
+    return std::exchange(
+        offset, offset + (is_shown ? count_characters(work.tokenizer().bytes_of(token_at(position))) : 0));
   };
   out += "{\"tokens\": ";
-  co_yield write_list(out, first, end, text_at);
+  co_yield write_list(out, first, end, name_at);
   out += ", \"token_logprobs\": ";
   co_yield write_list(out, first, end, logprob_at);
   out += ", \"top_logprobs\": ";
@@ -192,13 +168,20 @@ Reply write_completion_logprobs(std::string& out, const Work& work, const Job& j
 // What follows a choice's text, for its positions from `first` to `end`.
 Reply write_choice_end(std::string& out, const Work& work, const Shape& shape, size_t index, size_t first,
                        size_t end, Json reason, size_t& offset) {
+  if (shape.has_token_ids) {
+    const Job& job = work.job(index);
+    const size_t first_new = std::max(first, job.answer_start());
+    co_yield write_ids(out, "token_ids", job.tokens_before(end).subspan(first_new));
+    const bool is_start = first_new == job.answer_start() && (end > first_new || !reason.is_null());
+    if (!shape.is_chat && is_start) co_yield write_prompt_ids(out, job);
+  }
   out += ", \"logprobs\": ";
   if (!shape.has_logprobs) {
     out += "null";
   } else if (shape.is_chat) {
-    co_yield write_chat_logprobs(out, work, work.job(index), first, end);
+    co_yield write_chat_logprobs(out, work, shape, work.job(index), first, end);
   } else {
-    co_yield write_completion_logprobs(out, work, work.job(index), first, end, offset);
+    co_yield write_completion_logprobs(out, work, shape, work.job(index), first, end, offset);
   }
   out += fmt::format(", \"finish_reason\": {}}}", reason.dump());
 }
@@ -227,7 +210,9 @@ Reply write_whole(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) {
     co_yield write_choice_end(out, *work, shape, index, first, job.answer_start() + progress.new_tokens,
                               finish_reason(progress.ending, has_calls), offset);
   }
-  out += "], \"usage\": " + usage_of(*work).dump() + "}";
+  out += ']';
+  if (shape.is_chat && shape.has_token_ids) co_yield write_prompt_ids(out, work->job(0));
+  out += ", \"usage\": " + usage_of(*work).dump() + "}";
 }
 
 // One choice of a stream.
@@ -237,6 +222,15 @@ struct Strand {
   bool has_begun = false;
   size_t offset = 0;
 };
+
+// For a chunk that brings its choice's answer to so many tokens.
+Reply write_chunk_end(std::string& out, const Shape& shape, const Job& job, size_t new_tokens) {
+  out += ']';
+  if (shape.is_chat && shape.has_token_ids && new_tokens == 1) co_yield write_prompt_ids(out, job);
+  if (shape.has_running_usage)
+    out += ", \"usage\": " + Json(token_counts(job.order().prompt.size(), new_tokens)).dump();
+  out += "}\n\n";
+}
 
 // Writes the events that are ready.
 Reply write_strand(std::string& out, const Work& work, const Shape& shape, size_t index, Strand& strand) {
@@ -253,12 +247,13 @@ Reply write_strand(std::string& out, const Work& work, const Shape& shape, size_
     const Ending ending = progress.new_tokens == 0 ? progress.ending : Ending::none;
     co_yield write_choice_end(out, work, shape, index, first, job.answer_start(), finish_reason(ending),
                               strand.offset);
-    out += "]}\n\n";
+    co_yield write_chunk_end(out, shape, job, 0);
   }
   while (const std::optional<AnswerReader::Piece> piece = strand.reader.next()) {
     if (shape.is_chat) {
       const std::string delta = strand.deltas->next(*piece);
-      if (delta == "{}" && piece->ending == Ending::none && !shape.has_logprobs) continue;
+      if (delta == "{}" && piece->ending == Ending::none && !shape.has_logprobs && !shape.has_token_ids)
+        continue;
       out += fmt::format(R"({}"delta": {})", lead, delta);
     } else {
       out += fmt::format(R"({}"text": {})", lead, Json(std::string(piece->text)).dump());
@@ -266,7 +261,7 @@ Reply write_strand(std::string& out, const Work& work, const Shape& shape, size_
     const bool has_calls = shape.is_chat && strand.deltas->has_calls();
     co_yield write_choice_end(out, work, shape, index, piece->position, piece->position + 1,
                               finish_reason(piece->ending, has_calls), strand.offset);
-    out += "]}\n\n";
+    co_yield write_chunk_end(out, shape, job, piece->position + 1 - job.answer_start());
   }
 }
 
@@ -298,14 +293,6 @@ Reply write_events(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) 
   exchange.output += "data: [DONE]\n\n";
 }
 
-uint32_t read_answer_count(const Fields& body) {
-  const uint32_t count = body.count("n", 1, kMostSequences).value_or(1);
-  body.reject_unless("best_of", count);
-  return count;
-}
-
-Work::Fit read_fit(const Fields& body) { return {.keeps_last = body.count("truncate_prompt_tokens", 1)}; }
-
 Reply start(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) {
   work->submit();
   return (shape.streams ? write_events : write_whole)(exchange, std::move(work), std::move(shape));
@@ -314,23 +301,23 @@ Reply start(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) {
 }  // namespace
 
 Reply chat(const Context& context, Exchange& exchange, const Fields& body) {
-  body.reject_unsupported({"tools", "tool_choice", "response_format", "reasoning_effort"});
-  Request request = read_request(body);
-  body.reject_unless("echo", false);
-  body.reject_unless("add_special_tokens", false);
+  Request request =
+      read_request(context, body,
+                   "tools tool_choice top_logprobs reasoning_effort include_reasoning add_generation_prompt");
   Shape shape = read_shape(context, body, true);
   shape.has_logprobs = body.flag("logprobs").value_or(false);
   request.top_logprobs = body.count("top_logprobs", 0, kMostTopLogprobs).value_or(0);
   if (request.top_logprobs > 0 && !shape.has_logprobs)
     reject_field("top_logprobs", "needs `logprobs` to be true");
-  request.max_new_tokens =
-      body.count(body.has("max_completion_tokens") ? "max_completion_tokens" : "max_tokens", 1);
+  if (!request.shown_tokens.empty() && !shape.has_logprobs)
+    reject_field("logprob_token_ids", "needs `logprobs` to be true");
+  request.max_new_tokens = body.count(length_field(body), 1);
 
   const uint32_t count = read_answer_count(body);
   size_t values_left = body.values_left_of(context.limits.json_values);
-  const Json schema = read_schema(body, "response_format", values_left);
+  const AnswerForm form(body, "response_format", values_left);
   AnswerDemands demands = read_tool_demands(context, body);
-  if (!schema.is_null()) demands.schema = &schema;
+  form.add_to(demands);
   request.prompt = read_chat_prompt(context, body, !demands.functions.empty(), values_left);
   std::vector<TokenId> prompt = encode(context, request.prompt);
 
@@ -338,7 +325,8 @@ Reply chat(const Context& context, Exchange& exchange, const Fields& body) {
   shape.plan = std::make_unique<AnswerPlan>(
       plan_answer(format, format.thought_after(prompt, context.service.tokenizer()), demands));
   shape.id_seed = uint64_t{std::random_device()()} << 32 | std::random_device()();
-  request.grammar = compile_grammar(*shape.plan, demands, "response_format");
+  request.grammar = form.compile(*shape.plan, demands);
+  settle_beams(body, count, request);
   auto work = std::make_unique<Work>(context, exchange.dialect);
   work->charge(parsing_bytes(*shape.plan, shape.streams ? count : 1));
   work->add(std::move(request), std::move(prompt), count, false, read_fit(body));
@@ -347,8 +335,7 @@ Reply chat(const Context& context, Exchange& exchange, const Fields& body) {
 
 Reply complete(const Context& context, Exchange& exchange, const Fields& body) {
   constexpr uint32_t kUsualTokens = 16;
-  body.reject_unsupported({"response_format"});
-  Request request = read_request(body);
+  Request request = read_request(context, body, "echo add_special_tokens");
   Shape shape = read_shape(context, body, false);
   shape.echoes = body.flag("echo").value_or(false);
   if (shape.echoes && context.service.model().description().has_encoder())
@@ -356,12 +343,16 @@ Reply complete(const Context& context, Exchange& exchange, const Fields& body) {
   shape.has_logprobs = body.has("logprobs");
   request.top_logprobs = body.count("logprobs", 0, kMostTopLogprobs).value_or(0);
   request.scores_prompt = shape.echoes && shape.has_logprobs;
-  // As in vLLM, null means no limit, and leaving it out does not.
-  request.max_new_tokens =
-      body.mentions("max_tokens") ? body.count("max_tokens", shape.echoes ? 0 : 1) : kUsualTokens;
-  request.grammar =
-      read_text_grammar(body, "response_format", body.values_left_of(context.limits.json_values));
+  if (!request.shown_tokens.empty() && (!shape.has_logprobs || shape.echoes))
+    reject_field("logprob_token_ids", "needs `logprobs`, and cannot be used with `echo`");
+  request.max_new_tokens = body.count(length_field(body), shape.echoes ? 0 : 1);
+  // As in vLLM, null means no limit, and leaving it out does not. llama.cpp has -1.
+  if (!request.max_new_tokens && !body.mentions("max_tokens") && !body.has("n_predict"))
+    request.max_new_tokens = kUsualTokens;
+  size_t values_left = body.values_left_of(context.limits.json_values);
+  request.grammar = AnswerForm(body, "response_format", values_left).compile_for_text();
   const uint32_t count = read_answer_count(body);
+  settle_beams(body, count, request);
   auto work = std::make_unique<Work>(context, exchange.dialect);
   for (Prompt& prompt : read_prompts(body)) {
     request.prompt = std::move(prompt);

@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
+#include "server/protocols/common_fields.h"
 #include "server/protocols/json_pieces.h"
+#include "server/protocols/known_fields.h"
 #include "server/protocols/protocols.h"
 #include "server/protocols/schemas.h"
 #include "text/unicode/unicode.h"
@@ -26,11 +28,12 @@ const std::string& inputs_of(const Fields& body) {
   return body["inputs"].string();
 }
 
-// The model's generation_config.json plays no part.
+// As in TGI, the model's generation_config.json has no say in these.
 SamplingOptions read_sampling(const Fields& parameters, bool samples_anyway) {
   const double temperature = parameters.number("temperature", kPositive).value_or(1);
   const bool samples = parameters.flag("do_sample").value_or(samples_anyway) || temperature != 1 ||
-                       parameters.has_any({"top_k", "top_p"});
+                       parameters.has_any({"top_k", "top_p"}) ||
+                       parameters.number("typical_p", kPositive).value_or(1) < 1;
   return {.temperature = samples ? temperature : 0,
           .top_k = parameters.count("top_k", 1).value_or(0),
           .top_p = parameters.number("top_p", {0, 1, true, true}).value_or(1),
@@ -192,28 +195,31 @@ Reply write_events(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) 
 Reply start(const Context& context, Exchange& exchange, const Fields& body, Shape shape) {
   const Settings& settings = context.settings;
   const Fields parameters(body["parameters"], "parameters");
-  parameters.reject_unsupported({"grammar"});
-  parameters.reject_unless("presence_penalty", 0);
-  for (const std::string_view name : {"min_length", "min_new_tokens", "min_p"})
-    parameters.reject_unless(name, 0);
-  parameters.reject_unless("num_return_sequences", 1);
-  for (const std::string_view name : {"max_length", "eos_token_id", "stop_sequence", "logit_bias"})
-    parameters.reject_unless(name, Json());
-  for (const std::string_view name : {"truncation", "ignore_eos"}) parameters.reject_unless(name, false);
+  reject_unimplemented(body, {"parameters stream add_special_tokens", kSaltNames});
+  reject_unimplemented(parameters,
+                       {"max_new_tokens do_sample temperature top_k top_p seed repetition_penalty "
+                        "frequency_penalty stop stop_sequences truncate grammar best_of top_n_tokens "
+                        "return_full_text details decoder_input_details",
+                        AnswerForm::kNames, common_names()});
+  size_t values_left = body.values_left_of(context.limits.json_values);
   const bool has_encoder = context.service.model().description().has_encoder();
   const bool wants_prefill = parameters.flag("decoder_input_details").value_or(false);
   Request request{
       .prompt = RawText{inputs_of(body), body.flag("add_special_tokens").value_or(true)},
       .max_new_tokens = parameters.count("max_new_tokens", 1),
       .sampling = read_sampling(parameters, !body.has("parameters")),
-      .stops = parameters.stops(parameters.has("stop") ? "stop" : "stop_sequences", settings.most_stops),
+      .stops = parameters.stops(parameters.spelling({"stop", "stop_sequences"}), settings.most_stops),
+      .ends_at_tokenizers_eos = true,
       .penalties = {0, parameters.number("frequency_penalty", kPenalty).value_or(0), true},
       .top_logprobs = parameters.count("top_n_tokens", 0, settings.most_top_tokens).value_or(0),
       .scores_prompt = wants_prefill && !has_encoder,
-      .grammar = read_text_grammar(parameters, "grammar", body.values_left_of(context.limits.json_values))};
+      .grammar = AnswerForm(parameters, "grammar", values_left).compile_for_text()};
+  read_common(context, parameters, request);
+  read_salt(body, request);
   const uint32_t count = parameters.count("best_of", 1, settings.most_best_of).value_or(1);
   if (count > 1 && (request.sampling.temperature == 0 || request.sampling.seed || shape.streams))
     reject_field("best_of", "above 1 needs sampling, no seed and no streaming");
+  settle_beams(parameters, count, request);
   if (wants_prefill && shape.streams)
     reject_field("decoder_input_details", "is not supported when streaming tokens");
   shape.has_prompt = parameters.flag("return_full_text").value_or(shape.has_prompt && !has_encoder);
@@ -221,7 +227,7 @@ Reply start(const Context& context, Exchange& exchange, const Fields& body, Shap
   shape.characters = count_characters(inputs_of(body));
 
   auto work = std::make_unique<Work>(context, exchange.dialect);
-  work->add(std::move(request), count, shape.has_prompt, {.keeps_last = parameters.count("truncate", 1)});
+  work->add(std::move(request), count, shape.has_prompt, {.most_tokens = parameters.count("truncate", 1)});
   work->submit();
   return (shape.streams ? write_events : write_whole)(exchange, std::move(work), shape);
 }
@@ -254,6 +260,7 @@ Reply write_tokens(Exchange& exchange, const Tokenizer& tokenizer, std::string t
 }  // namespace
 
 Reply generate(const Context& context, Exchange& exchange, const Fields& body) {
+  body.reject_unless("stream", {false});  // That is /generate_stream.
   return start(context, exchange, body, {});
 }
 

@@ -5,8 +5,11 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "server/protocols/chat_request.h"
+#include "server/protocols/common_fields.h"
 #include "server/protocols/json_pieces.h"
+#include "server/protocols/known_fields.h"
 #include "server/protocols/protocols.h"
+#include "text/space_cleaner.h"
 
 namespace snug::server::toolkit {
 namespace {
@@ -15,47 +18,52 @@ struct Shape {
   const char* key = "generated_text";
   bool has_prompt = false;
   bool nests = false;  // A list for each prompt.
+  bool cleans_spaces = false;
 };
 
-// transformers refuses what it does not know, too. The last few do nothing here.
-void reject_unknown(const Json& parameters) {
-  constexpr std::string_view kKnown[] = {"max_new_tokens",
-                                         "max_length",
-                                         "min_new_tokens",
-                                         "min_length",
-                                         "do_sample",
-                                         "temperature",
-                                         "top_k",
-                                         "top_p",
-                                         "min_p",
-                                         "repetition_penalty",
-                                         "num_return_sequences",
-                                         "return_full_text",
-                                         "truncation",
-                                         "stop_sequence",
-                                         "eos_token_id",
-                                         "seed",
-                                         "num_beams",
-                                         "length_penalty",
-                                         "no_repeat_ngram_size",
-                                         "typical_p",
-                                         "penalty_alpha",
-                                         "skip_special_tokens",
-                                         "early_stopping",
-                                         "pad_token_id",
-                                         "use_cache",
-                                         "batch_size",
-                                         "clean_up_tokenization_spaces"};
-  for (const auto& [name, value] : parameters.is_object() ? parameters.object() : Json::Object()) {
-    if (!value.is_null() && std::ranges::find(kKnown, name) == std::end(kKnown))
+// transformers refuses what it does not know, too.
+void reject_unknown(const Fields& parameters) {
+  static const std::string names =
+      common_names() +
+      " max_new_tokens max_length do_sample temperature top_k top_p min_p repetition_penalty "
+      "num_return_sequences "
+      "return_full_text truncation stop_sequence eos_token_id seed clean_up_tokenization_spaces";
+  reject_unimplemented(parameters, {names});
+  // These have just been found to do nothing, or never do.
+  constexpr std::string_view kIdle =
+      "penalty_alpha skip_special_tokens guidance_scale num_beam_groups diversity_penalty token_healing "
+      "pad_token_id use_cache batch_size remove_invalid_values";
+  const std::string all = fmt::format("{} {}", names, kIdle);
+  const std::vector<std::string_view> known = split(all, ' ');
+  if (!parameters.values().is_object()) return;
+  for (const auto& [name, value] : parameters.values().object()) {
+    if (!value.is_null() && std::ranges::count(known, name) == 0)
       reject_field(name, "is not supported. Leave it out");
   }
 }
 
-Request read_request(const Context& context, const Fields& body) {
-  const Fields parameters(body["parameters"], "parameters");
-  reject_unknown(body["parameters"]);
-  parameters.reject_unsupported();
+// The request's parameters, laid over the task's.
+Json merge_parameters(const Context& context, const Fields& body) {
+  const Fields given(body["parameters"], "parameters");
+  reject_unknown(given);
+  Json::Object merged;
+  if (const Json& count = context.service.model().defaults().stated()["num_return_sequences"];
+      count.is_number())
+    merged.emplace_back("num_return_sequences", count);
+  for (const Json* layer : {&context.task_settings, &given.values()}) {
+    if (!layer->is_object()) continue;
+    // Either length replaces both. Of other settings the later counts.
+    if (Fields(*layer, "parameters").has_any({"max_length", "max_new_tokens"}))
+      std::erase_if(merged, [](const auto& member) {
+        return member.first == "max_length" || member.first == "max_new_tokens";
+      });
+    std::ranges::copy_if(layer->object(), std::back_inserter(merged),
+                         [](const auto& member) { return !member.second.is_null(); });
+  }
+  return merged;
+}
+
+Request read_request(const Context& context, const Fields& body, const Fields& parameters) {
   const bool samples = parameters.flag("do_sample").value_or(context.service.model().defaults().samples());
   Request request{
       .max_new_tokens = parameters.count("max_new_tokens", 1),
@@ -67,38 +75,42 @@ Request read_request(const Context& context, const Fields& body) {
                    .seed = parameters.seed(),
                    .samples = samples},
       .stops = parameters.stops("stop_sequence", kMostStops),
-      .min_new_tokens = parameters.count("min_new_tokens", 0).value_or(0)};
+      .stop_tokens = parameters.token_ids("eos_token_id", kMostStops)};
   if (!samples) request.sampling.temperature = 0;
-  const Json& ends = parameters["eos_token_id"];
-  request.stop_tokens = token_ids_of(ends.is_number() ? Json::Array(1, ends) : ends, "eos_token_id");
-  if (request.stop_tokens.size() > kMostStops) reject_field("eos_token_id", "has too many entries");
+  read_common(context, parameters, request);
+  read_salt(body, request);
   request.ignore_eos = !request.stop_tokens.empty();
   return request;
 }
 
 uint32_t read_answer_count(const Fields& parameters, const Request& request) {
   const uint32_t count = parameters.count("num_return_sequences", 1, kMostSequences).value_or(1);
-  if (count > 1 && !request.sampling.samples)
-    reject_field("num_return_sequences", "above 1 needs `do_sample`");
+  if (count > 1 && !request.sampling.samples && request.generation->beams.count == 1)
+    reject_field("num_return_sequences", "above 1 needs `do_sample` or `num_beams`");
   return count;
 }
 
 // The lengths count a decoder's prompt, or the one token that an encoder-decoder's answer starts from.
-Work::Fit read_fit(const Context& context, const Fields& parameters) {
-  constexpr uint32_t kUsualTokens = 256;
+Work::Fit read_fit(const Context& context, const Fields& body, const Fields& parameters) {
   const std::optional<uint32_t> most_length = parameters.count("max_length", 2);
-  const uint32_t least_length = parameters.count("min_length", 0).value_or(0);
-  return {
-      .cuts_end = parameters.flag("truncation").value_or(false),
-      .adjust = [=, &model = context.service.model()](uint32_t prompt_tokens, Request& fitted) {
-        const uint32_t lead = model.description().has_encoder() ? 1 : prompt_tokens;
-        fitted.min_new_tokens = std::max(fitted.min_new_tokens, least_length - std::min(least_length, lead));
-        if (fitted.max_new_tokens) return;
-        if (most_length && *most_length <= lead)
-          reject_field("max_length", "leaves no room after the prompt's " + std::to_string(lead) + " tokens");
-        const uint32_t room = model.context_tokens() - prompt_tokens;
-        fitted.max_new_tokens = std::min(room, most_length ? *most_length - lead : uint32_t{kUsualTokens});
-      }};
+  const bool is_clients = !body["parameters"]["max_length"].is_null();
+  const auto adjust = [=, &model = context.service.model()](uint32_t prompt_tokens, Request& fitted) {
+    constexpr uint32_t kUsualTokens = 256;
+    if (fitted.max_new_tokens) return;
+    const uint32_t lead = model.description().has_encoder() ? 1 : prompt_tokens;
+    if (is_clients && most_length <= lead)
+      reject_field("max_length", "leaves no room after the prompt's " + std::to_string(lead) + " tokens");
+    const uint32_t wanted = most_length > lead
+                                ? *most_length - lead
+                                : model.defaults().most_new_tokens(lead).value_or(kUsualTokens);
+    fitted.max_new_tokens = std::min(model.context_tokens() - prompt_tokens, wanted);
+  };
+  const bool truncates = parameters.flag("truncation").value_or(false);
+  return {.leaves_room = truncates, .cuts_end = truncates, .adjust = adjust};
+}
+
+bool cleans_spaces(const Fields& parameters) {
+  return parameters.flag("clean_up_tokenization_spaces").value_or(false);
 }
 
 // The chat up to the end of its last message's own text, so that the model goes on with that.
@@ -136,15 +148,27 @@ Prompt read_prompt(const Context& context, const Fields& body) {
   return chat;
 }
 
-// As in transformers, an ordinary token that was asked to end the answer stays in its text.
-Json event_of(const AnswerReader::Piece& piece, size_t index, const Tokenizer& tokenizer) {
-  const TokenId token = piece.choice.token;
-  std::string text(piece.text);
-  if (piece.ending == Ending::eos && !tokenizer.is_special(token)) text += tokenizer.bytes_of(token);
-  return Json::Object{{"index", index}, {"token", token}, {"text", std::move(text)}};
-}
+// An answer's text as a pipeline gives it.
+class PipelineText {
+ public:
+  PipelineText(const Tokenizer& tokenizer, bool cleans_spaces)
+      : tokenizer_(tokenizer), cleans_spaces_(cleans_spaces) {}
 
-Reply write_events(Exchange& exchange, std::unique_ptr<Work> work) {
+  std::string next(const AnswerReader::Piece& piece) {
+    const TokenId token = piece.choice.token;
+    std::string text(piece.text);
+    // An ordinary token that was asked to end the answer stays in it.
+    if (piece.ending == Ending::eos && !tokenizer_.is_special(token)) text += tokenizer_.bytes_of(token);
+    return cleans_spaces_ ? cleaner_.push(text, piece.ending != Ending::none) : text;
+  }
+
+ private:
+  const Tokenizer& tokenizer_;
+  bool cleans_spaces_;
+  SpaceCleaner cleaner_;
+};
+
+Reply write_events(Exchange& exchange, std::unique_ptr<Work> work, bool cleans_spaces) {
   exchange.begin_events();
   std::string& out = exchange.output;
   const JobOrder& order = work->job(0).order();
@@ -156,9 +180,11 @@ Reply write_events(Exchange& exchange, std::unique_ptr<Work> work) {
   out += "}\n\n";
   for (size_t index = 0; index < work->size(); ++index) {
     AnswerReader reader = work->reader(index, true);
+    PipelineText text(work->tokenizer(), cleans_spaces);
     while (!reader.is_done()) {
       if (const std::optional<AnswerReader::Piece> piece = reader.next()) {
-        exchange.add_event(event_of(*piece, index, work->tokenizer()));
+        exchange.add_event(
+            Json::Object{{"index", index}, {"token", piece->choice.token}, {"text", text.next(*piece)}});
         co_yield Reply::Pause::for_client;
       } else {
         co_yield Reply::Pause::for_engine;
@@ -178,7 +204,12 @@ Reply write_results(Exchange& exchange, std::unique_ptr<Work> work, Shape shape)
     if (index > 0) out += shape.nests && index % work->answers_each() == 0 ? "], [" : ", ";
     out += std::string("{\"") + shape.key + "\": \"";
     if (shape.has_prompt) co_yield write_prompt_text(out, *work, index);
-    co_yield write_answer_text(out, *work, index, true);
+    AnswerReader reader = work->reader(index, true);
+    PipelineText text(work->tokenizer(), shape.cleans_spaces);
+    while (const std::optional<AnswerReader::Piece> piece = reader.next()) {
+      append_escaped(out, text.next(*piece));
+      co_yield Reply::Pause::for_client;
+    }
     out += "\"}";
   }
   out += shape.nests ? "]]" : "]";
@@ -204,9 +235,10 @@ bool is_meant(const Context& context, const Fields& body) {
 }
 
 Reply predict(const Context& context, Exchange& exchange, const Fields& body) {
-  const Fields parameters(body["parameters"], "parameters");
-  body.reject_unless("stream", false);
-  Request request = read_request(context, body);
+  reject_unimplemented(body, {"parameters", kSaltNames});
+  const Json merged = merge_parameters(context, body);
+  const Fields parameters(merged, "parameters");
+  Request request = read_request(context, body, parameters);
   const uint32_t count = read_answer_count(parameters, request);
 
   const std::string& task = context.settings.task;
@@ -216,10 +248,10 @@ Reply predict(const Context& context, Exchange& exchange, const Fields& body) {
                     : task.starts_with("translation") ? "translation_text"
                                                       : "generated_text",
                     parameters.flag("return_full_text").value_or(true) && !has_encoder,
-                    inputs.is_array() && (!has_encoder || count > 1)};
-  const Work::Fit fit = read_fit(context, parameters);
+                    inputs.is_array() && (!has_encoder || count > 1), cleans_spaces(parameters)};
+  const Work::Fit fit = read_fit(context, body, parameters);
 
-  const Json& prefix = context.task_settings[task == "translation" ? "translation_en_to_de" : task]["prefix"];
+  const Json& prefix = context.task_settings["prefix"];
   const std::span<const Json> items = inputs.is_array() ? std::span(inputs.array()) : std::span(&inputs, 1);
   if (items.empty()) reject_field("inputs", "cannot be empty");
   auto work = std::make_unique<Work>(context, exchange.dialect);
@@ -234,16 +266,22 @@ Reply predict(const Context& context, Exchange& exchange, const Fields& body) {
 }
 
 Reply stream(const Context& context, Exchange& exchange, const Fields& body) {
-  const Fields parameters(body["parameters"], "parameters");
-  Request request = read_request(context, body);
+  reject_unimplemented(
+      body, {"parameters stream add_special_tokens continue_final_message add_generation_prompt tools "
+             "tool_choice reasoning_effort",
+             kSaltNames});
+  const Json merged = merge_parameters(context, body);
+  const Fields parameters(merged, "parameters");
+  Request request = read_request(context, body, parameters);
   request.prompt = read_prompt(context, body);
   const uint32_t count = read_answer_count(parameters, request);
-  Work::Fit fit = read_fit(context, parameters);
-  fit.cuts_start = body.flag("keep_end").value_or(false);
+  Work::Fit fit = read_fit(context, body, parameters);
+  if (body.flag("keep_end").value_or(false))
+    fit = {.leaves_room = true, .keeps_special_tokens = false, .adjust = fit.adjust};
   auto work = std::make_unique<Work>(context, exchange.dialect);
   work->add(std::move(request), count, false, fit);
   work->submit();
-  return write_events(exchange, std::move(work));
+  return write_events(exchange, std::move(work), cleans_spaces(parameters));
 }
 
 }  // namespace snug::server::toolkit

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/requests/job_order.h"
 #include "base/error.h"
 
 namespace snug::server {
@@ -36,25 +37,33 @@ std::vector<TokenId> encode(const Context& context, const Prompt& prompt) {
 }
 
 Work::Work(const Context& context, Dialect dialect)
-    : context_(context), dialect_(dialect), lease_(std::make_shared<Ledger::Lease>(context.ledger)) {}
+    : context_(context),
+      dialect_(dialect),
+      lease_(std::make_shared<Ledger::Lease>(context.ledger)),
+      rules_(context.service.model().defaults().settings().rules.get()) {}
 
 Work::~Work() {
-  for (const std::shared_ptr<Job>& job : jobs_) job->cancel();
+  for (const std::shared_ptr<Job>& job : all_jobs_) job->cancel();
+}
+
+void Work::cut(const Request& request, std::vector<TokenId>& prompt, uint32_t kept, const Fit& fit) const {
+  if (prompt.size() <= kept) return;
+  const auto* const raw = std::get_if<RawText>(&request.prompt);
+  const bool has_special = fit.keeps_special_tokens && raw != nullptr && raw->adds_special_tokens;
+  const size_t special = has_special ? tokenizer().encode("", true).size() : 0;
+  size_t outside = 0;  // The special tokens at the end that is cut.
+  if (special > 0 && special <= kept)
+    outside = fit.cuts_end ? special - tokenizer().start_tokens().size() : tokenizer().start_tokens().size();
+  const auto first = prompt.begin() + static_cast<ptrdiff_t>(fit.cuts_end ? kept - outside : outside);
+  prompt.erase(first, first + (std::ssize(prompt) - kept));
 }
 
 void Work::fit_to_context(Request& request, std::vector<TokenId>& prompt, const Fit& fit) const {
   const uint32_t context = context_.service.model().context_tokens();
   const uint32_t most_input = std::min(context - 1, context_.settings.most_input_tokens.value_or(context));
-  if (fit.keeps_last && prompt.size() > *fit.keeps_last)
-    prompt.erase(prompt.begin(), prompt.end() - *fit.keeps_last);
-  const uint32_t kept =
+  const uint32_t room =
       std::min(most_input, context - std::min(context - 1, request.max_new_tokens.value_or(context / 4)));
-  if (fit.cuts_start && prompt.size() > kept) prompt.erase(prompt.begin(), prompt.end() - kept);
-  // An encoder's prompt ends with a token of its own, which stays.
-  if (fit.cuts_end && prompt.size() > kept) {
-    const int tail = context_.service.model().description().has_encoder() ? 1 : 0;
-    prompt.erase(prompt.begin() + kept - tail, prompt.end() - tail);
-  }
+  cut(request, prompt, fit.leaves_room ? room : fit.most_tokens.value_or(UINT32_MAX), fit);
   prompt.shrink_to_fit();
 
   const uint64_t given = prompt.size();
@@ -98,25 +107,37 @@ void Work::add(Request request, std::vector<TokenId> prompt, uint32_t count, boo
   if (jobs_.size() + count > kMostSequences)
     throw Rejection{Kind::invalid,
                     fmt::format("one request may ask for at most {} answers in all.", kMostSequences)};
+  const uint32_t beams = request.generation->beams.count;
+  if (beams > 1 && count > beams)
+    reject_field("num_beams", fmt::format("must be at least the number of answers, {}", count));
   fit_to_context(request, prompt, fit);
   JobOrder order = context_.service.make_order(request, std::move(prompt));
 
   const auto* const raw = std::get_if<RawText>(&request.prompt);
   uint64_t stop_bytes = 0;
-  for (const std::string& stop : request.stops) stop_bytes += stop.size() + sizeof(std::string);
+  for (const auto* stops : {&request.stops, &request.generation->stop_strings}) {
+    for (const std::string& stop : *stops) stop_bytes += stop.size() + sizeof(std::string);
+  }
   const uint64_t token_bytes = 8 * tokenizer().longest_token_bytes();
-  charge((keeps_text && raw != nullptr ? raw->text.size() : 0) +
-         count * (Job::bytes_for(order) + kJobBytes + 4 * stop_bytes + token_bytes));
+  charge((keeps_text && raw != nullptr ? raw->text.size() : 0) + count * (kJobBytes + token_bytes) +
+         std::max(count, beams) * (Job::bytes_for(order) + 5 * stop_bytes));
+  if (order.rules && order.rules.get() != rules_) {
+    rules_ = order.rules.get();
+    charge(rules_->bytes());
+  }
   if (order.constraint)
-    charge(order.constraint->bytes() + (texts_.empty() ? request.grammar->held_bytes() : 0));
+    charge(order.constraint->bytes() +
+           (texts_.empty() && request.grammar ? request.grammar->held_bytes() : 0));
   texts_.push_back(keeps_text && raw != nullptr ? raw->text : "");
   stops_ = std::move(request.stops);
-  for (uint32_t index = 0; index < count; ++index, ++order.sampling.seed)
-    jobs_.push_back(std::make_shared<Job>(order, lease_));
+  std::ranges::copy(request.generation->stop_strings, std::back_inserter(stops_));
+  const Jobs jobs = make_jobs(std::move(order), count, lease_);
+  jobs_.insert(jobs_.end(), jobs.begin(), jobs.begin() + count);
+  all_jobs_.insert(all_jobs_.end(), jobs.begin(), jobs.end());
 }
 
 void Work::submit() {
-  if (!context_.service.submit(jobs_)) throw queue_is_full();
+  if (!context_.service.submit(all_jobs_)) throw queue_is_full();
 }
 
 void Work::throw_if_failed() const {

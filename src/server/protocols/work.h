@@ -8,8 +8,9 @@
 #include "api/requests/answer_reader.h"
 #include "api/service.h"
 #include "chat/message_adapter.h"
+#include "server/http/exchange.h"
 #include "server/limits.h"
-#include "server/protocols/fields.h"
+#include "server/protocols/body.h"
 #include "server/settings.h"
 
 namespace snug::server {
@@ -23,8 +24,7 @@ struct Context {
   std::string model_name;
   bool has_chat_template;
   MessageAdapter adapter;
-  Json task_settings;      // The config's task_specific_params.
-  Json generation_config;  // What it states of lengths and sampling.
+  Json task_settings;  // The config's task_specific_params for the server's task. An object, or null.
 };
 
 // One request's jobs, and all else that is kept while it is answered. They are cancelled when it ends.
@@ -36,14 +36,15 @@ class Work {
   Work& operator=(const Work&) = delete;
 
   struct Fit {
-    std::optional<uint32_t> keeps_last;  // So many of the prompt's tokens.
-    bool cuts_end = false;               // Or those of its first that leave room for the answer.
-    bool cuts_start = false;             // Or those of its last that do.
+    std::optional<uint32_t> most_tokens;  // The prompt is cut to so many,
+    bool leaves_room = false;             // or to leave room for the answer.
+    bool cuts_end = false;                // Otherwise its start goes.
+    bool keeps_special_tokens = true;     // Those that the tokenizer put around it.
     // Sees the prompt's length, once that is known to fit, and may set the answer's.
     std::function<void(uint32_t, Request&)> adjust;
   };
-  // Adds `count` jobs for one prompt, with successive seeds. Its text is kept if it is to be echoed.
-  // These are slow, and throw Rejection.
+  // Adds `count` answers to one prompt, with successive seeds or from one search. Its text is kept if it is
+  // to be echoed. These are slow, and throw Rejection or BadField.
   void add(Request request, uint32_t count, bool keeps_text, const Fit& fit);
   // The same for a prompt that has been encoded.
   void add(Request request, std::vector<TokenId> prompt, uint32_t count, bool keeps_text, const Fit& fit);
@@ -66,14 +67,17 @@ class Work {
   [[nodiscard]] AnswerReader reader(size_t index, bool keeps_stop, const Markers* markers = nullptr) const;
 
  private:
+  void cut(const Request& request, std::vector<TokenId>& prompt, uint32_t kept, const Fit& fit) const;
   void fit_to_context(Request& request, std::vector<TokenId>& prompt, const Fit& fit) const;
 
   const Context& context_;
   Dialect dialect_;
   std::shared_ptr<Ledger::Lease> lease_;
-  std::vector<std::shared_ptr<Job>> jobs_;
+  Jobs jobs_;                       // One for each answer.
+  Jobs all_jobs_;                   // With the beams that give none.
   std::vector<std::string> texts_;  // By prompt.
   std::vector<std::string> stops_;
+  const TokenRules* rules_ = nullptr;  // That have been charged for.
 };
 
 // Both throw Rejection.

@@ -14,8 +14,8 @@ constexpr uint64_t kUsualTransferBytes = 2 * kMiB;
 constexpr uint64_t kListBytes = 16;
 
 uint64_t query_bytes(const Workload& workload) {
-  return workload.context_tokens * sizeof(TokenId) + kMostBiases * sizeof(RowBias) +
-         kMostBannedTokens * sizeof(TokenId) + 3 * kListBytes;
+  return workload.context_tokens * sizeof(RowCount) + kMostBiases * sizeof(RowBias) +
+         kMostBannedTokens * sizeof(TokenId) + 4 * kListBytes;
 }
 
 }  // namespace

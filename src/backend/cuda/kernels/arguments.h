@@ -108,6 +108,11 @@ struct RowBias {
   float bias;
 };
 
+struct RowCount {
+  uint32_t token;
+  uint32_t in_answer;
+};
+
 struct RowQuery {
   enum class Kind : uint32_t { score, choice };
 
@@ -121,9 +126,12 @@ struct RowQuery {
   float top_p;
   float least_gap;  // Below the highest logit, for min-p.
   float repetition_penalty, presence_penalty, frequency_penalty;
-  uint32_t history_length, answer_start;  // The length is 0 if nothing is penalised.
-  uint32_t own_row;                       // Which has the history's last token. Or kNone.
+  // What is penalised: the tokens that come counted, and the history after them. Both 0 for nothing.
+  uint32_t counted_length, history_length;
+  uint32_t answer_start;  // In that history.
+  uint32_t own_row;       // Which has the history's last token. Or kNone.
   uint32_t bias_count, banned_count;
+  const RowCount* counted;
   const uint32_t* history;
   const RowBias* biases;
   const uint32_t* banned;

@@ -115,8 +115,12 @@ SNUG_DEVICE float find_cutoff(const Row& row, const Weigh& weight_of, const Want
 // Writes the logits with the penalties, biases and masks applied. First `steered` counts each token.
 SNUG_DEVICE void steer(const SampleArguments& in, const RowQuery& query, const Row& row, float* steered) {
   auto* const counts = reinterpret_cast<uint32_t*>(steered);
-  if (query.history_length > 0) {
+  const bool penalises = query.counted_length + query.history_length > 0;
+  if (penalises) {
     for (uint32_t token = thread_number(); token < row.width; token += kThreads) counts[token] = 0;
+    sync_block();
+    for (uint32_t i = thread_number(); i < query.counted_length; i += kThreads)
+      counts[query.counted[i].token] = kSeen | query.counted[i].in_answer;
     sync_block();
     for (uint32_t i = thread_number(); i < query.history_length; i += kThreads) {
       const uint32_t token = i + 1 == query.history_length && query.own_row != kNone
@@ -128,7 +132,7 @@ SNUG_DEVICE void steer(const SampleArguments& in, const RowQuery& query, const R
     sync_block();
   }
   row.for_each([&](uint32_t token, float logit) {
-    const uint32_t count = query.history_length > 0 ? counts[token] : 0;
+    const uint32_t count = penalises ? counts[token] : 0;
     if (count != 0)
       logit =
           limited(logit < 0 ? logit * query.repetition_penalty : logit / query.repetition_penalty, FLT_MAX);
@@ -219,7 +223,8 @@ SNUG_KERNEL(kThreads, 1) sample(SNUG_ARGUMENTS SampleArguments in) {
   uint32_t token = query.token;
   if (query.kind == RowQuery::Kind::choice) {
     Row steered = row;
-    if (query.history_length + query.bias_count + query.banned_count > 0 || query.allowed != nullptr) {
+    if (query.counted_length + query.history_length + query.bias_count + query.banned_count > 0 ||
+        query.allowed != nullptr) {
       steer(in, query, row, in.steered + offset);
       steered.logits = in.steered + offset;
       best = steered.best_below(UINT64_MAX);

@@ -1,13 +1,12 @@
-#include "server/protocols/fields.h"
+#include "api/requests/fields.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/string_util.h"
-#include "server/limits.h"
 
-namespace snug::server {
+namespace snug {
 namespace {
 
 bool is_empty(const Json& value) {
@@ -16,6 +15,8 @@ bool is_empty(const Json& value) {
 }
 
 bool is_whole(const Json& value) { return value.is_number() && value.number() == std::floor(value.number()); }
+
+bool is_minus_one(const Json& value) { return value.is_number() && value.number() == -1; }
 
 size_t count_values(const Json& value) {
   size_t count = 1;
@@ -29,37 +30,7 @@ size_t count_values(const Json& value) {
 }  // namespace
 
 void reject_field(std::string_view name, std::string_view complaint) {
-  throw Rejection{Rejection::Kind::invalid, fmt::format("`{}` {}", printable(name), complaint),
-                  printable(name)};
-}
-
-Json parse_body(std::string_view body, size_t most_values) {
-  size_t count = 0;
-  Json value;
-  try {
-    value = Json::parse(body, "the body", [&](const std::vector<std::string>& /*path*/, Json& /*value*/) {
-      if (++count <= most_values) return false;
-      throw Rejection{Rejection::Kind::too_large,
-                      fmt::format("the body holds more than {} JSON values.", most_values)};
-    });
-  } catch (const Error& error) {
-    const std::string_view message = error.what();  // Its last sentence is advice about files.
-    throw Rejection{Rejection::Kind::malformed, std::string(message.substr(0, message.rfind(". ") + 1))};
-  }
-  if (!value.is_object()) throw Rejection{Rejection::Kind::invalid, "the body must be a JSON object."};
-  return value;
-}
-
-Json parse_inner(std::string_view text, std::string_view name, size_t& values_left) {
-  try {
-    return Json::parse(text, "it", [&](const std::vector<std::string>& /*path*/, Json& /*value*/) {
-      if (values_left-- == 0)
-        reject_field(name, "holds too many JSON values, counting those inside its strings");
-      return false;
-    });
-  } catch (const Error&) {
-    reject_field(name, fmt::format("holds '{}' where there must be valid JSON", printable(text)));
-  }
+  throw BadField{printable(name), std::string(complaint)};
 }
 
 Fields::Fields(const Json& object, std::string_view name) : object_(object) {
@@ -67,6 +38,11 @@ Fields::Fields(const Json& object, std::string_view name) : object_(object) {
 }
 
 size_t Fields::values_left_of(size_t most) const { return most - std::min(most, count_values(object_)); }
+
+std::string_view Fields::spelling(std::initializer_list<std::string_view> names) const {
+  const auto* const found = std::ranges::find_if(names, [&](std::string_view name) { return has(name); });
+  return found == names.end() ? *names.begin() : *found;
+}
 
 bool Fields::has_any(std::initializer_list<std::string_view> names) const {
   return std::ranges::any_of(names, [&](std::string_view name) { return has(name); });
@@ -100,9 +76,14 @@ std::optional<uint32_t> Fields::count(std::string_view name, uint32_t least, uin
   return static_cast<uint32_t>(value.number());
 }
 
+std::optional<uint32_t> Fields::count_or(std::string_view name, uint32_t least, uint32_t unlimited) const {
+  return is_minus_one(object_[name]) ? unlimited : count(name, least);
+}
+
 std::optional<uint64_t> Fields::seed() const {
   const Json& value = object_["seed"];
-  if (value.is_null()) return std::nullopt;
+  if (value.is_null() || is_minus_one(value))
+    return std::nullopt;  // So vLLM and llama.cpp ask for a random one.
   if (value.is_integer()) return static_cast<uint64_t>(value.integer());
   if (!is_whole(value) || value.number() < 0 || value.number() > 0x1p64)
     reject_field("seed", "must be a whole number of 64 bits");
@@ -124,38 +105,23 @@ std::vector<std::string> Fields::stops(std::string_view name, size_t most) const
   return stops;
 }
 
-void Fields::reject_unless(std::string_view name, const Json& neutral) const {
+void Fields::reject_unless(std::string_view name, const Json::Array& neutral) const {
   const Json& value = object_[name];
-  const bool is_neutral = value.is_number() && neutral.is_number() ? value.number() == neutral.number()
-                                                                   : value.dump() == neutral.dump();
-  if (is_empty(value) || is_neutral) return;
-  reject_field(name, neutral.is_null()
-                         ? "is not supported. Leave it out"
-                         : fmt::format("is supported only as {}. Leave it out", neutral.dump()));
+  const auto is_same = [&](const Json& other) {
+    return value.is_number() && other.is_number() ? value.number() == other.number()
+                                                  : value.dump() == other.dump();
+  };
+  if (is_empty(value) || std::ranges::any_of(neutral, is_same)) return;
+  reject_field(name, neutral.empty()
+                         ? "is not supported here. Leave it out"
+                         : fmt::format("is supported here only as {}. Leave it out", neutral[0].dump()));
 }
 
-void Fields::reject_unsupported(std::initializer_list<std::string_view> supported_here) const {
-  const auto is_supported = [&](std::string_view name) {
-    return std::ranges::count(supported_here, name) > 0;
-  };
-  for (const std::string_view name :
-       {"grammar",           "adapter_id",        "tools",         "functions",          "suffix",
-        "guided_json",       "guided_regex",      "guided_choice", "guided_grammar",     "structured_outputs",
-        "structural_tag",    "allowed_token_ids", "bad_words",     "bad_words_ids",      "force_words_ids",
-        "logits_processors", "chat_template",     "documents",     "prompt_embeds",      "lora_request",
-        "prompt_logprobs",   "reasoning_effort",  "audio",         "web_search_options", "nvext",
-        "sequence_bias",     "suppress_tokens"}) {
-    if (!is_supported(name)) reject_unless(name, Json());
-  }
-  for (const std::string_view name : {"typical_p", "num_beams", "length_penalty"}) reject_unless(name, 1);
-  for (const std::string_view name : {"no_repeat_ngram_size", "penalty_alpha"}) reject_unless(name, 0);
-  for (const std::string_view name : {"watermark", "use_beam_search", "continue_final_message"})
-    reject_unless(name, false);
-  reject_unless("skip_special_tokens", true);
-  if (!is_supported("response_format")) reject_unless("response_format", Json::Object{{"type", "text"}});
-  for (const std::string_view name : {"tool_choice", "function_call"}) {
-    if (!is_supported(name) && object_[name].dump() != "\"auto\"") reject_unless(name, "none");
-  }
+std::vector<TokenId> Fields::token_ids(std::string_view name, size_t most) const {
+  const Json& value = object_[name];
+  if (value.is_array() && value.array().size() > most)
+    reject_field(name, fmt::format("may have at most {} entries", most));
+  return value.is_number() ? token_ids_of(Json::Array(1, value), name) : token_ids_of(value, name);
 }
 
 std::vector<TokenId> token_ids_of(const Json& list, std::string_view name) {
@@ -171,4 +137,4 @@ std::vector<TokenId> token_ids_of(const Json& list, std::string_view name) {
   return ids;
 }
 
-}  // namespace snug::server
+}  // namespace snug

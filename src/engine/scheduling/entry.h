@@ -1,0 +1,79 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "engine/scheduling/beam_search.h"
+#include "engine/speculation/draft.h"
+
+namespace snug {
+
+// What a job needs in order to run, beside pages. The concurrency is how many there are.
+struct Slot {
+  Slot(std::span<PagePool> pools, uint32_t most_tokens, uint32_t short_tokens, uint32_t vocabulary_size)
+      : sequence(pools, most_tokens, short_tokens), history(most_tokens, vocabulary_size) {}
+
+  Sequence sequence;
+  History history;
+};
+
+// A job as the scheduler keeps it.
+struct Entry {
+  // What one request's jobs share.
+  struct Party {
+    size_t slots = 0;
+    uint64_t turn = 0;  // When it came, or when one of its jobs last ended.
+  };
+
+  // What one search's beams share.
+  struct Search {
+    explicit Search(std::span<const std::shared_ptr<Job>> jobs) : beams(jobs) {}
+
+    BeamSearch beams;
+    size_t slots = 0;
+  };
+
+  // Its part of a pass that has started.
+  struct Share {
+    size_t rows = 0;  // Guesses aside.
+    size_t end = 0;   // The tokens that its sequence has seen after it.
+    size_t first_logit_row = 0;
+    size_t logit_rows = 0;
+  };
+
+  std::shared_ptr<Job> job;
+  std::shared_ptr<Party> party;
+  std::shared_ptr<Search> search;  // Null unless it is a beam.
+  size_t beam = 0;
+  size_t scored_end = 0;  // The first position of the prompt that has no log-probability yet.
+  bool has_started = false;
+
+  // While it runs.
+  Slot* slot = nullptr;
+  bool needs_encoding = false;
+  size_t rows = 0;  // In the pass being made up, guesses aside.
+  Draft* draft = nullptr;
+  Share started;  // In the last pass to start,
+  Share taken;    // and in the one whose results are being taken.
+
+  [[nodiscard]] Sequence& sequence() const { return slot->sequence; }
+  [[nodiscard]] std::span<const TokenId> known() const { return job->known(); }
+  // A beam that has nothing to do until its search advances.
+  [[nodiscard]] bool is_parked() const { return search != nullptr && !search->beams.needs(beam); }
+  [[nodiscard]] size_t unseen() const {
+    return is_parked() ? 0 : known().size() - sequence().tokens().size();
+  }
+  [[nodiscard]] std::span<const TokenId> reusable() const;
+  // Takes over what others have computed of those.
+  void reuse_pages() const;
+  [[nodiscard]] bool is_scoring() const;
+  [[nodiscard]] size_t logit_rows() const;
+  [[nodiscard]] std::span<const TokenId> encoder_prompt() const;
+  // Whether its tokens are chosen on the processor, from whole rows of logits.
+  [[nodiscard]] bool needs_logits() const;
+  // For the token at this position. Leaves a constraint out, which knows only the next token.
+  [[nodiscard]] Query query_at(size_t position) const;
+  [[nodiscard]] JobRules rules() const;
+};
+
+}  // namespace snug
