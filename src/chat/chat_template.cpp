@@ -1,5 +1,7 @@
 #include "chat/chat_template.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "chat/jinja/render.h"
 #include "chat/template_files.h"
@@ -56,6 +58,37 @@ void validate(const ChatInput& input) {
   }
 }
 
+bool is_null_member(const Json::Object::value_type& member) { return member.second.is_null(); }
+
+bool has_null_member(const Json& message) { return std::ranges::any_of(message.object(), is_null_member); }
+
+// Null pointer if the message has none.
+const Json* find_reasoning(const Json& message) {
+  for (const std::string_view name : {"reasoning_content", "thinking", "reasoning"}) {
+    if (!message[name].is_null()) return &message[name];
+  }
+  return nullptr;
+}
+
+enum class Nulls { dropped, kept };
+
+// transformers gives a message's reasoning both of the names that templates have for it.
+Json normalised(const Json& messages, Nulls nulls) {
+  Json::Array result;
+  for (const Json& message : messages.array()) {
+    Json::Object members = message.object();
+    if (nulls == Nulls::dropped) std::erase_if(members, is_null_member);
+    if (const Json* const reasoning = find_reasoning(message)) {
+      const auto lacks = [&](std::string_view name) { return message[name].is_null(); };
+      std::erase_if(members, [](const auto& member) { return member.first == "thinking"; });
+      members.emplace(members.begin(), "thinking", lacks("thinking") ? *reasoning : message["thinking"]);
+      if (lacks("reasoning_content")) members.emplace_back("reasoning_content", *reasoning);
+    }
+    result.emplace_back(std::move(members));
+  }
+  return result;
+}
+
 const TemplateSource& choose(const TemplateFiles& files, bool has_tools) {
   if (has_tools && files.tool_use) return *files.tool_use;
   if (!files.standard) {
@@ -91,6 +124,25 @@ bool ChatTemplate::mentions(std::string_view text) const {
 
 std::string ChatTemplate::render(const ChatInput& input) const {
   validate(input);
+  const Json::Array& given = input.messages.array();
+  const bool has_nulls = std::ranges::any_of(given, has_null_member);
+  if (!has_nulls && std::ranges::none_of(given, find_reasoning))
+    return render(input, input.messages, input.most_bytes);
+
+  const auto render_copy = [&](Nulls nulls) {
+    const Json copy = normalised(input.messages, nulls);
+    return render(input, copy, input.most_bytes - std::min<uint64_t>(input.most_bytes, copy.dump().size()));
+  };
+  try {
+    return render_copy(Nulls::dropped);
+  } catch (const Error& error) {
+    if (!has_nulls || error.kind() != ErrorKind::bad_input) throw;
+  }
+  // Some templates, such as DeepSeek-R1's, know a tool call only by its null content.
+  return render_copy(Nulls::kept);
+}
+
+std::string ChatTemplate::render(const ChatInput& input, const Json& messages, uint64_t most_bytes) const {
   const TemplateSource& source = choose(*parts_, !input.tools.is_null());
 
   std::vector<jinja::Variable> variables;
@@ -99,7 +151,7 @@ std::string ChatTemplate::render(const ChatInput& input) const {
     for (const auto& [name, value] : input.extras.object()) variables.push_back({name, &value});
   }
   const Json adds_prompt = input.add_generation_prompt;
-  for (const jinja::Variable& fixed : {jinja::Variable{"messages", &input.messages},
+  for (const jinja::Variable& fixed : {jinja::Variable{"messages", &messages},
                                        {"tools", &input.tools},
                                        {"documents", &input.documents},
                                        {"add_generation_prompt", &adds_prompt}}) {
@@ -108,7 +160,7 @@ std::string ChatTemplate::render(const ChatInput& input) const {
     }
     variables.push_back(fixed);
   }
-  return jinja::render(source.text, source.origin, variables, {input.most_bytes});
+  return jinja::render(source.text, source.origin, variables, {most_bytes});
 }
 
 }  // namespace snug

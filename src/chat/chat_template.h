@@ -42,6 +42,7 @@ class ChatTemplate {
  private:
   struct Parts;
   explicit ChatTemplate(std::unique_ptr<const Parts> parts);
+  [[nodiscard]] std::string render(const ChatInput& input, const Json& messages, uint64_t most_bytes) const;
 
   std::unique_ptr<const Parts> parts_;
 };

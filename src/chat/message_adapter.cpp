@@ -121,15 +121,24 @@ MessageAdapter::MessageAdapter(const ChatTemplate& chat_template)
 
   shows_tools_ = has(render({}), "listed_name");
   shows_results_ = has(render({turn, result}), "its_result");
+  // Some print an object as Python does, and some escape a string again.
+  const auto shows_call = [&](const std::string& text) {
+    return has(text, "its_value") && !has(text, ": 'its_value'") && !has(text, "\\\"its_value");
+  };
   for (int way = 0; way < 4 && !shows_calls_; ++way) {
     wants_text_arguments_ = (way & 1) != 0;
     wants_null_content_ = (way & 2) != 0;
     const std::string text = render({turn, result});
-    // Some print an object as Python does, and some escape a string again.
-    shows_calls_ = has(text, "its_value") && !has(text, "'its_value'") && !has(text, "\\\"its_value");
+    shows_calls_ = shows_call(text);
     if (shows_calls_) shows_results_ = has(text, "its_result");
   }
   if (!shows_calls_) wants_text_arguments_ = wants_null_content_ = false;
+  if (shows_calls_) {
+    Json without_content = turn;
+    set(without_content, "content", Json());
+    takes_null_content_ = true;  // Or this trial's content would be filled in.
+    takes_null_content_ = shows_call(render({without_content, result}));
+  }
   set(turn, "tool_calls", Json::Array{call, call_of("second_name", Json::Object())});
   shows_several_calls_ = has(render({turn, result, result}), "second_name");
 }
@@ -141,15 +150,13 @@ void MessageAdapter::adapt_members(Json::Array& messages) const {
     if (has_short_ids && message["tool_call_id"].is_string())
       set(message, "tool_call_id", short_id(message["tool_call_id"].string()));
     const bool has_calls = message["tool_calls"].is_array();
-    if (const Json reasoning = message[message["reasoning"].is_string() ? "reasoning" : "reasoning_content"];
-        reasoning.is_string()) {
-      set(message, "reasoning_content", reasoning);
-      // gpt-oss's name for it. Its template takes a call's `content` as reasoning too, and refuses both.
-      if (syntax_ && syntax_->style == CallSyntax::Style::message &&
-          (!has_calls || message["content"].string().empty()))
-        set(message, "thinking", reasoning);
-    }
+    if (message["content"].is_null() && !(has_calls && takes_null_content_)) set(message, "content", "");
     if (!has_calls) continue;
+    // gpt-oss's template takes a call's `content` as its reasoning, and refuses to have both.
+    if (syntax_ && syntax_->style == CallSyntax::Style::message && message["content"].is_string() &&
+        !message["content"].string().empty()) {
+      for (const std::string_view name : {"reasoning", "reasoning_content"}) set(message, name, Json());
+    }
     Json::Array calls = message["tool_calls"].array();
     for (Json& call : calls) {
       if (has_short_ids) set(call, "id", short_id(call["id"].string()));

@@ -20,9 +20,9 @@ class MessageAdapter {
   [[nodiscard]] bool takes_calls() const { return shows_calls_ || takes_tools(); }
   [[nodiscard]] bool can_skip_reasoning() const { return has_thinking_switch_; }
 
-  // Each message has a `role`, a string `content` and no null member. Each of its `tool_calls` has a string
-  // `id`, and a `function` with a `name` and an object of `arguments`. `tools` is a list or null, and becomes
-  // null if they went into the messages.
+  // Each message has a `role` and a string `content`. Only an assistant's may be null, and no other member.
+  // Each of its `tool_calls` has a string `id`, and a `function` with a `name` and an object of `arguments`.
+  // `tools` is a list or null, and becomes null if they went into the messages.
   void adapt(Json::Array& messages, Json& tools) const;
 
  private:
@@ -40,6 +40,7 @@ class MessageAdapter {
   bool shows_results_ = true;
   bool wants_text_arguments_ = false;
   bool wants_null_content_ = false;
+  bool takes_null_content_ = false;
   bool knows_developer_ = true;
   bool has_thinking_switch_ = false;
 };

@@ -1,5 +1,7 @@
 #include "chat/template_files.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "base/string_util.h"
@@ -7,6 +9,7 @@
 #include "checkpoint/gguf/vocabulary.h"
 #include "checkpoint/model_path.h"
 #include "checkpoint/reading_room.h"
+#include "text/loading/tokenizer_config.h"
 
 namespace snug {
 namespace {
@@ -21,9 +24,9 @@ bool is_token_table(std::string_view key) {
 }
 
 // What a JSON file says about templates and special tokens.
-struct Settings {
+struct ChatSettings {
   // A file that is absent says nothing.
-  Settings(const std::string& folder, std::string_view name) : path(join_path(folder, name)) {
+  ChatSettings(const std::string& folder, std::string_view name) : path(join_path(folder, name)) {
     if (!model_path::is_file(path)) return;
     size_t kept_values = 0;
     uint64_t kept_bytes = 0;
@@ -81,7 +84,7 @@ void read_jinja_files(const std::string& folder, TemplateFiles& files) {
   }
 }
 
-void take_templates(const Settings& settings, TemplateFiles& files) {
+void take_templates(const ChatSettings& settings, TemplateFiles& files) {
   const Json& value = settings.json["chat_template"];
   if (value.is_null()) return;
   files.found_in = settings.path;
@@ -105,20 +108,31 @@ void take_templates(const Settings& settings, TemplateFiles& files) {
   }
 }
 
-// Replaces any earlier token of that name. Settings such as add_bos_token only look like tokens.
+// Replaces any earlier token of that name. ChatSettings such as add_bos_token only look like tokens.
 void set_token(const std::string& name, const Json& value, Json::Object& tokens) {
   std::erase_if(tokens, [&](const auto& token) { return token.first == name; });
   const Json& text = value.is_object() ? value["content"] : value;
   if (text.is_string()) tokens.emplace_back(name, text);
 }
 
-void take_special_tokens(const Settings& settings, Json::Object& tokens) {
+void take_special_tokens(const ChatSettings& settings, Json::Object& tokens) {
   for (const auto& [key, value] : settings.json.object()) {
     if (key.ends_with("_token")) set_token(key, value, tokens);
   }
   for (const auto& [key, table] : settings.json.object()) {
     if (!is_token_table(key) || !table.is_object()) continue;
     for (const auto& [name, value] : table.object()) set_token(name, value, tokens);
+  }
+}
+
+// Where no file names one of these, transformers takes it from the tokenizer's class.
+void add_default_tokens(const std::string& folder, Json::Object& tokens) {
+  std::optional<TokenizerConfig> config;
+  for (const std::string_view name : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
+    if (std::ranges::count(tokens, name, &Json::Object::value_type::first) > 0) continue;
+    if (!config) config.emplace(folder);
+    if (const std::string_view text = config->named_token(name); !text.empty())
+      tokens.emplace_back(name, std::string(text));
   }
 }
 
@@ -152,9 +166,9 @@ TemplateFiles read_gguf_templates(const std::string& path) {
 TemplateFiles read_template_files(const std::string& folder) {
   if (gguf::is_gguf_file(folder)) return read_gguf_templates(folder);
   TemplateFiles files;
-  const Settings config(folder, "tokenizer_config.json");
+  const ChatSettings config(folder, "tokenizer_config.json");
   read_jinja_files(folder, files);
-  if (!files.found_in) take_templates(Settings(folder, "chat_template.json"), files);
+  if (!files.found_in) take_templates(ChatSettings(folder, "chat_template.json"), files);
   if (!files.found_in) take_templates(config, files);
   if (!files.found_in) return files;
 
@@ -162,7 +176,8 @@ TemplateFiles read_template_files(const std::string& folder) {
   // transformers heeds the older file only for a config from before added_tokens_decoder, and then prefers
   // it.
   if (!config.lists_added_tokens)
-    take_special_tokens(Settings(folder, "special_tokens_map.json"), files.special_tokens);
+    take_special_tokens(ChatSettings(folder, "special_tokens_map.json"), files.special_tokens);
+  add_default_tokens(folder, files.special_tokens);
   return files;
 }
 

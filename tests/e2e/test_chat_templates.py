@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer, models
-from transformers import PreTrainedTokenizerFast
-from transformers.utils.chat_template_utils import _compile_jinja_template
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers.utils.chat_template_utils import _compile_jinja_template, render_jinja_template
 
 from program import TEST_BUILD
 
 TESTS = Path(__file__).resolve().parents[1]
-REAL_TEMPLATES = sorted((TESTS.parents[1] / "shared/data/chat_templates").glob("*.jinja"))
+REAL_TEMPLATES = sorted((TESTS.parents[1] / "shared/data").glob("*chat_templates/*.jinja"))
 
 VARIABLES = {
     "n": 7,
@@ -97,6 +97,11 @@ CONVERSATIONS = {
         "extras": {"builtin_tools": ["weather", "browser", "python", "code_interpreter"]},
     },
     "reasoning": {"messages": [USER, THOUGHT, USER, THOUGHT], "add_generation_prompt": False},
+    "null members": {"messages": [USER, say("assistant", "Hi", tool_calls=None, thinking=None), USER]},
+    **{
+        f"only {name}": {"messages": [USER, *tool_round(ARGUMENTS, **{name: "Hm"})], "tools": TOOLS}
+        for name in ("reasoning", "reasoning_content", "thinking")
+    },
     "inline reasoning": {"messages": [USER, say("assistant", "<think>\nHm\n</think>\n\nYes"), USER]},
     "documents": {"messages": [USER], "documents": [{"doc_id": 1, "title": "Été", "text": "Warm."}]},
     "thinking on": {"messages": [USER], "extras": {"enable_thinking": True, "thinking": True}},
@@ -175,6 +180,14 @@ def test_real_template_matches_transformers(render, tmp_path, path):
     config = {"bos_token": "<s>", "eos_token": "</s>"}
     make_model(tmp_path, {"chat_template.jinja": path.read_text("utf-8"), "tokenizer_config.json": config})
     ours, theirs = render_both(render, tmp_path, CONVERSATIONS)
+    # transformers cannot render a call with a template that needs its null content. snug then leaves that in.
+    if theirs[name := "tool call without content"] is None:
+        call = CONVERSATIONS[name]
+        options = config | {"tools": call["tools"], "add_generation_prompt": True}
+        kept = text_or_none(
+            render_jinja_template, [call["messages"]], chat_template=path.read_text("utf-8"), **options
+        )
+        theirs[name] = kept and kept[0][0]
     assert ours == theirs
     assert sum(text is not None for text in theirs.values()) > len(theirs) / 3
 
@@ -217,6 +230,29 @@ def test_files_are_chosen_as_transformers_chooses(render, tmp_path, layout):
     )
     assert ours == theirs
     assert theirs["no tools"] is not None
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"tokenizer_config.json": {"tokenizer_class": "LlamaTokenizerFast"}},
+        {"tokenizer_config.json": {"tokenizer_class": "GemmaTokenizer", "bos_token": None, "eos_token": "a"}},
+        {"config.json": {"model_type": "qwen2"}},
+    ],
+)
+def test_a_token_that_no_file_names_comes_from_the_class(render, tmp_path, files):
+    make_model(
+        tmp_path, files | {"chat_template.jinja": "{{ [bos_token, eos_token, unk_token, pad_token] }}"}
+    )
+    Tokenizer(models.BPE({"a": 0}, [])).save(str(tmp_path / "tokenizer.json"))
+    theirs = AutoTokenizer.from_pretrained(tmp_path).apply_chat_template([USER], tokenize=False)
+    assert render([{"folder": str(tmp_path), "messages": [USER], "add_generation_prompt": False}]) == [theirs]
+
+
+def test_sanitising_is_refused(snug, tmp_path):
+    make_model(tmp_path, {"tokenizer_config.json": {"sanitize_control_tokens": True, "chat_template": "a"}})
+    refusal = snug.json("tokenize", tmp_path, "--messages", "-", stdin=json.dumps([USER]), status=2)
+    assert "sanitize_control_tokens" in refusal["error"]["message"]
 
 
 @pytest.mark.filterwarnings("ignore:.*invalid escape sequence")

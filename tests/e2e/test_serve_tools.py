@@ -11,6 +11,7 @@ import openai
 import pexpect
 import pydantic
 import pytest
+from transformers import PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from front_door import sagemaker_runtime
@@ -350,6 +351,44 @@ def test_a_history_of_calls_is_rendered_as_transformers_renders_it(start, family
     assert_prompt(
         model, client, rendered(family, own[:2]), messages=sent[:2], tools=TOOLS, tool_choice="none"
     )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("GLM-4.6", "GLM-5.2", "mistralai-Ministral-3-14B-Reasoning-2512", "trl-lfm2_2_5", "trl-qwen3_vl"),
+        *("Qwen3-Coder", "google-gemma-4-31B-it"),
+    ],
+)
+def test_a_call_without_content_is_rendered_as_transformers_renders_it(start, name):
+    name = f"../newer_chat_templates/{name}"
+    model, client, _ = start(name)
+    own, sent = history(WEATHER, as_text=False), history(WEATHER)
+    own[2]["content"] = sent[2]["content"] = None
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=model.tokenizer, eos_token=END)
+    expected = tokenizer.apply_chat_template(
+        own, chat_template=template_of(name), add_generation_prompt=True, tokenize=False, bos_token=""
+    )
+    assert_prompt(model, client, expected, messages=sent)
+
+
+def test_null_content_is_left_out_unless_the_template_needs_text(start):
+    sent = history(WEATHER)
+    sent[2]["content"] = None
+    calls = "{% for m in messages if m.tool_calls %}{{ m.tool_calls | tojson }}CONTENT{% endfor %}"
+    shown = json.dumps(history(WEATHER, as_text=False)[2]["tool_calls"], ensure_ascii=False)
+    for source, expected in [
+        ("{{ 'absent' if 'content' not in m }}", "absent"),
+        ("{{ m.content + '.' }}", "."),
+    ]:
+        assert_prompt(*start(calls.replace("CONTENT", source))[:2], shown + expected, messages=sent)
+
+
+def test_gpt_oss_takes_a_call_with_both_content_and_reasoning(start):
+    sent, own = history(WEATHER), history(WEATHER, as_text=False)
+    own[2]["content"] = sent[2]["content"] = "Let me see."
+    del own[2]["reasoning"]
+    assert_prompt(*start("gpt-oss")[:2], rendered("gpt-oss", own, tools=TOOLS), messages=sent, tools=TOOLS)
 
 
 def test_templates_without_a_place_for_tools_are_given_a_description(start):

@@ -46,12 +46,19 @@ Dict take_entries(Arguments& arguments) {
 }
 
 struct Namespace : Object {
-  explicit Namespace(Dict&& initial) : entries(std::move(initial)) {}
+  explicit Namespace(Dict&& initial) : entries(std::move(initial)) {
+    for (const Dict::Entry& entry : entries.entries()) check_name(entry.key);
+  }
+
+  // The sandbox treats such names as private.
+  static void check_name(const Value& name) {
+    if (name.kind() == Kind::string && name.text().starts_with('_'))
+      refuse("a namespace cannot hold '{}', which starts with an underscore", name.text());
+  }
 
   [[nodiscard]] std::string_view type_name() const override { return "namespace"; }
   Value attribute(std::string_view name) override {
-    // The sandbox treats such names as private.
-    const Value* const found = name.starts_with('_') ? nullptr : entries.find(Value::borrow(name));
+    const Value* const found = entries.find(Value::borrow(name));
     return found != nullptr ? *found : Value();
   }
 
@@ -175,6 +182,7 @@ std::span<const Builtin> globals() { return kGlobals; }
 void set_in_namespace(const Value& holder, const Value& name, const Value& value) {
   auto* const space = dynamic_cast<Namespace*>(holder.object());
   if (space == nullptr) holder.refuse_type("a namespace to set an attribute of");
+  Namespace::check_name(name);
   space->entries.set(name, value);
 }
 

@@ -16,10 +16,9 @@ constexpr size_t kMostNameBytes = 128;
 
 bool is_text(const Json& value, std::string_view text) { return value.is_string() && value.string() == text; }
 
-std::string read_content(const Json& message) {
+Json read_content(const Json& message) {
   const Json& content = message["content"];
-  if (content.is_string()) return content.string();
-  if (content.is_null() && is_text(message["role"], "assistant")) return "";
+  if (content.is_string() || (content.is_null() && is_text(message["role"], "assistant"))) return content;
   if (!content.is_array())
     reject_field("messages", "must each have a `content` that is a string or a list of text parts");
   // Templates expect a string, so the parts are joined.

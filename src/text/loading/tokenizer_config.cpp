@@ -43,7 +43,8 @@ TokenizerConfig::TokenizerConfig(const std::string& folder)
   if (!config_ || config_->table(kNumberedTokens) == nullptr) {
     added_tokens_ = read_if_present(folder, "added_tokens.json", [](std::string_view) { return true; });
   }
-  for (const std::string_view key : {"split_special_tokens", "fix_mistral_regex"}) {
+  for (const std::string_view key :
+       {"split_special_tokens", "fix_mistral_regex", "sanitize_control_tokens"}) {
     if (settings().flag(key, false)) settings().refuse_unsupported(fmt::format("the setting '{}'", key));
   }
   find_class(folder);
