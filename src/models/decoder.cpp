@@ -89,7 +89,7 @@ uint32_t Decoder::add_rope(const RopeDefaults& defaults) {
   const bool may_be_partial = defaults.knows_only_longrope || defaults.share < 1;
   if (!may_be_partial && 2 * settings.rope.frequencies.size() != head_width)
     config_.refuse_unsupported("partial_rotary_factor");
-  settings.rope.pairs_neighbours = config_.flag("rope_interleaved", false);
+  settings.rope.pairs_neighbours = config_.flag("rope_pairs_neighbours", false);
   return add_rope(std::move(settings));
 }
 

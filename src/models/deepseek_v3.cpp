@@ -13,6 +13,11 @@ namespace {
 // The latents' norms do not follow the config.
 constexpr double kLatentEpsilon = 1e-6;
 
+// For a flag that is on where it is left out, but off where it is null.
+bool is_on_unless_null(const Config& config, std::string_view key) {
+  return config.flag(key, !is_set_to_null(config, key));
+}
+
 // Only a token's latent and its one rotated key are cached. Each head's query is carried into the latent's
 // space, and what it gathers there is carried back out.
 class LatentAttention {
@@ -32,7 +37,7 @@ class LatentAttention {
                                       ModelBuilder::kMostHeadWidth));
     }
     RopeSettings settings = read_rope(config, rotary_width_, decoder.positions);
-    settings.rope.pairs_neighbours = config.flag("rope_interleave", true);
+    settings.rope.pairs_neighbours = is_on_unless_null(config, "rope_interleave");
     scale_ = settings.score_factor / std::sqrt(plain_width_ + rotary_width_);
     rope_ = decoder.add_rope(std::move(settings));
   }
@@ -99,7 +104,7 @@ ExpertShape read_routed_experts(const Config& config) {
   experts.inner_width = config.size("moe_intermediate_size", 2048);
   Routing& routing = experts.routing;
   routing.scoring = Routing::Scoring::logistic;
-  routing.normalises = config.flag("norm_topk_prob", true);
+  routing.normalises = is_on_unless_null(config, "norm_topk_prob");
   routing.factor = static_cast<float>(config.positive("routed_scaling_factor", 2.5));
   routing.groups = config.size("n_group", 8);
   routing.kept_groups = config.size("topk_group", 4);

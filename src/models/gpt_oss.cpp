@@ -15,6 +15,8 @@ void build_gpt_oss(const Config& config, ModelBuilder& model) {
                    .head_width = 64,
                    .positions = 131072,
                    .epsilon = 1e-5});
+  if (static_cast<float>(config.number("swiglu_alpha", 1.702)) != 1.702F)
+    config.refuse_unsupported("swiglu_alpha");
   if (config.number("swiglu_limit", 7) != 7) config.refuse_unsupported("swiglu_limit");
   const uint32_t rope = decoder.add_rope(
       {.theta = 150000,

@@ -1,12 +1,15 @@
 // Mistral, Nemo, Ministral 8B, and the text model of Mistral Small 3.
 
+#include "base/string_util.h"
 #include "models/architectures.h"
 #include "models/decoder.h"
 
 namespace snug {
 
 void build_mistral(const Config& config, ModelBuilder& model) {
-  if (config.text("model_type", "mistral") == "ministral3") config.refuse_unsupported("model_type");
+  // Mistral 3 may wrap a text model of any type.
+  const std::string type = to_lower(config.text("model_type", "mistral"));
+  if (type != "mistral" && type != "ministral") config.refuse_unsupported("model_type");
   Decoder decoder(config, model,
                   {.vocabulary_size = 32000,
                    .width = 4096,

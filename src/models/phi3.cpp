@@ -14,7 +14,7 @@ void build_phi3(const Config& config, ModelBuilder& model) {
                    .heads = 32,
                    .positions = 4096,
                    .epsilon = 1e-5});
-  const AttentionOptions options{decoder.add_rope({.knows_only_longrope = true}),
+  const AttentionOptions options{decoder.add_rope({.knows_only_longrope = true, .trained_positions = 4096}),
                                  size_or_none(config, "sliding_window", 0)};
   const uint32_t query_width = decoder.heads * decoder.head_width;
   const uint32_t key_width = decoder.kv_heads * decoder.head_width;

@@ -78,6 +78,7 @@ void read_block_shape(const Config& settings, std::string_view key, Scheme& sche
 
 Scheme fp8_scheme(const Config& settings, bool is_per_channel) {
   if (!to_lower(settings.text("fmt", "e4m3")).ends_with("e4m3")) refuse_scheme(settings, "fmt");
+  if (to_lower(settings.text("expert_dtype", "fp8")) != "fp8") refuse_scheme(settings, "expert_dtype");
   Scheme scheme{&kFp8};
   if (!is_per_channel) scheme.outputs_per_scale.reset();
   if (settings.has("weight_block_size")) read_block_shape(settings, "weight_block_size", scheme);

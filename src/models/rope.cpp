@@ -29,10 +29,6 @@ void scale_llama3(const Config& scaling, double trained_positions, Rope& rope) {
   }
 }
 
-double yarn_growth(double factor, double weight) {
-  return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
-}
-
 double yarn_magnitude(const Config& scaling, double factor) {
   if (scaling.has("attention_factor")) return scaling.positive("attention_factor");
   const double above = scaling.number("mscale", 0);
@@ -97,6 +93,10 @@ Config find_scaling(const Config& config, const RopeDefaults& defaults) {
 
 }  // namespace
 
+double yarn_growth(double factor, double weight) {
+  return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+}
+
 RopeSettings read_rope(const Config& config, uint32_t head_width, uint32_t positions, RopeDefaults defaults) {
   const Config scaling = find_scaling(config, defaults);
   const std::string_view type_key = scaling.spelling({"rope_type", "type"});
@@ -121,7 +121,8 @@ RopeSettings read_rope(const Config& config, uint32_t head_width, uint32_t posit
   }
 
   constexpr std::string_view kTrainedKey = "original_max_position_embeddings";
-  const double trained_positions = config.size(kTrainedKey, scaling.size(kTrainedKey, positions));
+  const double trained_positions =
+      config.size(kTrainedKey, scaling.size(kTrainedKey, defaults.trained_positions.value_or(positions)));
   std::string type = scaling.text(type_key, "default");
   if (defaults.knows_only_longrope && (type == "su" || type == "yarn")) type = "longrope";
   RopeSettings settings;

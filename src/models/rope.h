@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "checkpoint/config.h"
@@ -23,9 +24,13 @@ struct RopeDefaults {
   double theta = 10000;
   // For a config that has settings for each type of layer. The old spelling's are for full attention.
   std::string_view layer_type;
-  std::string_view scaling;          // As JSON, for a config that says nothing of it.
-  bool knows_only_longrope = false;  // Which Phi-3's early configs call by other names.
+  std::string_view scaling;                   // As JSON, for a config that says nothing of it.
+  bool knows_only_longrope = false;           // Which Phi-3's early configs call by other names.
+  std::optional<uint32_t> trained_positions;  // Before any scaling. Otherwise all the config's positions.
 };
+
+// How much YaRN enlarges queries and keys for stretching the context by `factor`. The usual weight is 1.
+double yarn_growth(double factor, double weight);
 
 // Reads both spellings: `rope_theta` with `rope_scaling`, and `rope_parameters`.
 RopeSettings read_rope(const Config& config, uint32_t head_width, uint32_t positions,

@@ -27,7 +27,7 @@ class T5 {
         model_(model),
         width_(config.size(config.spelling({"d_model", "hidden_size"}), 512)),
         heads_(config.size(config.spelling({"num_heads", "num_attention_heads"}), 8)),
-        head_width_(model.explicit_head_width("d_kv", 64, heads_)),
+        head_width_(model.explicit_head_width(config.spelling({"d_kv", "head_dim"}), 64, heads_)),
         mlp_width_(config.size("d_ff", 2048)),
         epsilon_(config.positive("layer_norm_epsilon", 1e-6)) {
     const std::string kind = config.text("feed_forward_proj", "relu");

@@ -42,6 +42,12 @@ _GEMMA3_ROPES = tiny.EVERY["gemma3"].config["rope_parameters"]
 VARIANTS = {name: tiny.EVERY[name] for name in _NAMES} | {
     "gemma2": tiny.gemma2(query_pre_attn_scalar=24, attn_logit_softcapping=1.5, final_logit_softcapping=5.0),
     "gemma3": tiny.gemma3(query_pre_attn_scalar=24, rope_parameters=_GEMMA3_ROPES, num_hidden_layers=6),
+    "llama-yarn-multiplier": tiny.rope("yarn", **tiny.YARN, attn_factor=0.8782488562869419),
+    "llama-yarn-usual-magnitude": tiny.rope("yarn", **tiny.YARN, attention_factor=1.138629436111989),
+    "llama-yarn-mscale": tiny.rope("yarn", **tiny.YARN, mscale=1.0, mscale_all_dim=1.5),
+    "t5-ul2": tiny.flan(
+        feed_forward_proj="gated-silu", num_layers=32, num_decoder_layers=1, d_kv=256, num_heads=1
+    ),
     "gpt-oss-plain-rope": tiny.gpt_oss(rope_parameters={"rope_type": "default", "rope_theta": 200.0}),
     "deepseek-in-blocks": tiny.deepseek(qk_nope_head_dim=32, moe_intermediate_size=32, q_lora_rank=64),
     "qwen3.5-moe": tiny.qwen3_5_moe(linear_value_head_dim=16, moe_intermediate_size=32),
@@ -88,6 +94,7 @@ KEYS = {
     "ssm.time_step_rank": "linear_num_value_heads",
 }
 YARN_KEYS = {"beta_fast": "beta_fast", "beta_slow": "beta_slow", "attention_factor": "attn_factor"}
+YARN_KEYS |= {"attn_factor": "attn_factor"}
 
 
 def head_width(config):
@@ -111,7 +118,9 @@ def rope_keys(config):
     if rope["rope_type"] == "longrope":
         keys["scaling.attn_factor"] = math.sqrt(math.log(config.max_position_embeddings, trained))
     if "mscale_all_dim" in rope:
-        keys["scaling.yarn_log_multiplier"] = 0.1 * rope["mscale_all_dim"]
+        keys["scaling.yarn_log_multiplier"] = rope["mscale_all_dim"] * (
+            0.1 if config.model_type == "deepseek_v3" else 1
+        )
     return {f"rope.{key}": value for key, value in keys.items()}
 
 

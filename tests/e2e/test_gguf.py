@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
@@ -214,11 +215,58 @@ def test_folders_and_archives(snug, llama, tmp_path, monkeypatch):
     model_refused(snug, folder, "Tiny.Q4_0.gguf", "Tiny.Q8_0.GGUF")
 
 
+def test_keys_that_change_nothing(snug, llama, tmp_path):
+    neutral = {"llama.pooling_type": 0, "llama.logit_scale": 1.0, "llama.swiglu_clamp_exp": [0.0, 0.0]}
+    (tmp_path / "modules.json").write_text("[]")
+    plain = write(tmp_path / "plain.gguf", *llama[1:])
+    assert_same_answer(snug, write(tmp_path / "m.gguf", llama[1] | neutral, llama[2]), plain)
+
+
+@pytest.mark.parametrize(
+    ("variant", "settings", "key", "value"),
+    [
+        ("gemma2", {"query_pre_attn_scalar": 100}, "gemma2.attention.scale", 0.1),
+        ("qwen3-moe", {"norm_topk_prob": False}, "qwen3moe.expert_weights_norm", False),
+    ],
+)
+def test_a_key_overrules_what_is_usual(snug, tmp_path, variant, settings, key, value):
+    save(replace(VARIANTS[variant], config=VARIANTS[variant].config | settings), tmp_path)
+    reference = Reference(tmp_path)
+    keys, tensors = contents(reference.model, tmp_path)
+    reference.check(
+        answer_of(snug, write(tmp_path / "m.gguf", keys | {key: value}, tensors)), "f32", greedy=False
+    )
+
+
+@pytest.mark.parametrize(
+    ("variant", "key"),
+    [
+        ("gemma2", "gemma2.rope.freq_base_swa"),
+        ("gpt-oss", "gpt-oss.attention.sliding_window_pattern"),
+        ("bloom-six-heads", "bloom.attention.max_alibi_bias"),
+    ],
+)
+def test_a_familys_own_refusals(snug, tmp_path, variant, key):
+    keys, tensors = contents(reference_for(variant, tmp_path).model, tmp_path)
+    model_refused(snug, write(tmp_path / "m.gguf", keys | {key: 3}, tensors), key)
+
+
+AMBIGUOUS_YARN = {
+    f"llama.rope.scaling.{key}": value
+    for key, value in {"type": "yarn", "factor": 4.0, "yarn_attn_factor": 1.0}.items()
+}
+
+
 @pytest.mark.parametrize(
     ("key_changes", "tensor_changes", "fragment"),
     [
         ({"general.architecture": "mamba"}, {}, '"mamba"'),
         ({"general.type": "adapter"}, {}, "not a whole language model"),
+        ({"llama.pooling_type": 3}, {}, "embedding model"),
+        ({"llama.logit_scale": 0.5}, {}, "llama.logit_scale"),
+        ({"llama.attention.temperature_scale": 0.1}, {}, "llama.attention.temperature_scale"),
+        ({"llama.swiglu_clamp_exp": [0.0, 7.0]}, {}, "llama.swiglu_clamp_exp"),
+        (AMBIGUOUS_YARN, {}, "llama.rope.scaling.yarn_attn_factor"),
         ({"tokenizer.ggml.pre": "klingon"}, {}, '"klingon"'),
         ({"tokenizer.ggml.model": "bert"}, {}, '"bert"'),
         ({"llama.block_count": 3}, {}, "missing"),

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).resolve().parents[2]
 TEXT = ROOT / "LICENSE"
 # llama.cpp heeds neither YaRN's finer settings nor Phi-3's window, and needs a DeltaNet's heads to be square.
-UNLIKE = ["llama-yarn-betas", "gpt-oss", "phi3", "qwen3.5"]
+UNLIKE = ["llama-yarn-betas", "llama-yarn-mscale", "gpt-oss", "phi3", "qwen3.5"]
 SPLITS = [
     *("gpt-2", "smollm", "llama-bpe", "dbrx", "qwen2", "qwen35", "tekken", "gpt-4o", "deepseek-v3"),
     *("deepseek-llm", "deepseek-coder", "bloom", "viking", "falcon", "default"),

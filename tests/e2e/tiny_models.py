@@ -260,6 +260,7 @@ VARIANTS = {
     "llama-yarn-attention-factor": rope("yarn", **YARN, attention_factor=0.8),
     "llama-yarn-mscale": rope("yarn", **YARN, mscale=0.7, mscale_all_dim=1.5),
     "llama-old-defaults": llama(verbatim=True),
+    "llama-old-interleaved": llama(verbatim=True, rope_interleaved=True),
     "llama-old-theta": old_rope(),
     "llama-old-linear": old_rope(type="linear", factor=2.5),
     "llama-old-llama3": old_rope(rope_type="llama3", **LLAMA3),
@@ -336,6 +337,9 @@ VARIANTS |= {
         partial_rotary_factor=0.75,
         rope_scaling=longrope(6, type="longrope"),
     ),
+    "phi3-longrope-defaults": phi3(
+        verbatim=True, max_position_embeddings=65536, rope_scaling=longrope(8, type="su")
+    ),
     "gemma2": gemma2(attn_logit_softcapping=1.5, final_logit_softcapping=5.0),
     "gemma2-old": gemma2(verbatim=True, hidden_act="gelu", final_logit_softcapping=None),
     "gemma3": gemma3(rope_parameters=_GEMMA3_ROPES, sliding_window_pattern=2),
@@ -354,6 +358,7 @@ VARIANTS |= {
     "gpt-oss": gpt_oss(),
     "gpt-oss-awkward": gpt_oss(verbatim=True, hidden_size=75, intermediate_size=37, head_dim=22),
     "deepseek": deepseek(verbatim=True, retouch=with_guessers, rope_scaling=_DEEPSEEK_YARN),
+    "deepseek-null-flags": deepseek(verbatim=True, rope_interleave=None, norm_topk_prob=None),
     "deepseek-awkward": deepseek(
         as_held=True,
         q_lora_rank=None,

@@ -5,14 +5,17 @@
 namespace snug::gguf {
 namespace {
 
-// The converter adds the one to each norm's scale, and records neither how the scores are scaled nor which
-// layers slide. Only the 27B models, which their depth gives away, scale by other than a head's width.
+// The converter adds the one to each norm's scale, and as a rule records neither how the scores are scaled
+// nor which layers slide. Only the 27B models, which their depth gives away, scale by other than a head's
+// width.
 void translate_gemma(Translation& file, const char* model_type, uint32_t layers_of_27b) {
   translate_like_llama(file, model_type);
   const uint32_t scalar = count_layers(file) == layers_of_27b
                               ? file.size("embedding_length") / file.size("attention.head_count")
                               : file.size("attention.key_length");
-  file.set({{"norms_include_one", true}, {"query_pre_attn_scalar", scalar}});
+  const double scale = file.number("attention.scale", 0);
+  file.set(
+      {{"norms_include_one", true}, {"query_pre_attn_scalar", scale > 0 ? 1 / (scale * scale) : scalar}});
   file.copy_if_present({{"attention.sliding_window", "sliding_window"},
                         {"attn_logit_softcapping", "attn_logit_softcapping"},
                         {"final_logit_softcapping", "final_logit_softcapping"}});
@@ -24,22 +27,15 @@ void translate_gemma(Translation& file, const char* model_type, uint32_t layers_
 
 }  // namespace
 
-// Mistral and Mixtral too, without their windows. The rows of queries and keys are ordered so that neighbours
-// turn together.
+// Mistral, Mistral Small 3 and Mixtral too, without their windows. The rows of queries and keys are ordered
+// so that neighbours turn together.
 void translate_llama(Translation& file) {
   const bool has_experts = file.number("expert_count", 0) > 0;
   translate_like_llama(file, has_experts ? "mixtral" : "llama");
   if (has_experts) translate_experts(file);
   file.set({{"rope_parameters", take_rope(file)},
-            {"rope_interleaved", true},
+            {"rope_pairs_neighbours", true},
             {"mlp_bias", file.has_tensor("blk.0.ffn_up.bias")}});
-}
-
-// Mistral Small 3 is a Llama. Ministral 3, under the same name, scales its queries by their position.
-void translate_mistral3(Translation& file) {
-  if (file.number("attention.temperature_scale", 0) != 0)
-    file.refuse_unsupported("attention.temperature_scale");
-  translate_llama(file);
 }
 
 void translate_qwen2(Translation& file) {
@@ -62,6 +58,7 @@ void translate_phi3(Translation& file) {
 
 void translate_gemma2(Translation& file) {
   translate_gemma(file, "gemma2", 46);
+  require_one_rope(file);
   file.set("rope_parameters", take_rope(file));
 }
 

@@ -78,6 +78,7 @@ void translate_gpt_neox(Translation& file) {
 
 void translate_bloom(Translation& file) {
   file.set("model_type", "bloom");
+  if (file.number("attention.max_alibi_bias", 8) != 8) file.refuse_unsupported("attention.max_alibi_bias");
   copy_decoder_sizes(file);
   file.copy_if_present({{"attention.layer_norm_epsilon", "layer_norm_epsilon"}});
   file.name({{"token_embd", "word_embeddings"},
@@ -89,11 +90,14 @@ void translate_bloom(Translation& file) {
 }
 
 // The file does not say which T5 it is. The first has no gate and scales its outputs; later ones are the
-// reverse.
+// reverse. Of those only UL2, which its shape gives away, gates with SiLU.
 void translate_t5(Translation& file) {
   const bool is_gated = file.has_tensor("enc.blk.0.ffn_gate.weight");
+  const bool is_ul2 = file.size("block_count") == 32 && file.size("attention.key_length") == 256;
   file.set({{"model_type", "t5"},
-            {"feed_forward_proj", is_gated ? "gated-gelu" : "relu"},
+            {"feed_forward_proj", !is_gated ? "relu"
+                                  : is_ul2  ? "gated-silu"
+                                            : "gated-gelu"},
             {"scale_decoder_outputs", !is_gated || !file.has_tensor("output.weight")}});
   file.copy_sizes({{"embedding_length", "d_model"},
                    {"feed_forward_length", "d_ff"},

@@ -1,7 +1,10 @@
 // What the GGUF files of Llama and its descendants share.
 
+#include <cmath>
+
 #include "models/builder.h"
 #include "models/gguf/families.h"
+#include "models/rope.h"
 
 namespace snug::gguf {
 namespace {
@@ -11,12 +14,32 @@ uint32_t head_width(const Translation& file) {
                    std::max(file.size("embedding_length") / file.size("attention.head_count"), 1U));
 }
 
-void add_yarn(const Translation& file, Json::Object& rope) {
+// Converters write either of two settings under this key: `attention_factor`, which is the whole magnitude,
+// or `attn_factor`, a multiplier that transformers and llama.cpp both ignore. Only the value can tell them
+// apart. One is published as the usual magnitude itself, and the other as its inverse. Neither has any
+// effect.
+void check_yarn_magnitude(const Translation& file, double usual) {
+  constexpr std::string_view kKey = "rope.scaling.yarn_attn_factor";
+  const double value = file.number(kKey, usual);
+  if (std::min(std::abs(value / usual - 1), std::abs(value * usual - 1)) < 1e-4) return;
+  file.refuse_value(kKey,
+                    "which snug does not support: converters write both YaRN's whole magnitude and a "
+                    "multiplier there, and this may be either. Use the model's safetensors.");
+}
+
+void add_yarn(const Translation& file, double factor, Json::Object& rope) {
+  // This key has mscale_all_dim, or for DeepSeek a tenth of it. mscale is not recorded: DeepSeek's is the
+  // same, and Mistral's is 1.
+  const double recorded = file.number("rope.scaling.yarn_log_multiplier", 0);
+  const bool is_deepseek = file.has("attention.kv_lora_rank");
+  const double below = is_deepseek ? 10 * recorded : recorded;
+  const double above = is_deepseek && below != 0 ? below : 1;
+  rope.insert(rope.end(), {{"mscale", above}, {"mscale_all_dim", below}});
+  check_yarn_magnitude(file, yarn_growth(factor, above) / yarn_growth(factor, below));
   rope.emplace_back("original_max_position_embeddings",
                     file.size("rope.scaling.original_context_length", file.size("context_length")));
   for (const auto& [theirs, ours] : Translation::Pairs{{"rope.scaling.yarn_beta_fast", "beta_fast"},
                                                        {"rope.scaling.yarn_beta_slow", "beta_slow"},
-                                                       {"rope.scaling.yarn_attn_factor", "attention_factor"},
                                                        {"rope.scaling.yarn_truncate", "truncate"}}) {
     if (file.has(theirs)) rope.emplace_back(ours, file.value(theirs));
   }
@@ -59,9 +82,15 @@ Json::Object take_rope(Translation& file, double usual_theta) {
     if (type != "linear" && type != "yarn") file.refuse_unsupported("rope.scaling.type");
     rope.emplace_back("rope_type", type);
     rope.emplace_back("factor", factor);
-    if (type == "yarn") add_yarn(file, rope);
+    if (type == "yarn") add_yarn(file, factor, rope);
   }
   return rope;
+}
+
+void require_one_rope(const Translation& file) {
+  if (file.has("rope.freq_base_swa") &&
+      file.number("rope.freq_base_swa") != file.number("rope.freq_base", 10000))
+    file.refuse_unsupported("rope.freq_base_swa");
 }
 
 // The last blocks may be a head that drafts further tokens.

@@ -18,12 +18,14 @@ void translate_experts(Translation& file) {
 void translate_qwen3_moe(Translation& file) {
   translate_like_llama(file, "qwen3_moe");
   translate_experts(file);
-  file.set({{"rope_parameters", take_rope(file)}, {"norm_topk_prob", true}});
+  file.set(
+      {{"rope_parameters", take_rope(file)}, {"norm_topk_prob", file.flag("expert_weights_norm", true)}});
 }
 
 // The converter takes the experts' gates and ups apart, and transposes them to the usual order.
 void translate_gpt_oss(Translation& file) {
   translate_like_llama(file, "gpt_oss");
+  require_one_rope(file);
   translate_experts(file);
   Json::Object rope = take_rope(file);
   if (!file.has("rope.scaling.yarn_truncate")) rope.emplace_back("truncate", false);
@@ -45,14 +47,12 @@ void translate_deepseek(Translation& file) {
   if (file.number("expert_gating_func", 0) != kLogistic)
     file.refuse_value("expert_gating_func",
                       "as in DeepSeek-V2, which snug does not support. Use DeepSeek-V3 or R1.");
-  if (file.has("attention.temperature_scale")) file.refuse_unsupported("attention.temperature_scale");
   translate_like_llama(file, "deepseek_v3");
   translate_experts(file);
 
   const uint32_t rotary_width = file.size("rope.dimension_count");
-  const double growth = 10 * file.number("rope.scaling.yarn_log_multiplier", 0);
   Json::Object rope = take_rope(file);
-  rope.insert(rope.end(), {{"partial_rotary_factor", 1}, {"mscale", growth}, {"mscale_all_dim", growth}});
+  rope.emplace_back("partial_rotary_factor", 1);
   // Newer files cut kv_b by head into the keys' part, transposed, and the values'.
   const bool is_cut = file.has("attention.key_length_mla");
   const int64_t key_width = file.size(is_cut ? "attention.key_length_mla" : "attention.key_length");

@@ -15,7 +15,10 @@ Translation::Translation(Checkpoint& checkpoint, std::string architecture, bool 
       architecture_(std::move(architecture)),
       on_disk_(on_disk) {}
 
-std::string Translation::full(std::string_view key) const { return fmt::format("{}.{}", architecture_, key); }
+std::string Translation::full(std::string_view key) const {
+  read_keys_.emplace(key);
+  return fmt::format("{}.{}", architecture_, key);
+}
 
 bool Translation::has(std::string_view key) const { return values_.has(full(key)); }
 

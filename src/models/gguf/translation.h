@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +33,8 @@ class Translation {
   [[nodiscard]] std::string text(std::string_view key, std::string_view fallback) const;
   [[nodiscard]] const Json& value(std::string_view key) const;
   [[nodiscard]] bool flag(std::string_view key, bool fallback) const;
+  // Whether any of the above has asked for the key.
+  [[nodiscard]] bool was_read(std::string_view key) const { return read_keys_.contains(key); }
   [[noreturn]] void refuse_value(std::string_view key, std::string_view complaint) const;
   [[noreturn]] void refuse_unsupported(std::string_view key) const;
 
@@ -67,6 +70,7 @@ class Translation {
   std::string architecture_;
   bool on_disk_;
   Json::Object config_;
+  mutable std::set<std::string, std::less<>> read_keys_;
   std::map<std::string, std::string, std::less<>> names_;  // With '#' for a block's number.
 };
 
