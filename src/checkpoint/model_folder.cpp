@@ -76,8 +76,11 @@ std::optional<std::string> search_for_model(FileTree& tree, const std::string& t
       }
     }
     prefer(models, [](const std::string& folder) { return name_of(folder) != "code"; });
-    prefer(models,
-           [&](const std::string& folder) { return tree.has_file(join_path(folder, "config.json")); });
+    // A model beside an adapter's folder is its base, and not what was trained.
+    prefer(models, [&](const std::string& folder) {
+      return tree.has_file(join_path(folder, "config.json")) ||
+             tree.has_file(join_path(folder, "adapter_config.json"));
+    });
     if (models.size() == 1) return models[0];
     if (models.size() > 1) {
       for (std::string& folder : models) folder.erase(0, join_path(top, "").size());
@@ -123,11 +126,10 @@ std::optional<std::string> find_archive(FileTree& tree, const std::string& folde
 
 std::vector<std::string> find_settings_files(FileTree& tree, const std::string& folder) {
   std::vector<std::string> names = tree.list(folder);
-  const std::string templates = "additional_chat_templates";
-  if (tree.has_folder(join_path(folder, templates))) {
-    for (const std::string& name : tree.list(join_path(folder, templates))) {
-      names.push_back(join_path(templates, name));
-    }
+  for (const std::string below : {"additional_chat_templates", "adapter"}) {
+    if (!tree.has_folder(join_path(folder, below))) continue;
+    for (const std::string& name : tree.list(join_path(folder, below)))
+      names.push_back(join_path(below, name));
   }
   const auto is_listed = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
   std::vector<std::string> chosen = hub::choose_small_files(names, is_listed);
@@ -161,6 +163,17 @@ void refuse_other_weights(FileTree& tree, const std::string& folder) {
   for (const std::string& name : names) {
     const std::string_view format = foreign_format_of(name);
     if (!format.empty()) refuse_foreign_format(join_path(folder, printable(name)), format);
+  }
+}
+
+void refuse_adapter_beside(FileTree& tree, const std::string& folder, const std::string& source) {
+  for (const char* const name : hub::kAdapterConfigs) {
+    if (!tree.has_file(join_path(folder, name))) continue;
+    refuse(
+        "{}: it holds an adapter ({}) beside its weights, and snug does not apply adapters. Merge the two "
+        "with "
+        "PEFT's merge_and_unload(); or, to run these weights as they are, give a copy without the adapter.",
+        source, name);
   }
 }
 

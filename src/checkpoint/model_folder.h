@@ -28,6 +28,9 @@ bool has_code_folder(FileTree& tree, const std::string& top, const std::string& 
 
 // Refuses a folder whose only weights are an adapter's or another framework's.
 void refuse_other_weights(FileTree& tree, const std::string& folder);
+// Refuses a model that comes with an adapter, without which it would answer as the base model. Names
+// `source`.
+void refuse_adapter_beside(FileTree& tree, const std::string& folder, const std::string& source);
 // Names `source`, and the base model in the folder's adapter_config.json.
 [[noreturn]] void refuse_adapter(FileTree& tree, const std::string& folder, const std::string& source);
 

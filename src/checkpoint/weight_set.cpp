@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/string_util.h"
 #include "checkpoint/file_format.h"
+#include "checkpoint/hub/selection.h"
 #include "checkpoint/model_folder.h"
 #include "checkpoint/shard_index.h"
 
@@ -148,7 +149,20 @@ std::map<Rank, std::vector<std::string>> rank_entries(FileTree& tree, const std:
          printable(join(entries, ", ")));
 }
 
+std::string read_named_weights(FileTree& tree, const std::string& folder) {
+  const std::string path = join_path(folder, "config.json");
+  if (!tree.has_file(path)) return "";
+  const std::string text = tree.read_text(path, kMostSettingsFileBytes);
+  // Any other config is parsed only where it is used, which beside a GGUF file is never.
+  if (text.find(hub::kWeightsKey) == std::string::npos) return "";
+  return hub::named_weights({parse_model_settings(text, path), path});
+}
+
 WeightSet choose_in_folder(FileTree& tree, const std::string& folder) {
+  if (const std::string named = read_named_weights(tree, folder); !named.empty()) {
+    return tree.has_file(join_path(folder, named)) ? set_for(tree, folder, named)
+                                                   : WeightSet{folder, named, {named}};
+  }
   std::optional<WeightSet> unfinished;  // The best set that has only some of its files.
   std::optional<WeightSet> absent;      // The best with none: an index left from another form of the model.
   for (const auto& [rank, entries] : rank_entries(tree, folder)) {

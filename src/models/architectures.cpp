@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "models/builder.h"
+#include "models/model_class.h"
 
 namespace snug {
 namespace {
@@ -43,9 +44,7 @@ constexpr Architecture kArchitectures[] = {
 };
 
 const Architecture& find_architecture(const Config& config) {
-  const Json& classes = config.values()["architectures"];
-  const bool has_class = classes.is_array() && !classes.array().empty() && classes.array()[0].is_string();
-  const std::string class_name = has_class ? classes.array()[0].string() : "";
+  const std::string class_name = class_of(config);
   const std::string model_type = config.text("model_type", "");
   std::vector<std::string> supported;
   for (const Architecture& architecture : kArchitectures) {
@@ -54,11 +53,11 @@ const Architecture& find_architecture(const Config& config) {
     if (matches) return architecture;
     supported.emplace_back(architecture.model_type);
   }
-  config.refuse_value(
-      "model_type",
-      fmt::format("{}which is not an architecture that snug supports. Use a model "
-                  "of one of these: {}.",
-                  has_class ? fmt::format("for {}, ", printable(class_name)) : "", join(supported, ", ")));
+  config.refuse_value("model_type",
+                      fmt::format("{}which is not an architecture that snug supports. Use a model "
+                                  "of one of these: {}.",
+                                  class_name.empty() ? "" : fmt::format("for {}, ", printable(class_name)),
+                                  join(supported, ", ")));
 }
 
 // Settings of any architecture that would change the answer.
@@ -67,8 +66,12 @@ void refuse_unsupported_settings(const Config& config) {
   if (config.flag("use_bidirectional_attention", false))
     config.refuse_unsupported("use_bidirectional_attention");
   if (!config.flag("is_causal", true)) config.refuse_unsupported("is_causal");
-  const Json& pruned = config.values()["pruned_heads"];
-  if (pruned.is_object() && !pruned.object().empty()) config.refuse_unsupported("pruned_heads");
+  for (const std::string_view key : {"pruned_heads", "per_layer_config"}) {
+    const Json& by_layer = config.values()[key];
+    if (by_layer.is_object() && !by_layer.object().empty()) config.refuse_unsupported(key);
+  }
+  // transformers would read one of those files in place of this one.
+  if (config.has("configuration_files")) config.refuse_unsupported("configuration_files");
 }
 
 }  // namespace
@@ -77,7 +80,11 @@ ModelDescription describe_model(const Config& config, const Checkpoint* checkpoi
   const Architecture& architecture = find_architecture(config);
   const bool is_multimodal = architecture.naming.may_be_multimodal && config.has("text_config");
   const Config text_config = is_multimodal ? config.section("text_config") : config;
-  refuse_unsupported_settings(text_config);
+  // A GGUF file has its own key for this, and what lies beside it does not count.
+  if (checkpoint == nullptr || !checkpoint->gguf) refuse_other_tasks(config);
+  refuse_own_code(config, architecture.class_name);
+  refuse_unsupported_settings(config);
+  if (is_multimodal) refuse_unsupported_settings(text_config);
   ModelBuilder builder(config, text_config, checkpoint, architecture.naming);
   architecture.build(text_config, builder);
   if (is_multimodal) {
@@ -85,12 +92,6 @@ ModelDescription describe_model(const Config& config, const Checkpoint* checkpoi
       builder.pass_over_all_under(part);
     reporter.note(
         fmt::format("{}: only the text model runs. The vision tower is left unread.", config.path()));
-  }
-  if (config.section("auto_map").has("AutoModelForCausalLM")) {
-    reporter.warn(
-        fmt::format("{}: 'auto_map' names the model's own code, which snug never runs. It runs as "
-                    "a standard {} model.",
-                    config.path(), architecture.model_type));
   }
   ModelDescription model = std::move(builder).finish(reporter);
   model.architecture = architecture.model_type;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
+#include "models/model_class.h"
 
 namespace snug {
 namespace {
@@ -191,6 +192,16 @@ WeightId WeightBinder::bind_slice(Weight weight, uint32_t index, uint32_t count)
   return add_slice(std::move(weight), shape, "", Slice{index, count});
 }
 
+bool WeightBinder::is_in_used_layer(std::string_view name) const {
+  for (size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.', dot + 1)) {
+    for (const std::string_view kind : {"weight", "qweight"}) {
+      const auto entry = checkpoint_->tensors.find(fmt::format("{}.{}", name.substr(0, dot), kind));
+      if (entry != checkpoint_->tensors.end() && used_.contains(&*entry)) return true;
+    }
+  }
+  return false;
+}
+
 void WeightBinder::check_leftovers(Reporter& reporter) const {
   if (checkpoint_ == nullptr) return;
   std::vector<std::string> unused;
@@ -199,7 +210,9 @@ void WeightBinder::check_leftovers(Reporter& reporter) const {
     if (used_.contains(&entry) || is_saved_buffer(name)) continue;
     if (name.starts_with(naming_.optional_prefix)) name.remove_prefix(naming_.optional_prefix.size());
     const size_t marker = name.find(naming_.block_marker);
-    if (marker == 0 || (marker != std::string_view::npos && naming_.block_marker.starts_with('.'))) {
+    const bool in_block =
+        marker == 0 || (marker != std::string_view::npos && naming_.block_marker.starts_with('.'));
+    if (in_block || is_in_used_layer(entry.first)) {
       refuse(
           "{}: the tensor '{}' has no place in the model that {} describes, and ignoring it would change the "
           "answer. {}",
@@ -207,10 +220,17 @@ void WeightBinder::check_leftovers(Reporter& reporter) const {
     }
     unused.push_back(entry.first);
   }
-  if (!unused.empty()) {
-    reporter.warn(fmt::format("{}: not needed for generating text, and left unread: {}", checkpoint_->source,
-                              printable(join(unused, ", "))));
+  if (unused.empty()) return;
+  const std::string names = printable(join(unused, ", "));
+  if (!has_generating_class(config_)) {
+    refuse(
+        "{}: it holds a head for another task ({}), and snug supports only models that generate text. Use "
+        "one "
+        "of those; if this is one, give its class under 'architectures' in {}.",
+        checkpoint_->source, names, config_.path());
   }
+  reporter.note(
+      fmt::format("{}: not needed for generating text, and left unread: {}", checkpoint_->source, names));
 }
 
 }  // namespace snug

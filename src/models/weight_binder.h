@@ -45,7 +45,8 @@ class WeightBinder {
   // One of the `count` matrices that the tensor `weight.name` holds along its first axis.
   WeightId bind_slice(Weight weight, uint32_t index, uint32_t count);
 
-  // Refuses tensors that the blocks should have used, and warns of others.
+  // Refuses tensors that no weight came from, but for further parts of a model whose class generates text,
+  // such as a value head.
   void check_leftovers(Reporter& reporter) const;
 
  private:
@@ -57,6 +58,8 @@ class WeightBinder {
 
   [[nodiscard]] std::string_view mismatch_advice() const;
   [[nodiscard]] const Entry* find(std::string_view name) const;
+  // By its full name.
+  [[nodiscard]] bool is_in_used_layer(std::string_view name) const;
   const StoredTensor& take(const Weight& weight, const std::vector<uint64_t>& shape);
   [[noreturn]] void refuse_tensor(const StoredTensor& tensor, std::string_view name,
                                   std::string_view complaint) const;

@@ -67,7 +67,7 @@ TEST_F(Archive, OnlyWhatTheModelNeedsIsKeptAndInOnePass) {
   EXPECT_EQ(try_read_file(unpack("w/checkpoint-5") + "/model.safetensors"), "old");
 }
 
-TEST_F(Archive, LinksToUnlikelyNamesCostASecondPass) {
+TEST_F(Archive, LinksToUnlikelyNamesCostAPassForTheConfigAndOneForTheRest) {
   pack(tar::file("store/1", "{}") + tar::symlink("config.json", "store/1") +
        tar::hard_link("tokenizer_config.json", "store/1") + tar::file("store/2", kWeights) +
        tar::symlink("model.safetensors", "store/2"));
@@ -75,7 +75,7 @@ TEST_F(Archive, LinksToUnlikelyNamesCostASecondPass) {
   EXPECT_EQ(try_read_file(model + "/config.json"), "{}");
   EXPECT_EQ(try_read_file(model + "/tokenizer_config.json"), "{}");
   EXPECT_EQ(try_read_file(model + "/model.safetensors"), kWeights);
-  EXPECT_EQ(reporter.passes, 2);
+  EXPECT_EQ(reporter.passes, 3);
 }
 
 TEST_F(Archive, AChangedArchiveOrCacheIsUnpackedAgain) {

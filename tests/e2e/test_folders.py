@@ -2,14 +2,45 @@
 
 import json
 import shutil
-from contextlib import closing
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 import torch
+import transformers
 
-from checkpoints import add_trainer_files, as_hub_cache, assert_same_answer, save_adapter, save_as_bin
+from checkpoints import (
+    REQUEST,
+    add_trainer_files,
+    as_hub_cache,
+    assert_same_answer,
+    save_adapter,
+    save_as_bin,
+)
+from gguf_files import contents, write
 from mock_hub import MODEL, MockHub
-from test_bad_input import ONE_TOKEN, model_refused
+from reference import Reference
+from test_archives import pack
+from test_bad_input import ONE_TOKEN, model_refused, refused
+from tiny_models import edit_json, edit_tensors
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("SNUG_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+def forms_of(folder, tmp_path):
+    return [folder, *(pack(tmp_path / name, folder) for name in ("model.tar", "model.tar.gz"))]
+
+
+@contextmanager
+def on_the_hub(folder, tmp_path):
+    """Gives a Hub that serves the folder as MODEL, and the environment that leads to it."""
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    with closing(MockHub(files)) as hub:
+        env = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / "hf", "no_proxy": "*"}
+        yield hub, env | dict.fromkeys(["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"])
 
 
 @pytest.mark.parametrize("sharded", [False, True])
@@ -88,19 +119,151 @@ def test_only_an_adapter(snug, tiny, tmp_path):
 
 
 def test_only_an_adapter_on_the_hub(snug, tmp_path):
-    files = {path.name: path.read_bytes() for path in save_adapter(tmp_path / "tuned").iterdir()}
-    with closing(MockHub(files)) as hub:
-        env = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / "hf", "no_proxy": "*"}
-        env |= dict.fromkeys(["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"])
+    with on_the_hub(save_adapter(tmp_path / "tuned"), tmp_path) as (_, env):
         message = snug.json("run", MODEL, *ONE_TOKEN, env=env, status=2)["error"]["message"]
     assert message.startswith(f"{MODEL}: this is only a LoRA adapter")
     assert "acme/base" in message
 
 
-def test_an_adapter_beside_a_model_is_not_ignored_in_silence(snug, editable):
-    result = snug("run", save_adapter(editable("llama")), *ONE_TOKEN)
-    assert result.returncode == 0
-    assert "adapter beside the model's weights is ignored" in result.stderr
+def assert_refused_in_every_form(snug, folder, tmp_path, *fragments):
+    for model in forms_of(folder, tmp_path):
+        model_refused(snug, model, *fragments)
+    with on_the_hub(folder, tmp_path) as (hub, env):
+        refused(snug, ("run", MODEL, *ONE_TOKEN), *fragments, env=env)
+        assert not hub.ranges("model.safetensors")
+
+
+@pytest.mark.parametrize("place", [".", "adapter"])
+def test_an_adapter_beside_a_model(snug, editable, tmp_path, place):
+    folder = editable("llama")
+    save_adapter(folder / place)
+    fragments = (Path(place) / "adapter_config.json", "merge_and_unload")
+    assert_refused_in_every_form(snug, folder, tmp_path, *fragments)
+    model_refused(snug, folder / "model.safetensors", *fragments)
+    served = snug("serve", folder, "--host", "127.0.0.1", "--port", 0)
+    assert (served.returncode, "merge_and_unload" in served.stderr) == (2, True)
+
+
+def test_an_adapter_beside_the_folder_of_its_base(snug, tiny, tmp_path):
+    folder = tmp_path / "job"
+    shutil.copytree(tiny("llama"), folder / "base")
+    save_adapter(folder / "adapter")
+    for model in forms_of(folder, tmp_path):
+        model_refused(snug, model, "adapter, base")
+    assert_same_answer(snug, folder / "base", tiny("llama"))
+
+
+def test_an_adapter_beside_a_gguf_file(snug, tiny, tmp_path):
+    folder = save_adapter(tmp_path / "tuned")
+    path = write(folder / "m-F32.gguf", *contents(Reference(tiny("llama")).model, folder))
+    model_refused(snug, folder, "adapter_config.json")
+    expected = snug.generate(path, *REQUEST)["tokens"]
+    with on_the_hub(folder, tmp_path) as (_, env):
+        refused(snug, ("run", MODEL, *ONE_TOKEN), "adapter", env=env)
+        assert snug.generate(f"{MODEL}:F32", *REQUEST, env=env)["tokens"] == expected
+
+
+def save_as_class(folder, auto_class, **settings):
+    """The same body under another head."""
+    model = auto_class.from_pretrained(folder, **settings)
+    shutil.rmtree(folder)
+    model.save_pretrained(folder)
+    return type(model).__name__
+
+
+@pytest.mark.parametrize(
+    ("variant", "task"),
+    [
+        ("llama-tied", "AutoModelForSequenceClassification"),
+        ("gpt2", "AutoModelForTokenClassification"),
+        ("bloom", "AutoModelForQuestionAnswering"),
+        ("t5", "AutoModelForTextEncoding"),
+    ],
+)
+def test_a_model_for_another_task(snug, editable, tmp_path, variant, task):
+    folder = editable(variant)
+    name = save_as_class(folder, getattr(transformers, task))
+    assert_refused_in_every_form(snug, folder, tmp_path, name, "generate text")
+
+
+def test_a_classifier_whose_config_names_no_class(snug, editable):
+    folder = editable("llama-tied")
+    save_as_class(folder, transformers.AutoModelForSequenceClassification)
+    edit_json(folder / "config.json", architectures=None)
+    model_refused(snug, folder, "score.weight", "generate text")
+
+
+@pytest.mark.parametrize("variant", ["llama-tied", "gpt2", "bloom", "t5"])
+def test_a_bare_model_runs_on_its_embeddings(snug, tiny, editable, variant):
+    folder = editable(variant)
+    save_as_class(folder, transformers.AutoModel)
+    assert_same_answer(snug, folder, tiny(variant))
+
+
+def test_a_bare_model_without_a_head(snug, editable):
+    folder = editable("llama")
+    model_refused(snug, folder, save_as_class(folder, transformers.AutoModel), "lm_head")
+
+
+def write_modules(folder, *kinds):
+    modules = [{"type": f"sentence_transformers.models.{kind}"} for kind in ("Transformer", *kinds)]
+    (folder / "modules.json").write_text(json.dumps(modules))
+
+
+@pytest.mark.parametrize(("is_bare", "step"), [(True, "Dense"), (False, "Pooling")])
+def test_an_embedding_model(snug, editable, tmp_path, is_bare, step):
+    folder = editable("llama-tied")
+    if is_bare:
+        save_as_class(folder, transformers.AutoModel)
+    write_modules(folder, step)
+    assert_refused_in_every_form(snug, folder, tmp_path, "modules.json", "embedding model")
+
+
+def test_a_generating_model_runs_without_its_further_parts(snug, tiny, editable):
+    folder = editable("llama")
+    write_modules(folder, "LogitScore")
+    edit_tensors(folder, lambda tensors: tensors | {"v_head.summary.weight": torch.ones(1, 64)})
+    edit_json(folder / "config.json", auto_map={"AutoModelForCausalLM": "modeling_llama.LlamaForCausalLM"})
+    assert_same_answer(snug, folder, tiny("llama"))
+
+
+@pytest.mark.parametrize("name", ["lm_head.bias", "model.norm.bias", "model.embed_tokens.lora_embedding_A"])
+def test_a_further_tensor_in_a_layer_that_runs(snug, editable, name):
+    folder = editable("llama")
+    edit_tensors(folder, lambda tensors: tensors | {name: torch.ones(64)})
+    model_refused(snug, folder, name, "change the answer")
+
+
+@pytest.mark.parametrize(
+    ("sharded", "name"), [(False, "tuned.safetensors"), (False, "last/model.safetensors"), (True, "")]
+)
+def test_the_config_names_the_weights(snug, tiny, editable, tmp_path, sharded, name):
+    folder = editable("llama", sharded=sharded)
+    name = name or "model.safetensors.index.json"
+    if not sharded:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / "model.safetensors").rename(folder / name)
+    shutil.copy(tiny("llama-tied-but-different") / "model.safetensors", folder)
+    edit_json(folder / "config.json", transformers_weights=name)
+    expected = snug.generate(tiny("llama"), *REQUEST)
+    Reference(folder).check(expected, "f32")
+    for model in forms_of(folder, tmp_path):
+        assert_same_answer(snug, model, tiny("llama"))
+    with on_the_hub(folder, tmp_path) as (hub, env):
+        assert snug.generate(MODEL, *REQUEST, env=env)["logprobs"] == expected["logprobs"]
+        assert not hub.ranges("model.safetensors")
+
+
+@pytest.mark.parametrize("name", ["absent.safetensors", "../model.safetensors", "pytorch_model.bin"])
+def test_the_config_names_weights_that_cannot_be_used(snug, editable, tmp_path, name):
+    folder = editable("llama")
+    edit_json(folder / "config.json", transformers_weights=name)
+    model_refused(snug, folder, name)
+    with on_the_hub(folder, tmp_path) as (hub, env):
+        refused(snug, ("run", MODEL, *ONE_TOKEN), name, env=env)
+        edit_json(folder / "config.json", transformers_weights=None)
+        hub.publish(hub.files | {"config.json": (folder / "config.json").read_bytes()})
+        assert snug.json("run", MODEL, *ONE_TOKEN, env=env)["tokens"]
 
 
 @pytest.mark.parametrize(

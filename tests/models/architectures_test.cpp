@@ -48,12 +48,27 @@ TEST(Architectures, RefuseByKeyWhatTheyCannotRun) {
       {"rms_norm_eps", "NaN"},
       {"hidden_act", R"("mish")"},
       {"sliding_window", "4096"},
+      {"architectures", R"(["LlamaForSequenceClassification"])"},
+      {"auto_map", R"({"AutoModel": "modeling.LlamaBidirectionalModel"})"},
+      {"auto_map", R"({"AutoModelForCausalLM": "modeling.SparseLlamaForCausalLM"})"},
+      {"configuration_files", R"(["config.4.0.0.json"])"},
+      {"per_layer_config", R"({"1": {"rms_norm_eps": 0.1}})"},
+      {"quantization_config", R"({"quant_method": "fp8", "expert_dtype": "fp4"})"},
       {"quantization_config", R"({"quant_method": "gptq", "bits": 2})"},
       {"quantization_config", R"({"quant_method": "bitsandbytes"})"}};
   for (const auto& [key, value] : changes) {
     const std::string change = fmt::format("\"{}\": {}", key, value);
     EXPECT_TRUE(is_refused({"config.json", key}, [&] { describe_shape(kLlama1b, change); })) << change;
   }
+}
+
+TEST(Architectures, RefuseWhatOnlyOneOfThemHasAKeyFor) {
+  describe_shape(R"("model_type": "gpt_oss", "swiglu_alpha": 1.702)");
+  EXPECT_TRUE(
+      is_refused({"swiglu_alpha"}, [] { describe_shape(R"("model_type": "gpt_oss", "swiglu_alpha": 1)"); }));
+  EXPECT_TRUE(is_refused({"text_config.model_type"}, [] {
+    describe_shape(R"("model_type": "mistral3", "text_config": {"model_type": "llama"})");
+  }));
 }
 
 }  // namespace

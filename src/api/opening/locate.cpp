@@ -66,11 +66,6 @@ std::optional<LocalModel> find_local_model(FileTree& tree, const std::string& pa
   return {{{folder, folder}, path}};
 }
 
-void warn_of_adapter(const std::string& name, const std::string& folder, Reporter& reporter) {
-  if (!model_path::is_file(join_path(folder, "adapter_config.json"))) return;
-  reporter.warn(name + ": the adapter beside the model's weights is ignored: snug does not apply adapters.");
-}
-
 ModelHeaders translated(Checkpoint checkpoint, bool on_disk) {
   Config config = translate_gguf(checkpoint, on_disk);
   return {std::move(config), std::move(checkpoint)};
@@ -107,16 +102,27 @@ ModelLocation fetch_gguf(HubModel& hub, const BeforeDownload& before_download) {
 ModelLocation fetch_from_hub(FileTree& tree, const std::string& id, Reporter& reporter,
                              const BeforeDownload& before_download) {
   HubModel hub(id, reporter);
-  if (hub.is_gguf()) return fetch_gguf(hub, before_download);
+  if (hub.is_gguf()) {
+    if (before_download && hub.has_adapter_beside_gguf()) {
+      refuse(
+          "{}: it holds an adapter beside its GGUF files, and snug does not apply adapters. To run one of "
+          "those "
+          "files as it is, choose it with a tag, such as ':Q4_K_M'.",
+          id);
+    }
+    return fetch_gguf(hub, before_download);
+  }
   if (!before_download) return {hub.folder(), hub.folder(), true};
   if (hub.weights_path().empty() && is_file(join_path(hub.folder(), "adapter_config.json"))) {
     refuse_adapter(tree, hub.folder(), id);
   }
+  refuse_adapter_beside(tree, hub.folder(), id);
   if (hub.missing_weight_bytes() > 0)
     before_download(read_config({hub.folder()}), hub.missing_weight_bytes());
   hub.fetch_weights();
-  warn_of_adapter(id, hub.folder(), reporter);
-  return {hub.folder(), hub.weights_path(), true};
+  // An index below the top names its shards from the top, so only the folder can lead to it.
+  const bool is_at_top = folder_of(hub.weights_path()) == hub.folder();
+  return {hub.folder(), is_at_top ? hub.weights_path() : hub.folder(), true};
 }
 
 }  // namespace
@@ -145,12 +151,16 @@ ModelLocation locate_model(const std::string& name, Reporter& reporter,
            printable(name));
   }
   const ModelLocation& location = local->location;
-  if (const std::optional<std::string> first = find_first_gguf(tree, location))
+  if (const std::optional<std::string> first = find_first_gguf(tree, location)) {
+    // A file that is named is a whole model, whatever lies beside it.
+    if (before_download && location.weights == location.folder)
+      refuse_adapter_beside(tree, location.folder, name);
     return {.folder = *first, .weights = *first, .is_gguf = true};
+  }
   find_settings_files(tree, location.folder);  // Refuses broken links.
   if (before_download) {
     if (location.weights == location.folder) refuse_other_weights(tree, location.folder);
-    warn_of_adapter(name, location.folder, reporter);
+    refuse_adapter_beside(tree, location.folder, name);
   }
   if (has_code_folder(tree, local->top, location.folder)) {
     reporter.warn(name + ": its code/ folder is ignored: snug never runs code from a checkpoint.");

@@ -93,6 +93,11 @@ class Snapshot {
            !(is_listed("config.json") && std::ranges::any_of(weight_candidates(names), is_listed));
   }
 
+  [[nodiscard]] bool has_adapter_beside_gguf() const {
+    const std::vector<std::string> names = known_names();
+    return id_.tag.empty() && std::ranges::find_first_of(names, kAdapterConfigs) != names.end();
+  }
+
   Checkpoint preview_gguf() {
     if (!weights_) throw_no_weights();
     return preview_.read(weights_->files);
@@ -156,7 +161,10 @@ class Snapshot {
     try {
       pin(client_.resolve(had_weights));
       is_resolved = true;
-      if (!is_gguf()) fetch_small_files();
+      if (!is_gguf()) {
+        fetch_small_files();
+        choose_cached_weights();  // The config, which may be new here, has a say.
+      }
       if (!weights_) choose_remote_weights();
       // A branch keeps its old commit, which works offline, until the new one does too.
       if (!had_weights || is_complete()) cache_.remember_commit(id_.revision, revision_.commit);
@@ -172,6 +180,10 @@ class Snapshot {
   void pin(Revision revision) {
     revision_ = std::move(revision);
     folder_ = cache_.snapshot_folder(revision_.commit);
+    choose_cached_weights();
+  }
+
+  void choose_cached_weights() {
     weights_ = find_weights([&](const std::string& name) { return is_cached(name); });
   }
 
@@ -210,7 +222,20 @@ class Snapshot {
   std::optional<Weights> find_weights(const std::function<bool(const std::string&)>& is_available) {
     weights_fault_.clear();
     if (is_gguf()) return find_gguf_weights(is_available);
-    for (const std::string& entry : weight_candidates(known_names())) {
+    std::string named;
+    try {
+      if (is_cached("config.json")) named = named_weights(Config::read(join_path(folder_, "config.json")));
+    } catch (const Error& error) {
+      weights_fault_ = error.what();  // A later commit may mend it.
+      return std::nullopt;
+    }
+    if (!named.empty()) {
+      weights_fault_ = fmt::format(
+          "{}: its config.json names the weights {}, which the repository lacks. Choose another revision or "
+          "model.",
+          id_.repository, printable(named));
+    }
+    for (const std::string& entry : weight_candidates(known_names(), named)) {
       if (!is_available(entry)) continue;
       if (!is_index_name(entry)) return Weights{entry, {entry}};
       std::vector<std::string> shards;
@@ -308,6 +333,7 @@ const std::string& HubModel::folder() const { return snapshot_->folder(); }
 std::string HubModel::weights_path() const { return snapshot_->weights_path(); }
 uint64_t HubModel::missing_weight_bytes() const { return snapshot_->missing_weight_bytes(); }
 bool HubModel::is_gguf() const { return snapshot_->is_gguf(); }
+bool HubModel::has_adapter_beside_gguf() const { return snapshot_->has_adapter_beside_gguf(); }
 Checkpoint HubModel::preview_gguf() { return snapshot_->preview_gguf(); }
 void HubModel::check_encodings(const Checkpoint& preview) { snapshot_->check_encodings(preview); }
 void HubModel::fetch_weights() { snapshot_->fetch_weights(false); }

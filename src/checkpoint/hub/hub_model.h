@@ -45,6 +45,8 @@ class HubModel {
 
   // Then the config and tokenizer are inside the first file of weights, and not in the folder.
   [[nodiscard]] bool is_gguf() const;
+  // False if a tag has chosen the file.
+  [[nodiscard]] bool has_adapter_beside_gguf() const;
   // What the headers say, by range requests.
   Checkpoint preview_gguf();
   // Refuses an encoding that snug lacks, with the repository's files that would work.

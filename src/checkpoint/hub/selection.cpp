@@ -40,9 +40,10 @@ std::vector<std::string> choose_small_files(const std::vector<std::string>& name
   };
   for (const char* name : {"config.json", "generation_config.json", "tokenizer_config.json",
                            "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
-                           "quantize_config.json", "quant_config.json", "adapter_config.json"}) {
+                           "quantize_config.json", "quant_config.json", "modules.json"}) {
     take(name);
   }
+  for (const char* name : kAdapterConfigs) take(name);
   if (!take("tokenizer.json")) {
     for (const char* name :
          {"tokenizer.model", "spiece.model", "vocab.json", "merges.txt", "added_tokens.json"}) {
@@ -63,11 +64,21 @@ std::vector<std::string> choose_small_files(const std::vector<std::string>& name
   return chosen;
 }
 
-std::vector<std::string> weight_candidates(const std::vector<std::string>& names) {
+std::vector<std::string> weight_candidates(const std::vector<std::string>& names, const std::string& named) {
+  if (!named.empty()) return {named};
   std::vector<std::string> candidates = {kSingleName, kIndexName, lone_safetensors(names),
                                          "pytorch_model.bin", "pytorch_model.bin.index.json"};
   std::erase(candidates, "");
   return candidates;
+}
+
+std::string named_weights(const Config& config) {
+  std::string name = config.text(kWeightsKey, "");
+  const bool is_safetensors = name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json");
+  if (config.has(kWeightsKey) && !(is_safetensors && is_safe_path(name)))
+    config.refuse_value(kWeightsKey,
+                        "but must name a safetensors file or index in the model's folder. Correct it.");
+  return name;
 }
 
 std::vector<std::string> parse_safe_shard_names(std::string_view index_text, std::string_view source) {
