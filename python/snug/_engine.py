@@ -1,20 +1,19 @@
 """An engine at a private socket, which is started whenever none is there."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
 import stat
 import tempfile
-import threading
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from snug._client import CutOffError, NotReadyError, get_status, is_listening, post_events
 from snug._errors import EngineError, EngineStoppedError
+from snug._forking import locked
 from snug._process import EngineProcess
 from snug._program import find_program
 
@@ -35,14 +34,13 @@ def _private_folder() -> Path:
 
 
 class Engine:
-    """Any thread may use it. Shared ones with the same arguments are one, in all processes of this user."""
+    """Any thread or fork may use it. Shared ones with the same arguments are one, for all of a user."""
 
     def __init__(
         self, arguments: Sequence[str], variables: Mapping[str, str], is_shared: bool, shows_progress: bool
     ) -> None:
         self._arguments = arguments
         self._variables = variables
-        self._is_shared = is_shared
         self._shows_progress = shows_progress
         devices = os.environ.get("CUDA_VISIBLE_DEVICES")
         identity = json.dumps([str(find_program()), arguments, variables, devices], sort_keys=True).encode()
@@ -50,7 +48,6 @@ class Engine:
         self._socket_path = _private_folder() / self._name
         self._process: EngineProcess | None = None
         self._is_closed = False
-        self._starting = threading.Lock()
         self.first_status = self.status()
 
     def close(self) -> None:
@@ -84,21 +81,13 @@ class Engine:
         if self._is_closed:
             raise EngineStoppedError("this pipeline was closed. Make another with snug.pipeline().")
 
-    @contextlib.contextmanager
-    def _turn_to_start(self) -> Iterator[None]:
-        _private_folder()  # Whatever tidies /tmp may have taken it.
-        with self._starting, contextlib.ExitStack() as stack:
-            if self._is_shared:
-                lock = stack.enter_context(self._socket_path.with_suffix(".lock").open("w"))
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # Closing is not enough after a fork.
-            yield
-
     def _start_if_absent(self) -> None:
         self._check_open()
         if is_listening(self._socket_path):
             return
-        with self._turn_to_start():
+        _private_folder()  # Whatever tidies /tmp may have taken it.
+        with locked(self._socket_path.with_suffix(".lock")):
+            self._check_open()
             if is_listening(self._socket_path):
                 return
             if self._process:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from snug._errors import SnugError, error_from, stopped_error
+from snug._forking import no_fork
 from snug._program import find_program, log_line, program_environment
 
 _KEPT_LINES = 8
@@ -44,23 +45,25 @@ class EngineProcess:
         self, arguments: Sequence[str], variables: Mapping[str, str], socket_path: Path, shows_progress: bool
     ) -> None:
         self._parent_id = os.getpid()
-        self._process = subprocess.Popen(
-            [
-                find_program(),
-                "serve",
-                "--json",
-                f"--parent={os.getpid()}",
-                f"--socket={socket_path}",
-                *arguments,
-            ],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-            env=program_environment() | dict(variables),
-            start_new_session=True,  # Ctrl-C and a notebook's interrupt are for the call, not the engine.
-        )
+        # A fork that held the engine's ends of the pipes would keep us waiting for them to close.
+        with no_fork:
+            self._process = subprocess.Popen(
+                [
+                    find_program(),
+                    "serve",
+                    "--json",
+                    f"--parent={os.getpid()}",
+                    f"--socket={socket_path}",
+                    *arguments,
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+                env=program_environment() | dict(variables),
+                start_new_session=True,  # Ctrl-C and a notebook's interrupt are only for the call.
+            )
         self.stop = weakref.finalize(self, _stop, self._process, self._parent_id, socket_path)
         self._last_lines: collections.deque[str] = collections.deque(maxlen=_KEPT_LINES)
         self._follower = threading.Thread(

@@ -5,11 +5,13 @@ import json
 import logging
 import os
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from snug._errors import EngineError, error_from, stopped_error
+from snug._forking import no_fork
 
 logger = logging.getLogger("snug")
 
@@ -69,21 +71,37 @@ def log_line(line: str) -> None:
         logger.info("%s", line)
 
 
+def _run(arguments: Sequence[str], stdin: bytes) -> tuple[int, bytes, bytes]:
+    # The input is no pipe, whose end would never come while another thread's fork held it open.
+    with tempfile.TemporaryFile() as source:
+        source.write(stdin)
+        source.seek(0)
+        with no_fork:
+            process = subprocess.Popen(
+                [find_program(), *arguments],
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=program_environment(),
+            )
+    with process:
+        try:
+            printed, complaints = process.communicate()
+        finally:
+            process.kill()
+    return process.returncode, printed, complaints
+
+
 def run_json(arguments: Sequence[str], stdin: bytes = b"") -> dict[str, Any]:
     """What a command prints under --json. A plan that does not fit is a result, and no error."""
-    finished = subprocess.run(
-        [find_program(), arguments[0], "--json", *arguments[1:]],
-        input=stdin,
-        capture_output=True,
-        env=program_environment(),
-    )
-    complaints = finished.stderr.decode(errors="replace")
+    status, printed, log = _run([arguments[0], "--json", *arguments[1:]], stdin)
+    complaints = log.decode(errors="replace")
     for line in complaints.splitlines():
         log_line(line)
     try:
-        result: dict[str, Any] = json.loads(finished.stdout)
+        result: dict[str, Any] = json.loads(printed)
     except ValueError:
-        raise stopped_error(finished.returncode, complaints) from None
+        raise stopped_error(status, complaints) from None
     if "error" in result and "verdict" not in result:
         raise error_from(result["error"])
     return result

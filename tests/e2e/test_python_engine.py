@@ -17,6 +17,7 @@ import pytest
 
 import snug as package
 from program import HANG_SECONDS
+from snug._client import is_listening
 
 GREEDY = {"do_sample": False, "max_new_tokens": 4}
 # It answers each line of its input, and so can be driven as a server's worker is.
@@ -33,6 +34,41 @@ for line in sys.stdin:
     else:
         print(ascii(generate("a")), flush=True)
 """
+# Once its engine is dead, it forks workers: at once, or while a thread of its own starts the next.
+FORKER = """
+import os, subprocess, sys, threading, multiprocessing, snug
+generate = snug.pipeline(model=sys.argv[1], do_sample=False, max_new_tokens=4)
+expected = generate("a")
+print("ready", flush=True)
+sys.stdin.readline()
+starts, starting = multiprocessing.Value("i"), threading.Event()
+
+class CountedPopen(subprocess.Popen):
+    def __init__(self, *arguments, **options):
+        with starts.get_lock():
+            starts.value += 1
+        starting.set()
+        super().__init__(*arguments, **options)
+
+def work():
+    barrier.wait()
+    assert generate("a") == expected
+    barrier.wait()
+
+subprocess.Popen = CountedPopen
+if sys.argv[2] == "during a restart":
+    threading.Thread(target=generate, args=["a"]).start()
+    starting.wait()
+context = multiprocessing.get_context("fork")
+barrier = context.Barrier(4)
+workers = [context.Process(target=work) for _ in range(4)]
+for worker in workers:
+    worker.start()
+for worker in workers:
+    worker.join()
+print([worker.exitcode for worker in workers], starts.value)
+"""
+ENVIRONMENT = {"PYTHONPATH": str(Path(package.__file__).parents[1])}
 
 
 @pytest.fixture
@@ -71,7 +107,7 @@ def worker(model):
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                env=os.environ | {"PYTHONPATH": str(Path(package.__file__).parents[1])},
+                env=os.environ | ENVIRONMENT,
             )
             stack.enter_context(process)
             stack.callback(process.kill)
@@ -110,6 +146,23 @@ def test_it_survives_a_fork_but_not_its_parent(model, worker):
     parent.kill()
     wait_until(lambda: not engines_of(model))
     assert not any(socket.exists() for socket in before.values())
+
+
+@pytest.mark.parametrize("when", ["during a restart", "before any"])
+def test_forks_that_find_the_engine_dead_wait_for_one_new_one(model, when):
+    command = [sys.executable, "-c", FORKER, model, when]
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, start_new_session=True, **streams) as parent:
+        try:
+            parent.stdout.readline()
+            [(process_id, socket)] = engines_of(model).items()
+            os.kill(process_id, signal.SIGKILL)
+            wait_until(lambda: not is_listening(socket))
+            assert parent.communicate("\n", HANG_SECONDS)[0] == "[0, 0, 0, 0] 1\n"
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(parent.pid, signal.SIGKILL)
+    assert not socket.with_suffix(".lock").exists()
 
 
 def test_workers_share_one_engine_and_one_takes_over(model, worker):
@@ -159,7 +212,7 @@ def test_the_default_budget_leaves_the_parent_a_quarter(model, cgroup):
     script = (
         "import snug, sys; print(snug.pipeline(model=sys.argv[1]).status()['devices'][-1]['budget_bytes'])"
     )
-    environment = os.environ | {"PYTHONPATH": str(Path(package.__file__).parents[1])}
+    environment = os.environ | ENVIRONMENT
     command = [*cgroup(1000 << 20).launcher, sys.executable, "-c", script, model]
     assert 650 << 20 < int(subprocess.check_output(command, env=environment)) < 750 << 20
 
