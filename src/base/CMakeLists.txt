@@ -1,7 +1,8 @@
 find_package(fmt REQUIRED)
+find_package(ZLIB REQUIRED)
 pkg_check_modules(RAPIDJSON REQUIRED IMPORTED_TARGET RapidJSON)
 
-snug_component(base LIBRARIES PkgConfig::RAPIDJSON)
+snug_component(base LIBRARIES PkgConfig::RAPIDJSON ZLIB::ZLIB)
 target_link_libraries(snug_base PUBLIC fmt::fmt Threads::Threads)
 # RapidJSON 1.1 adds to a null pointer to learn that its stack is empty.
 set_source_files_properties(json_text.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow)

@@ -1,7 +1,5 @@
 #include "base/byte_stream.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "base/byte_size.h"
@@ -58,9 +56,7 @@ std::string_view UncachedStream::refill() {
   if (buffer_.empty()) return buffer_;
   file_.read(offset_bytes_, buffer_.data(), buffer_.size());
   offset_bytes_ += buffer_.size();
-  const uint64_t end_bytes = file_.start_bytes() + offset_bytes_;
-  posix_fadvise(file_.descriptor(), static_cast<off_t>(end_bytes), 3 * kPieceBytes, POSIX_FADV_WILLNEED);
-  drop_pages_before(file_.descriptor(), end_bytes);
+  move_cache_window(file_.descriptor(), file_.start_bytes() + offset_bytes_);
   return buffer_;
 }
 

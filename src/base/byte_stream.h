@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/file.h"
 
@@ -30,6 +31,17 @@ class ByteStream {
 
   std::string_view waiting_;
   uint64_t position_bytes_ = 0;
+};
+
+// Bytes in memory, which must outlive the stream.
+class MemoryStream final : public ByteStream {
+ public:
+  explicit MemoryStream(std::string_view bytes) : bytes_(bytes) {}
+
+ private:
+  std::string_view refill() override { return std::exchange(bytes_, {}); }
+
+  std::string_view bytes_;
 };
 
 // A range of a file, which must outlive the stream.

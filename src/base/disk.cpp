@@ -32,6 +32,12 @@ void drop_pages_before(int descriptor, uint64_t end_bytes) {
   if (end_bytes > 0) posix_fadvise(descriptor, 0, static_cast<off_t>(end_bytes), POSIX_FADV_DONTNEED);
 }
 
+void move_cache_window(int descriptor, uint64_t position_bytes) {
+  constexpr off_t kAheadBytes = 768 << 10;
+  posix_fadvise(descriptor, static_cast<off_t>(position_bytes), kAheadBytes, POSIX_FADV_WILLNEED);
+  drop_pages_before(descriptor, position_bytes);
+}
+
 UncachedWriter::UncachedWriter(std::string path, uint64_t window_bytes, FailToWrite fail_to_write)
     : path_(std::move(path)),
       window_bytes_(window_bytes),

@@ -18,6 +18,10 @@ void remove_tree(const std::string& path);
 // Takes the start of a file out of the page cache, as far as it has reached the disk.
 void drop_pages_before(int descriptor, uint64_t end_bytes);
 
+// For a file that is read once from front to back: drops the pages before `position_bytes`, and has a few
+// after it read ahead.
+void move_cache_window(int descriptor, uint64_t position_bytes);
+
 // Appends to a file. A memory limit counts unwritten pages, so it holds at most two windows of them: one
 // fills while the one before it goes to the disk.
 class UncachedWriter {

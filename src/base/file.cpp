@@ -16,10 +16,6 @@
 namespace snug {
 namespace {
 
-[[noreturn]] void fail_to_read(std::string_view path) {
-  fail("{}: reading failed: {}. Check the disk, then try again.", path, describe_errno(errno));
-}
-
 // A file that is taken to be absent or at its end would change the answer in silence.
 void fail_if_disk_did(std::string_view path) {
   if (errno == EIO || errno == ESTALE || errno == ENOTCONN || errno == ETIMEDOUT) fail_to_read(path);
@@ -88,16 +84,21 @@ InputFile::InputFile(std::string path, std::optional<FilePart> part)
   posix_fadvise(descriptor(), 0, 0, POSIX_FADV_RANDOM);
 }
 
-// Programs can put the time of modification back, but not the time of change.
 std::string InputFile::version() const {
-  const struct stat status = status_of(*this);
-  return fmt::format("{} {}.{} {}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-                     status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  const FileStamp now = stamp();
+  return fmt::format("{} {}.{} {}.{}", now.size_bytes, now.modified.first, now.modified.second,
+                     now.changed.first, now.changed.second);
 }
 
 FileStamp InputFile::stamp() const {
   const struct stat status = status_of(*this);
-  return {static_cast<uint64_t>(status.st_size), status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  return {.size_bytes = static_cast<uint64_t>(status.st_size),
+          .modified = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec},
+          .changed = {status.st_ctim.tv_sec, status.st_ctim.tv_nsec},
+          .links = status.st_nlink,
+          .mode = status.st_mode,
+          .user = status.st_uid,
+          .group = status.st_gid};
 }
 
 void InputFile::read_widened(uint64_t offset_bytes, size_t bytes, void* destination, size_t lead_bytes,
@@ -171,6 +172,18 @@ std::string folder_of(std::string_view path) {
 
 std::string name_of(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
 
+void fail_to_read(std::string_view path) {
+  fail("{}: reading failed: {}. Check the disk, then try again.", path, describe_errno(errno));
+}
+
+Descriptor open_to_read(const std::string& path) {
+  Descriptor descriptor = open_or_refuse(path, 0);
+  struct stat status{};
+  if (fstat(descriptor.number(), &status) == 0 && S_ISDIR(status.st_mode))
+    refuse("{}: cannot be read: {}. Check that it is a file.", path, describe_errno(EISDIR));
+  return descriptor;
+}
+
 std::string read_to_end(int descriptor, uint64_t most_bytes, std::string_view source) {
   struct stat status{};
   if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) &&
@@ -194,7 +207,7 @@ std::string read_to_end(int descriptor, uint64_t most_bytes, std::string_view so
 }
 
 std::string read_text_file(const std::string& path, uint64_t most_bytes) {
-  return as_text(read_to_end(open_or_refuse(path, 0).number(), most_bytes, path), path);
+  return as_text(read_to_end(open_to_read(path).number(), most_bytes, path), path);
 }
 
 std::optional<std::string> try_read_file(const std::string& path) {

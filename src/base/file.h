@@ -27,13 +27,17 @@ class Descriptor {
   int number_;
 };
 
-// What writing to a file changes. Its time of change would also move when it is renamed or given away.
+// What the file system says of a file. See WriteWatch for what a difference means.
 struct FileStamp {
-  uint64_t size_bytes = 0;
-  int64_t modified_seconds = 0;
-  int64_t modified_nanoseconds = 0;
+  using Time = std::pair<int64_t, int64_t>;  // Seconds and nanoseconds.
 
-  bool operator==(const FileStamp&) const = default;
+  uint64_t size_bytes = 0;
+  Time modified;  // Programs can put this one back.
+  Time changed;   // Every write moves this one, but so does a change of name or of what follows.
+  uint64_t links = 0;
+  uint32_t mode = 0;
+  uint32_t user = 0;
+  uint32_t group = 0;
 };
 
 // A range of a file that is read as if it were a file of its own.
@@ -97,6 +101,12 @@ std::vector<std::string> list_folder(const std::string& folder);
 std::string join_path(std::string_view folder, std::string_view name);
 std::string folder_of(std::string_view path);
 std::string name_of(std::string_view path);
+
+// From errno.
+[[noreturn]] void fail_to_read(std::string_view path);
+
+// A file or a pipe, to be read from front to back. Refuses a folder.
+Descriptor open_to_read(const std::string& path);
 
 // Reads until the end, so pipes work. Refuses more than `most_bytes`, naming `source`.
 std::string read_to_end(int descriptor, uint64_t most_bytes, std::string_view source);

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/saved_text.h"
 #include "base/utf8.h"
 
 namespace snug {
@@ -166,8 +167,7 @@ void append(const Json& value, std::string& text) {
 }  // namespace
 
 Json Json::parse(std::string_view text, std::string_view source, const Consumer& consumer) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  return TreeBuilder(text, source, consumer).run();
+  return TreeBuilder(without_utf8_mark(text), source, consumer).run();
 }
 
 std::string Json::dump() const {

@@ -8,6 +8,25 @@
 #include "base/utf8.h"
 
 namespace snug {
+namespace {
+
+std::string replace_controls(std::string_view text, std::string_view kept, bool escapes) {
+  std::string shown;
+  while (!text.empty()) {
+    const Utf8Character character = decode_utf8(text);
+    const std::string_view bytes = text.substr(0, character.bytes);
+    if (character.status == Utf8Status::valid &&
+        (!is_control(character.code_point) || kept.find(bytes) != std::string_view::npos)) {
+      shown += bytes;
+    } else if (escapes) {
+      for (const char byte : bytes) shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+    }
+    text.remove_prefix(character.bytes);
+  }
+  return shown;
+}
+
+}  // namespace
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n\f\v";
@@ -50,20 +69,26 @@ std::optional<uint64_t> parse_unsigned(std::string_view text) {
   return number;
 }
 
+bool is_control(char32_t code_point) {
+  return code_point < 0x20 || (code_point >= 0x7f && code_point < 0xa0) ||
+         (code_point >= 0x2028 && code_point <= 0x202e) || (code_point >= 0x2066 && code_point <= 0x2069);
+}
+
+std::string escape_controls(std::string_view text, std::string_view kept) {
+  return replace_controls(text, kept, true);
+}
+
+std::string drop_controls(std::string_view text, std::string_view kept) {
+  return replace_controls(text, kept, false);
+}
+
 std::string printable(std::string_view text) {
   constexpr size_t kMostBytes = 200;
   std::string shown;
   while (!text.empty() && shown.size() < kMostBytes) {
-    const Utf8Character character = decode_utf8(text);
-    const char32_t code = character.code_point;
-    if (character.status != Utf8Status::valid || code < 0x20 || (code >= 0x7f && code < 0xa0)) {
-      for (const char byte : text.substr(0, character.bytes)) {
-        shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
-      }
-    } else {
-      shown += text.substr(0, character.bytes);
-    }
-    text.remove_prefix(character.bytes);
+    const size_t bytes = decode_utf8(text).bytes;
+    shown += escape_controls(text.substr(0, bytes));
+    text.remove_prefix(bytes);
   }
   return text.empty() ? shown : shown + "...";
 }

@@ -28,13 +28,13 @@ class UncachedFile::Wait {
   const UncachedFile& file_;
 };
 
-UncachedFile::UncachedFile(const StampedPath& seen) : file_(seen.path, seen.part), stamp_(seen.stamp) {
+UncachedFile::UncachedFile(const StampedPath& seen) : file_(seen.path, seen.part), watch_(file_, seen.stamp) {
   require_unchanged();
   fcntl(file_.descriptor(), F_SETFL, O_DIRECT);
 }
 
 void UncachedFile::require_unchanged() const {
-  if (file_.stamp() == stamp_) return;
+  if (!watch_.was_written()) return;
   fail(
       "{}: the file changed while in use, so its weights may be a mixture. Start snug again. To replace a "
       "model that is in use, write a new file and rename it.",
@@ -65,7 +65,6 @@ const std::byte* UncachedFile::read_blocks(Range range, std::span<std::byte> buf
     posix_fadvise(file_.descriptor(), static_cast<off_t>(real_offset_bytes - lead_bytes),
                   static_cast<off_t>(widened_bytes), POSIX_FADV_DONTNEED);
   }
-  // Afterwards, since a write moves the stamp before it changes a byte.
   require_unchanged();
   return buffer.data() + lead_bytes;
 }

@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/file.h"
 #include "base/stopwatch.h"
+#include "base/write_watch.h"
 
 namespace snug {
 
@@ -53,7 +54,7 @@ class UncachedFile final : public BlockSource {
   void require_unchanged() const;
 
   InputFile file_;
-  FileStamp stamp_;
+  mutable WriteWatch watch_;
   mutable std::mutex mutex_;  // For the rest.
   mutable Range failed_;
   mutable size_t waiting_ = 0;

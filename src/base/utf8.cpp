@@ -3,30 +3,9 @@
 #include <cstdint>
 
 #include "base/error.h"
+#include "base/saved_text.h"
 
 namespace snug {
-namespace {
-
-std::string from_utf16(std::string_view bytes, bool big_endian, std::string_view source) {
-  const auto unit = [&](size_t at) -> char32_t {
-    if (at + 2 > bytes.size()) refuse("{}: the UTF-16 text is cut short. Save it again as UTF-8.", source);
-    const auto first = static_cast<uint8_t>(bytes[at]);
-    const auto second = static_cast<uint8_t>(bytes[at + 1]);
-    return big_endian ? first << 8 | second : second << 8 | first;
-  };
-  std::string text;
-  for (size_t at = 2; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >> 10 == 0x36 && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
-}  // namespace
 
 Utf8Character decode_utf8(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
@@ -68,11 +47,10 @@ size_t find_invalid_utf8(std::string_view text) {
 }
 
 std::string decode_text(std::string bytes, std::string_view source) {
-  if (bytes.starts_with("\xef\xbb\xbf")) {
-    bytes.erase(0, 3);
-  } else if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    bytes = from_utf16(bytes, bytes[0] == '\xfe', source);
-  }
+  MemoryStream saved(bytes);
+  SavedText text(saved, std::string(source));
+  if (text.is_converted()) return text.read(SIZE_MAX);
+  bytes.erase(0, text.mark_bytes());
   if (const size_t at = find_invalid_utf8(bytes); at != std::string_view::npos) {
     refuse("{}: byte {} is not valid UTF-8. Convert the text to UTF-8 and try again.", source, at + 1);
   }

@@ -58,7 +58,7 @@ void execute(const DevicesCommand& /*command*/, Terminal& terminal) {
     text += back_end.empty() ? fmt::format("GPU    none found, and {}.\n", why_no_driver())
                              : fmt::format("GPU    none found, through {}.\n", back_end);
   }
-  Terminal::print(text);
+  Terminal::print_report(text);
 }
 
 }  // namespace snug::cli

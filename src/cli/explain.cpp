@@ -1,9 +1,6 @@
 #include "explain/explain.h"
 
-#include <fcntl.h>
 #include <unistd.h>
-
-#include <cerrno>
 
 #include "base/file.h"
 #include "base/string_util.h"
@@ -20,14 +17,9 @@ constexpr size_t kMostQuoteBytes = 200;
 constexpr size_t kMostOtherFixes = 2;
 
 explain::LogFacts read_log(const std::optional<std::string>& path, Terminal& terminal) {
-  const bool is_stdin = !path || *path == "-";
-  const Descriptor file(is_stdin ? -1 : open(path->c_str(), O_RDONLY | O_CLOEXEC));
-  if (!is_stdin && !file)
-    refuse("{}: {}. Give a log file, or pipe one in.", printable(*path), describe_errno(errno));
-  if (is_stdin && isatty(STDIN_FILENO) != 0) terminal.note("Paste the log, and then press Ctrl-D.");
-  auto raw = explain::stream_from(is_stdin ? STDIN_FILENO : file.number(),
-                                  is_stdin ? "standard input" : printable(*path));
-  return explain::read_facts(*explain::decoded(std::move(raw), terminal));
+  if (path && *path != "-") return explain::read_log(open_to_read(*path).number(), *path, terminal);
+  if (isatty(STDIN_FILENO) != 0) terminal.note("Paste the log, and then press Ctrl-D.");
+  return explain::read_log(STDIN_FILENO, "standard input", terminal);
 }
 
 std::string shortened(const std::string& text) {
@@ -88,7 +80,7 @@ void execute(const ExplainCommand& command, Terminal& terminal) {
     members.emplace_back("text", format_explanation(explanation));
     Terminal::print_json(std::move(members));
   } else {
-    Terminal::print(format_explanation(explanation));
+    Terminal::print_report(format_explanation(explanation));
   }
 }
 

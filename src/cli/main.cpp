@@ -6,6 +6,7 @@
 
 #include "backend/cuda/driver.h"
 #include "backend/vulkan/driver.h"
+#include "base/string_util.h"
 #include "cli/commands.h"
 
 namespace {
@@ -47,7 +48,7 @@ int main(int argc, char** argv) {
 #endif
     return run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "snug: error: %s\n", error.what());
+    std::fprintf(stderr, "snug: error: %s\n", snug::escape_controls(error.what()).c_str());
     return 1;
   }
 }

@@ -3,6 +3,7 @@
 
 #include "advise/advice_json.h"
 #include "api/opening/draft_model.h"
+#include "base/byte_stream.h"
 #include "base/string_util.h"
 #include "cli/commands.h"
 #include "cli/plan_page.h"
@@ -13,6 +14,16 @@ namespace snug::cli {
 namespace {
 
 constexpr size_t kMostOffers = 8;
+
+// No input is a web page, so this guards them all, by whatever name or link they are reached.
+void refuse_to_replace_other_files(const std::string& path) {
+  constexpr std::string_view kPageStart = "<!doctype html";
+  if (!is_file(path)) return;
+  const InputFile file(path);
+  if (file.size_bytes() == 0 || to_lower(FileStream(file).read(kPageStart.size())) == kPageStart) return;
+  refuse("--html: {} exists and is not a web page, so it is not replaced. Choose another name.",
+         printable(path));
+}
 
 void write_file(const std::string& path, const std::string& text) {
   std::FILE* const file = std::fopen(path.c_str(), "w");
@@ -51,6 +62,7 @@ uint64_t server_client_bytes(uint32_t context_tokens, uint32_t concurrency, uint
 }
 
 void execute(const PlanCommand& command, Terminal& terminal) {
+  if (command.html_file) refuse_to_replace_other_files(*command.html_file);
   const Catalogue catalogue = Catalogue::load(command.setup.catalogue);
   const advise::ModelFacts model = inspect_with_draft(command, terminal);
   advise::Advisor advisor(model, catalogue, server_client_bytes, terminal);
@@ -82,7 +94,7 @@ void execute(const PlanCommand& command, Terminal& terminal) {
     members.emplace_back("text", text);
     Terminal::print_json(std::move(members));
   } else {
-    Terminal::print(text);
+    Terminal::print_report(text);
   }
   if (estimate.verdict == advise::Verdict::does_not_fit) terminal.exit_status = 3;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/string_util.h"
 #include "cli/plan_text.h"
 
 namespace snug::cli {
@@ -32,7 +33,7 @@ svg { width: 100%; height: auto; } svg text { fill: currentColor; font-size: 13p
 
 std::string escaped(std::string_view text) {
   std::string safe;
-  for (const char letter : text) {
+  for (const char letter : escape_controls(text, "\n\t")) {
     const bool is_markup = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
     safe += is_markup ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }

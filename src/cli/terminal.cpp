@@ -17,19 +17,23 @@ namespace snug::cli {
 namespace {
 
 constexpr std::string_view kClearLine = "\r\x1b[K";
+constexpr std::string_view kLayout = "\n\t";
 
 void write_to_stderr(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
 
-std::string without_control_characters(std::string_view text) {
-  std::string kept;
-  while (!text.empty()) {
-    const Utf8Character character = decode_utf8(text);
-    const char32_t code = character.code_point;
-    if (code == '\n' || code == '\t' || (code >= 0x20 && code < 0x7f) || code >= 0xa0)
-      append_utf8(kept, code);
-    text.remove_prefix(character.bytes);
+// JSON itself escapes only the first 32.
+std::string with_all_controls_escaped(std::string_view json) {
+  std::string escaped;
+  while (!json.empty()) {
+    const Utf8Character character = decode_utf8(json);
+    if (is_control(character.code_point)) {
+      escaped += fmt::format("\\u{:04x}", static_cast<uint32_t>(character.code_point));
+    } else {
+      escaped += json.substr(0, character.bytes);
+    }
+    json.remove_prefix(character.bytes);
   }
-  return kept;
+  return escaped;
 }
 
 size_t terminal_columns() {
@@ -50,7 +54,7 @@ Terminal::Terminal()
 
 void Terminal::write_line(std::string_view colour, std::string_view label, std::string_view message) {
   const std::string_view clear = std::exchange(bar_is_shown_, false) ? kClearLine : "";
-  const std::string text = without_control_characters(message);
+  const std::string text = escape_controls(message, kLayout);
   write_to_stderr(has_colour_ ? fmt::format("{}\x1b[{}m{}\x1b[0m {}\n", clear, colour, label, text)
                               : fmt::format("{}{} {}\n", clear, label, text));
 }
@@ -64,7 +68,7 @@ void Terminal::warn(std::string_view message) { write_line("33", "snug: warning:
 void Terminal::show_reasoning(std::string_view text) {
   if (is_quiet) return;
   if (!std::exchange(is_reasoning_, true)) note("reasoning");
-  const std::string kept = without_control_characters(text);
+  const std::string kept = drop_controls(text, kLayout);
   write_to_stderr(has_colour_ ? fmt::format("\x1b[2m{}\x1b[0m", kept) : kept);
 }
 
@@ -107,7 +111,7 @@ void Terminal::progress(std::string_view task, uint64_t done_bytes, uint64_t tot
   const size_t bar_width = std::clamp<size_t>(columns - std::min(columns, task.size() + 50), 8, 30);
   const std::string filled(done_bytes * bar_width / total_bytes, '#');
   const std::string line = fmt::format("{} [{:<{}}] {}", task, filled, bar_width, figures);
-  write_to_stderr(fmt::format("{}{}", kClearLine, without_control_characters(line.substr(0, columns))));
+  write_to_stderr(fmt::format("{}{}", kClearLine, drop_controls(line.substr(0, columns))));
   bar_is_shown_ = true;
 }
 
@@ -128,7 +132,7 @@ int Terminal::report(const Error& error) {
 
 void Terminal::print(std::string_view text) {
   static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
-  const std::string filtered = is_terminal ? without_control_characters(text) : "";
+  const std::string filtered = is_terminal ? drop_controls(text, kLayout) : "";
   if (is_terminal) text = filtered;
   if (text.empty()) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -136,9 +140,11 @@ void Terminal::print(std::string_view text) {
   }
 }
 
+void Terminal::print_report(std::string_view text) { print(escape_controls(text, kLayout)); }
+
 void Terminal::print_json(Json::Object members) {
   members.emplace(members.begin(), "schema", 1);
-  print(Json(std::move(members)).dump() + "\n");
+  print(with_all_controls_escaped(Json(std::move(members)).dump()) + "\n");
 }
 
 std::string argument_or_stdin(const std::optional<std::string>& argument) {

@@ -32,6 +32,9 @@ class Terminal final : public Reporter {
 
   // At once. A terminal is not sent control characters, with which a model could drive it.
   static void print(std::string_view text);
+  // Our own text, which may quote names and files. Their control characters are escaped wherever it goes,
+  // since a pipe or a log ends on a terminal too.
+  static void print_report(std::string_view text);
   // Adds the schema's version.
   static void print_json(Json::Object members);
 

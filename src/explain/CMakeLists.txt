@@ -1,3 +1,1 @@
-find_package(ZLIB REQUIRED)
-
-snug_component(explain USES advise LIBRARIES ZLIB::ZLIB)
+snug_component(explain USES advise)

@@ -1,15 +1,9 @@
 #include "text/token_reader.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 
 #include "base/byte_size.h"
 #include "base/error.h"
-#include "base/string_util.h"
 #include "base/utf8.h"
 
 namespace snug {
@@ -20,67 +14,36 @@ constexpr size_t kPieceBytes = 16 * kKiB;
 // How far to each side of a cut the text is taken to bear on the tokens there.
 constexpr size_t kMarginBytes = 512;
 constexpr size_t kMostTextBytes = kPieceBytes + 2 * kReadBytes;
+constexpr size_t kStreamBytes = 128 * kKiB;  // The buffers of zlib and iconv.
 
 }  // namespace
 
 uint64_t TokenReader::peak_bytes() {
-  return Tokenizer::encoding_peak_bytes(kMostTextBytes) + kMostTextBytes * (4 + sizeof(TokenId));
+  return kStreamBytes + Tokenizer::encoding_peak_bytes(kMostTextBytes) +
+         kMostTextBytes * (4 + sizeof(TokenId));
 }
 
 TokenReader::TokenReader(std::string path)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
-  struct stat status{};
-  const bool is_open = descriptor_ && fstat(descriptor_.number(), &status) == 0;
-  if (!is_open || S_ISDIR(status.st_mode)) {
-    refuse("{}: cannot be read: {}. Give the path of a text file.", printable(path_),
-           describe_errno(is_open ? EISDIR : errno));
-  }
+    : path_(std::move(path)),
+      saved_(open_to_read(path_).number(), path_, 4 * kReadBytes),
+      stream_(saved_, path_) {
   read_more();
 }
 
 void TokenReader::read_more() {
-  const bool is_first = read_bytes_ == 0;
-  size_t filled = undecoded_.size();
-  undecoded_.resize(kReadBytes);
-  while (filled < kReadBytes && !has_ended_) {
-    const ssize_t got = read(descriptor_.number(), &undecoded_[filled], kReadBytes - filled);
-    if (got < 0 && errno == EINTR) continue;
-    if (got < 0)
-      fail("{}: reading failed: {}. Check the disk, then try again.", path_, describe_errno(errno));
-    has_ended_ = got == 0;
-    filled += static_cast<size_t>(got);
-    read_bytes_ += static_cast<size_t>(got);
+  const std::string more = stream_.read(kReadBytes);
+  has_ended_ = more.size() < kReadBytes;
+  const std::string bytes = unfinished_ + more;
+  const size_t whole_bytes = std::min(find_invalid_utf8(bytes), bytes.size());
+  unfinished_ = bytes.substr(whole_bytes);
+  if (!unfinished_.empty() && (has_ended_ || decode_utf8(unfinished_).status == Utf8Status::invalid)) {
+    refuse("{}: byte {} is not valid UTF-8. Convert the text to UTF-8 and try again.", path_,
+           stream_.mark_bytes() + stream_.position_bytes() - unfinished_.size() + 1);
   }
-  undecoded_.resize(filled);
-  if (is_first) {
-    if (undecoded_.starts_with("\xff\xfe") || undecoded_.starts_with("\xfe\xff"))
-      utf16_mark_ = undecoded_.substr(0, 2);
-    undecoded_.erase(0, undecoded_.starts_with("\xef\xbb\xbf") ? 3 : utf16_mark_.size());
-  }
-  for (const char byte : decode()) {
+  for (const char byte : std::string_view(bytes).substr(0, whole_bytes)) {
     if (byte == '\n' && text_.ends_with('\r')) text_.pop_back();
     text_ += byte;
   }
-}
-
-std::string TokenReader::decode() {
-  size_t whole = 0;
-  if (utf16_mark_.empty()) {
-    whole = std::min(find_invalid_utf8(undecoded_), undecoded_.size());
-    const std::string_view rest = std::string_view(undecoded_).substr(whole);
-    if (!rest.empty() && (has_ended_ || decode_utf8(rest).status == Utf8Status::invalid)) {
-      refuse("{}: byte {} is not valid UTF-8. Convert the text to UTF-8 and try again.", path_,
-             read_bytes_ - rest.size() + 1);
-    }
-  } else {
-    whole = undecoded_.size();
-    // The first half of a surrogate pair waits for the second.
-    if (!has_ended_ && uint8_t(undecoded_[whole - (utf16_mark_[0] == '\xfe' ? 2 : 1)]) >> 2 == 0x36)
-      whole -= 2;
-  }
-  const std::string bytes = undecoded_.substr(0, whole);
-  undecoded_.erase(0, whole);
-  return utf16_mark_.empty() ? bytes : decode_text(utf16_mark_ + bytes, path_);
 }
 
 size_t TokenReader::character_start(size_t at) const {

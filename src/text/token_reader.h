@@ -4,13 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "base/gzip_stream.h"
+#include "base/saved_text.h"
 #include "text/tokenizer.h"
 
 namespace snug {
 
-// Tokenizes a text file or pipe of any length, a piece at a time. It may be UTF-8, or UTF-16 with a
-// byte-order mark, and CRLF counts as LF. No special tokens are added.
+// Tokenizes a text file or pipe of any length, a piece at a time. It is read as SavedText, and CRLF counts
+// as LF. No special tokens are added.
 class TokenReader {
  public:
   // An upper bound on the memory that one holds.
@@ -25,17 +26,14 @@ class TokenReader {
 
  private:
   void read_more();
-  // Takes all the whole characters from `undecoded_`.
-  std::string decode();
   [[nodiscard]] size_t find_cut(const Tokenizer& tokenizer) const;
   [[nodiscard]] size_t character_start(size_t at) const;
 
   std::string path_;
-  Descriptor descriptor_;
-  uint64_t read_bytes_ = 0;
+  GzipStream saved_;
+  SavedText stream_;
   bool has_ended_ = false;
-  std::string utf16_mark_;
-  std::string undecoded_;
+  std::string unfinished_;  // The start of a character.
   // It starts with the end of the last piece, so that the next is not taken for the start of a text.
   std::string text_;
   size_t lead_tokens_ = 0;

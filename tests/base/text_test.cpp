@@ -4,6 +4,7 @@
 
 #include "base/byte_size.h"
 #include "base/json.h"
+#include "base/saved_text.h"
 #include "base/string_util.h"
 #include "base/utf8.h"
 #include "support/support.h"
@@ -134,6 +135,37 @@ TEST(Utf8, TellsWhatIsCutShortFromWhatIsWrong) {
   EXPECT_EQ(decode_utf8("\xf0\x9f\x98!").bytes, 3U);
   EXPECT_EQ(find_invalid_utf8("aé\xe9"), 3U);
 }
+
+TEST(SavedText, GivesTheSameTextWhereverThePiecesAreCut) {
+  const TempFolder folder;
+  for (const std::string_view saved :
+       {"a😀é"sv,
+        "\xef\xbb\xbf"
+        "a😀é"sv,
+        "\xff\xfe"
+        "a\0\x3d\xd8\x00\xde\xe9\0"sv,
+        "\xfe\xff\0a\xd8\x3d\xde\0\0\xe9"sv, "\xff\xfe\0\0a\0\0\0\0\xf6\x01\0\xe9\0\0\0"sv,
+        "\0\0\xfe\xff\0\0\0a\0\x01\xf6\0\0\0\0\xe9"sv}) {
+    const InputFile file(folder.write("a.txt", saved));
+    for (size_t piece_bytes = 1; piece_bytes <= saved.size(); ++piece_bytes) {
+      FileStream pieces(file, 0, saved.size(), piece_bytes);
+      EXPECT_EQ(SavedText(pieces, "a.txt").read(100), "a😀é") << piece_bytes;
+    }
+  }
+}
+
+TEST(SavedText, GuessesNothingAndSkipsDamageOnlyIfAsked) {
+  const auto read = [](std::string_view saved) {
+    MemoryStream bytes(saved);
+    return SavedText(bytes, "a.txt", SavedText::Damage::skipped).read(100);
+  };
+  EXPECT_EQ(read("a\0b\0c\0"sv), "a\0b\0c\0"sv);
+  EXPECT_EQ(read("\xff\xfex\0\x3d\xd8y\0z"sv), "xy");
+  EXPECT_TRUE(
+      is_refused({"a.txt", "byte 5"}, [] { decode_text(std::string("\xff\xfex\0\x3d\xd8y\0"sv), "a.txt"); }));
+}
+
+TEST(Json, ParsesTextInMemoryThatHasAMark) { EXPECT_EQ(parse("\xef\xbb\xbf[1]").dump(), "[1]"); }
 
 TEST(Utf8, IsMadeFromUtf16OnlyIfThatIsWhole) {
   EXPECT_EQ(decode_text(std::string("\xff\xfe\x3d\xd8\x00\xde\xe9\x00"sv), "a.txt"), "😀é");

@@ -1,6 +1,10 @@
 #include "base/uncached_file.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
 #include <cstdio>
+#include <filesystem>
 #include <random>
 
 #include "base/arena.h"
@@ -41,6 +45,75 @@ TEST(UncachedFile, RefusesAFileThatWasReplacedAfterItsHeaderWasRead) {
   ASSERT_EQ(std::rename(folder.write("other", "newer").c_str(), path.c_str()), 0);
   EXPECT_TRUE(
       fails_with(ErrorKind::failed, {path, "changed while in use"}, [&] { UncachedFile{seen}.check(); }));
+}
+
+class WeightsInUse : public testing::Test {
+ protected:
+  // As `cp -p` leaves a file. Returns once the time of change has moved, however coarse the clock.
+  void put_time_back() const {
+    do {
+      std::filesystem::last_write_time(path, modified);
+    } while (InputFile(path).stamp().changed == seen.stamp.changed);
+  }
+  testing::AssertionResult is_unreadable(const UncachedFile& file) {
+    return fails_with(ErrorKind::failed, {path, "changed while in use"}, [&] { file.read(0, 3, memory); });
+  }
+
+  TempFolder folder;
+  std::string path = folder.write("weights", "old");
+  std::filesystem::file_time_type modified = std::filesystem::last_write_time(path);
+  StampedPath seen = InputFile(path).stamped_path();
+  Arena arena{BlockSource::buffer_bytes(3)};
+  std::span<std::byte> memory = arena.take_bytes(arena.unused_bytes());
+};
+
+TEST_F(WeightsInUse, AWriteIsSeenThoughSizeAndTimeArePutBackAndTheModeChanges) {
+  const UncachedFile file(seen);
+  folder.write("weights", "new");
+  put_time_back();
+  std::filesystem::permissions(path, std::filesystem::perms::owner_read);
+  EXPECT_TRUE(is_unreadable(file));
+  EXPECT_TRUE(is_unreadable(file));
+}
+
+TEST_F(WeightsInUse, SoIsOneThroughAMapping) {
+  const UncachedFile file(seen);
+  {
+    const Descriptor writer(open(path.c_str(), O_RDWR));
+    void* const bytes = mmap(nullptr, 3, PROT_WRITE, MAP_SHARED, writer.number(), 0);
+    *static_cast<char*>(bytes) = 'x';
+    munmap(bytes, 3);
+  }
+  put_time_back();
+  EXPECT_TRUE(is_unreadable(file));
+}
+
+TEST_F(WeightsInUse, WithoutAWatchOnlyOtherAttributesAccountForANewTimeOfChange) {
+  std::filesystem::create_hard_link(path, folder.path() + "/link");
+  put_time_back();
+  UncachedFile(seen).check();
+  seen = InputFile(path).stamped_path();
+  folder.write("weights", "new");
+  put_time_back();
+  EXPECT_TRUE(
+      fails_with(ErrorKind::failed, {path, "changed while in use"}, [&] { UncachedFile{seen}.check(); }));
+}
+
+TEST_F(WeightsInUse, NamesModesAndWritesToOtherFilesChangeNothing) {
+  const UncachedFile file(seen);
+  const UncachedFile other(InputFile(folder.write("other", "old")).stamped_path());
+  const auto content = [&] { return std::string(reinterpret_cast<const char*>(file.read(0, 3, memory)), 3); };
+  folder.write("other", "new");
+  EXPECT_EQ(content(), "old");
+  std::filesystem::permissions(path, std::filesystem::perms::owner_read);
+  EXPECT_EQ(content(), "old");
+  std::filesystem::create_hard_link(path, path + ".link");
+  EXPECT_EQ(content(), "old");
+  std::filesystem::rename(path, path + ".moved");
+  EXPECT_EQ(content(), "old");
+  std::filesystem::remove(path + ".link");
+  std::filesystem::remove(path + ".moved");
+  EXPECT_EQ(content(), "old");
 }
 
 }  // namespace

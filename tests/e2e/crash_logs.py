@@ -205,7 +205,7 @@ FORMS = {
     "crlf": lambda log: log.replace("\n", "\r\n"),
     "capitals": str.upper,
     "powershell": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a mark": lambda log: log.encode("utf-16-be"),
+    "utf-16, high byte first": lambda log: f"\ufeff{log}".encode("utf-16-be"),
     "gzip": lambda log: gzip.compress(log.encode()),
     "gzip in two members": lambda log: gzip.compress(log[:99].encode()) + gzip.compress(log[99:].encode()),
 }

@@ -139,6 +139,21 @@ def test_a_replaced_archive_is_never_served_stale(snug, tiny, archive, cache):
     assert cached_files(cache).count("model.safetensors") <= 1
 
 
+def test_an_archive_copied_over_with_the_same_size_time_and_ends_is_unpacked_again(snug, tiny, tmp_path):
+    folder = shutil.copytree(tiny("llama"), tmp_path / "model")
+    weights, archive = folder / "model.safetensors", tmp_path / "model.tgz"
+    for _ in range(2):
+        os.utime(weights, (0, 0))
+        plain = pack(tmp_path / "model.tar", folder).read_bytes()
+        # Stored as it is, with padding after the checksum.
+        archive.write_bytes(gzip.compress(plain, 0, mtime=0) + bytes(8192))
+        os.utime(archive, (0, 0))
+        assert_same_answer(snug, archive, folder)
+        content = weights.read_bytes()
+        quarter = len(content) // 16 * 4
+        weights.write_bytes(content[: 2 * quarter] + bytes(quarter) + content[3 * quarter :])
+
+
 @pytest.mark.parametrize(("variable", "below"), [("XDG_CACHE_HOME", "snug"), ("HOME", ".cache/snug")])
 def test_where_the_cache_is(snug, tiny, tmp_path, variable, below):
     env = {"SNUG_CACHE": None, "XDG_CACHE_HOME": None} | {variable: tmp_path}

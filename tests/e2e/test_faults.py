@@ -146,6 +146,22 @@ def overwrite(path):
         file.write(bytes(MIB))
 
 
+def copy_over(path):
+    """As `cp -p` does, with a file of the same size and time."""
+    other = shutil.copy(path, path.with_name("new"))
+    overwrite(other)
+    shutil.copystat(path, other)
+    shutil.copy2(other, path)
+
+
+def move_folder(path):
+    path.parent.rename(path.parent.with_name("moved"))
+
+
+def move_and_chmod_to_no_effect(path):
+    path.rename(path.with_name("moved")).rename(path).chmod(path.stat().st_mode)
+
+
 def replace(path):
     other = shutil.copy(path, path.with_name("new"))
     overwrite(other)
@@ -157,7 +173,7 @@ def give_away(path):
     os.link(path, path.with_name("link"))
 
 
-@pytest.mark.parametrize("change", [truncate, overwrite])
+@pytest.mark.parametrize("change", [truncate, overwrite, copy_over])
 def test_a_checkpoint_that_is_written_to_while_it_streams(served, tmp_path, change):
     with served() as server:
         assert completion(server)[0]["finish_reason"] == "length"
@@ -171,7 +187,14 @@ def test_a_checkpoint_that_is_written_to_while_it_streams(served, tmp_path, chan
 
 
 @pytest.mark.parametrize(
-    ("change", "ram"), [(replace, None), (os.remove, None), (give_away, None), (overwrite, "1GiB")]
+    ("change", "ram"),
+    [
+        *(
+            (change, None)
+            for change in (replace, os.remove, give_away, move_folder, move_and_chmod_to_no_effect)
+        ),
+        (overwrite, "1GiB"),
+    ],
 )
 def test_changes_that_leave_the_weights_in_use_alone(served, tmp_path, change, ram):
     with served(ram=ram) as server:

@@ -3,12 +3,15 @@
 import codecs
 import json
 import random
+import re
 import shlex
+import shutil
 from contextlib import closing
 from statistics import mean
 
 import pytest
 
+from crash_logs import torch_oom, traceback
 from mock_hub import MODEL, MockHub
 from plan_accuracy import MAP_CASES, Planner, count_errors, map_differences, vllm_runs
 from serving import serve
@@ -246,6 +249,41 @@ def test_bad_options(snug, options, words):
 def test_a_missing_field_is_named(snug, tmp_path, config, field):
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert f"'{field}' is not set" in snug.json("plan", tmp_path, "--gpu", "T4", status=2)["error"]["message"]
+
+
+@pytest.mark.parametrize("target", ["config.json", "model.safetensors", "symbolic link", "hard link"])
+def test_the_page_replaces_only_a_page(snug, tiny, tmp_path, target):
+    folder = shutil.copytree(tiny("llama"), tmp_path / "model")
+    (folder / "symbolic link").symlink_to("config.json")
+    (folder / "hard link").hardlink_to(folder / "config.json")
+    before = (folder / target).read_bytes()
+    command = ("plan", folder / "config.json", "--gpu", "T4", "--html")
+    assert "not a web page" in snug.json(*command, folder / target, status=2)["error"]["message"]
+    assert (folder / target).read_bytes() == before
+    (page := tmp_path / "page").touch()
+    snug.json(*command, page)
+    snug.json(*command, page, "--engine", "vllm")
+    assert "under vLLM" in page.read_text()
+
+
+@pytest.mark.parametrize("form", [(), ("--json",)])
+def test_no_control_character_of_a_name_or_a_file_is_printed(snug, tmp_path, form):
+    controls = "\x1b\x07\r\x7f\x9b\u202e"
+    (folder := tmp_path / f"model{controls}").mkdir()
+    config = UNKNOWN | {"model_type": f"novel{controls}", "vocab_size": 100}
+    (folder / "config.json").write_text(json.dumps(config))
+    log = traceback("vllm", "load_model") + torch_oom(192 << 20, 14 << 30)
+    for command in (
+        ("plan", folder, "--engine", "vllm", "--gpu", "L4x3", "--tp", 3, "--html", tmp_path / "page"),
+        ("explain", "--offline", "--model", folder / "mistral-7b"),
+        ("explain", folder),
+        *((name, folder, folder / "config.json") for name in ("run", "tokenize", "perplexity")),
+        *((name, folder) for name in ("bench", "serve")),
+    ):
+        finished = snug(*command, *form, stdin=log)
+        printed = finished.stdout + finished.stderr + (tmp_path / "page").read_text()
+        assert re.search(r"model\\(x|u00)1b", finished.stdout + finished.stderr), command
+        assert not set(controls) & set(printed), command
 
 
 def test_text_stays_text_in_the_page_and_in_commands(snug, tmp_path):

@@ -64,7 +64,7 @@ def test_an_explanation_draws_the_gpu_and_keeps_the_log_as_text():
 def test_errors_carry_the_programs_message():
     with pytest.raises(package.BadInputError, match="H1000"):
         package.plan(MODEL, gpu="H1000")
-    with pytest.raises(package.BadInputError, match=r"missing\.log: No such file"):
+    with pytest.raises(package.BadInputError, match=r"missing\.log: .*No such file"):
         package.explain("missing.log")
     with pytest.raises(package.BadInputError, match="cannot be explained"):
         package.explain(5)

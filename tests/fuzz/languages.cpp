@@ -61,8 +61,7 @@ void fuzz_log(std::string_view input) {
   static const Catalogue catalogue = Catalogue::load();
   const InputFile file(write_file("log", input));
   Reporter silent;
-  const explain::LogFacts facts =
-      explain::read_facts(*explain::decoded(explain::stream_from(file.descriptor(), "the log"), silent));
+  const explain::LogFacts facts = explain::read_log(file.descriptor(), "the log", silent);
   const explain::Explanation explanation =
       explain::explain(facts, {.is_offline = true}, catalogue, cli::server_client_bytes, silent);
   SNUG_CHECK(!explanation.findings.empty() && !Json(to_json(explanation)).dump().empty());

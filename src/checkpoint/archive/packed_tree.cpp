@@ -2,15 +2,16 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <set>
 
 #include "base/disk.h"
 #include "base/error.h"
+#include "base/gzip_stream.h"
 #include "base/string_util.h"
 #include "base/utf8.h"
-#include "checkpoint/archive/gzip_stream.h"
 #include "checkpoint/file_format.h"
 
 namespace snug::archive {
@@ -76,7 +77,12 @@ PackedTree::PackedTree(const InputFile& archive, std::string work_folder, FreeBy
 }
 
 void PackedTree::read_archive(const std::function<bool(const TarMember&)>& should_save) {
-  GzipStream stream(archive_, "unpacking " + printable(name_of(archive_.path())), reporter_);
+  const std::string task = "unpacking " + printable(name_of(archive_.path()));
+  lseek(archive_.descriptor(), 0, SEEK_SET);
+  GzipStream stream(archive_.descriptor(), archive_.path(), 256 * kKiB, [&](uint64_t packed_bytes) {
+    move_cache_window(archive_.descriptor(), packed_bytes);
+    reporter_.progress(task, std::min(packed_bytes, archive_.size_bytes() - 1), archive_.size_bytes());
+  });
   TarReader reader(stream, archive_.path());
   while (const std::optional<TarMember> member = reader.next()) {
     if (!should_save(*member)) continue;
@@ -91,6 +97,7 @@ void PackedTree::read_archive(const std::function<bool(const TarMember&)>& shoul
     saved_[member->offset_bytes] = member->size_bytes;
   }
   stream.skip(UINT64_MAX);  // To the last checksum.
+  reporter_.progress(task, archive_.size_bytes(), archive_.size_bytes());
 }
 
 void PackedTree::save_missing(const Members& wanted) {

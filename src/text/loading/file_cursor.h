@@ -1,22 +1,25 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/byte_size.h"
-#include "base/file.h"
+#include "base/saved_text.h"
 
 namespace snug {
 
 // Reads a file from front to back through a small buffer. The file must outlive the cursor.
 class FileCursor {
  public:
-  // Text loses its byte-order mark and is converted if it is UTF-16. Offsets count the bytes that result.
+  // Text goes through SavedText. Offsets count the bytes that result.
   enum class Content { binary, text };
 
   static constexpr uint64_t kBufferBytes = 32 * kKiB;
 
   FileCursor(const InputFile& file, Content content);
+  FileCursor(const FileCursor&) = delete;
+  FileCursor& operator=(const FileCursor&) = delete;
 
   [[nodiscard]] bool at_end() const { return next_ == buffer_.size(); }
   [[nodiscard]] uint64_t offset_bytes() const { return buffer_offset_bytes_ + next_; }
@@ -33,12 +36,11 @@ class FileCursor {
  private:
   void refill();
 
-  const InputFile& file_;
-  std::string utf16_mark_;
+  FileStream saved_;
+  std::optional<SavedText> text_;
   std::string buffer_;
   size_t next_ = 0;
   uint64_t buffer_offset_bytes_ = 0;
-  uint64_t file_offset_bytes_ = 0;
 };
 
 }  // namespace snug
