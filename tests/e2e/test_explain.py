@@ -193,6 +193,16 @@ def test_the_report_fits_a_screen_and_shows_no_secret_or_control(snug):
     assert "A larger instance with the same 1 × A10G" in text
 
 
+@pytest.mark.parametrize("options", [(), ("--json",)])
+def test_no_key_of_several_is_shown(snug, options):
+    log = (
+        "vllm serve Qwen/Qwen3-8B --api-key dummy1 dummy2 --download-dir https://me:dummy3@host/?sig=dummy4\n"
+    )
+    text = snug("explain", "--offline", *options, stdin=log + torch_oom(192 * MIB, 14 * GIB)).stdout
+    assert "--api-key *** ***" in text
+    assert "dummy" not in text
+
+
 def test_only_the_models_name_goes_to_the_hub_and_offline_nothing_does(snug, tmp_path):
     config = {
         "model_type": "llama",

@@ -111,7 +111,7 @@ TEST(Reading, GivesOnlyShowableQuotesOfDamagedLogs) {
     const LogFacts facts = facts_of(log);
     static_cast<void>(Crash(facts));
     for (const Sighting& sighting : facts.sightings) {
-      const std::string shown = masked(sighting.quote);
+      const std::string shown = sighting.shown_quote();
       ASSERT_EQ(find_invalid_utf8(shown), std::string::npos);
       ASSERT_TRUE(std::ranges::none_of(shown, [](uint8_t byte) { return byte < 0x20 || byte == 0x7f; }));
       ++quotes;
@@ -132,9 +132,47 @@ TEST(Masking, HidesSecrets) {
   EXPECT_EQ(masked("saw aB3dE5gH7jK9mN1pQ3sT5vW7yZ9 here"), "saw *** here");
 }
 
+TEST(Masking, HidesEveryValueOfAName) {
+  for (const auto& [line, shown] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"serve --api-key one two 'th ree' --port 80", "serve --api-key *** *** '***' --port 80"},
+           {"--api-keys=one,two -tp 2", "--api-keys=*** -tp 2"},
+           {"['--api-key', 'one', 'two', '--port', '80']", "['--api-key', '***', '***', '--port', '80']"},
+           {"{'api_key': ['one', 'two'], 'port': 80}", "{'api_key': ['***', '***'], 'port': 80}"},
+           {"api_keys=(one, two), port=80", "api_keys=(***, ***), port=80"},
+           {R"(api_key: Some(["one", "two"]), port: 80)", R"(api_key: Some(["***", "***"]), port: 80)"},
+           {"API_KEY=one,two API_KEY_2=three", "API_KEY=*** API_KEY_2=***"},
+           {"api-key: one, two, port: 80", "api-key: ***, ***, port: 80"},
+           {"Cookie: a=one; b=two sent", "Cookie: ***; *** sent"},
+           {R"({"name": "HF_TOKEN", "value": "one"})", R"({"name": "HF_TOKEN", "value": "***"})"}}) {
+    EXPECT_EQ(masked(line), shown);
+  }
+}
+
+TEST(Masking, HidesAllOfAValue) {
+  for (const auto& [line, shown] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"DB_PASS=(o,n)e&t'wo next", "DB_PASS=*** next"},
+           {R"("password": "o"ne two", "a": 1)", R"("password": "***", "a": 1)"},
+           {R"(""password"": ""one two"", ""a"": 1)", R"(""password"": ""***"", ""a"": 1)"},
+           {"authorization: token one sent", "authorization: token *** sent"},
+           {"https://me:o@n/e@host/x", "https://***@host/x"},
+           {"https://me:cut-sho", "https://***"}}) {
+    EXPECT_EQ(masked(line), shown);
+  }
+}
+
+TEST(Masking, HidesASecretThatWrapsOntoTheQuotedLine) {
+  for (const std::string start : {"--api-key one \\\n  two", "--api-key\none two", "--api-\nkey one two",
+                                  "API_KEY=one\ntwo", "https://me:one\ntwo@host"}) {
+    const LogFacts facts = facts_of("vllm serve " + start + " --max-model-len 4096\n");
+    ASSERT_EQ(facts.sightings.back().line, 2) << start;
+    EXPECT_THAT(facts.sightings.back().shown_quote(), testing::MatchesRegex("-*max-model-len 4096")) << start;
+  }
+}
+
 TEST(Masking, LeavesSettingsAndDropsControls) {
   const std::string settings =
-      "max_tokens=5, tokenizer='a/Llama-3.1-8B', hf_overrides={}, hf_token=None, "
+      "http://localhost:8000/a@b http://[::1]:80 max_tokens=5, tokenizer='a/Llama-3.1-8B', hf_overrides={}, "
+      "hf_token=None, "
       "Qwen2VLForConditionalGeneration";
   EXPECT_EQ(masked(settings), settings);
   EXPECT_EQ(masked("a\x1b]0;b\x07 \xc2\x9b\xff\u202ec"), "a]0;b c");

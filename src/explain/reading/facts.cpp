@@ -1,5 +1,7 @@
 #include "explain/reading/facts.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -8,6 +10,7 @@
 #include "explain/reading/cleaner.h"
 #include "explain/reading/letters.h"
 #include "explain/reading/margin.h"
+#include "explain/reading/masking.h"
 #include "explain/reading/pattern.h"
 
 namespace snug::explain {
@@ -19,6 +22,7 @@ constexpr size_t kBehindBytes = 1 << 10;
 constexpr size_t kAheadBytes = 4 << 10;
 constexpr size_t kMostKept = 24;  // Of one wording, on each side of the first failure.
 constexpr size_t kMostQuoteBytes = 480;
+constexpr size_t kMostBeforeBytes = 256;
 constexpr uint32_t kHashBits = 14;
 
 uint32_t hash_of_anchor(const char* letters) {
@@ -118,6 +122,9 @@ class Scanner {
     // Never from the middle of other words, which could part a secret from the name that gives it away.
     const size_t start = place - line.body > 100 ? place : line.body;
     sighting->quote = page.text().substr(start, std::min(line.end - start, kMostQuoteBytes));
+    sighting->lead_bytes = place - start;
+    const size_t before_bytes = std::min<size_t>(line.start, kMostBeforeBytes);
+    sighting->before = page.text().substr(line.start - before_bytes, before_bytes);
   }
 
   std::vector<Entry> entries_;
@@ -142,6 +149,18 @@ uint64_t count_lines(std::string_view text) {
 }
 
 }  // namespace
+
+// A wrapped line may start with a secret, or the rest of one. It is then quoted from the wording on.
+std::string Sighting::shown_quote() const {
+  const std::string lead = quote.substr(0, lead_bytes);
+  const std::string shown_lead = masked(lead);
+  // The break may have parted a word, or stand for a space.
+  for (const std::string_view space : {"", " "}) {
+    const std::string joined = fmt::format("{}{}{}", before, space, lead);
+    if (!masked(joined).ends_with(shown_lead)) return masked(quote.substr(lead_bytes));
+  }
+  return masked(quote);
+}
 
 std::vector<const Sighting*> LogFacts::all(Sign sign) const {
   std::vector<const Sighting*> found;

@@ -21,7 +21,11 @@ struct Sighting {
   uint32_t speaker = 0;  // See speaker_of().
   std::array<double, 4> numbers{};
   std::string word;
-  std::string quote;  // As it stands: show it only through masked().
+  std::string quote;      // As it stands: show only shown_quote().
+  size_t lead_bytes = 0;  // Of the quote, before the wording.
+  std::string before;     // The end of the lines before, where a secret in the quote may have its name.
+
+  [[nodiscard]] std::string shown_quote() const;
 };
 
 // What a log says, in its order. Of each wording it holds only the sightings nearest the first failure, so

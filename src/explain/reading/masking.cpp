@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/string_util.h"
-#include "base/utf8.h"
 #include "explain/reading/letters.h"
 
 namespace snug::explain {
@@ -11,17 +10,21 @@ namespace {
 
 bool is_of_word(char letter) { return is_letter_or_digit(letter) || letter == '_' || letter == '-'; }
 
-// With those that reorder the text around them.
-bool is_control(char32_t code) {
-  return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
-         (code >= 0x2066 && code <= 0x2069);
-}
+constexpr std::string_view kQuotes = "\"'";
+constexpr std::string_view kOpeners = "([{";
+constexpr std::string_view kClosers = ")]}";
 
-// "HF_TOKEN" and "api-key", but not "max_tokens" or "tokenizer".
+// "HF_TOKEN", "api-keys" and "API_KEY_2", but not "max_tokens" or "tokenizer".
 bool names_secret(std::string_view word) {
-  const std::string name = to_lower(word);
-  for (const std::string_view end : {"token", "key", "secret", "password", "passwd", "credential",
-                                     "credentials", "signature", "authorization", "cookie"}) {
+  std::string name = to_lower(word.substr(0, word.find_last_not_of("0123456789_-") + 1));
+  std::ranges::replace(name, '-', '_');
+  for (const std::string_view end :
+       {"api_tokens", "auth_tokens", "access_tokens", "hf_tokens", "token", "_pass", "_pwd"}) {
+    if (name.ends_with(end)) return true;
+  }
+  if (name.ends_with('s')) name.pop_back();
+  for (const std::string_view end : {"key", "secret", "password", "passwd", "passphrase", "credential",
+                                     "signature", "authorization", "auth", "cookie"}) {
     if (name.ends_with(end)) return true;
   }
   return name == "sig" || name == "pwd";
@@ -53,63 +56,174 @@ bool looks_secret(std::string_view word) {
   return false;
 }
 
-size_t end_of_value(std::string_view text, size_t at) {
-  const char before = text[at - 1];
-  const std::string_view ends = before == '"' ? "\"" : before == '\'' ? "'" : " \"',&)}]";
-  return std::min(text.find_first_of(ends, at), text.size());
-}
+// Copies a line from left to right, with stars for its secrets. In doubt it hides too much.
+class Masker {
+ public:
+  explicit Masker(std::string_view line) : line_(line) {}
 
-std::string without_controls(std::string_view text) {
-  std::string shown;
-  while (!text.empty()) {
-    const Utf8Character character = decode_utf8(text);
-    if (character.status == Utf8Status::valid && !is_control(character.code_point))
-      shown += text.substr(0, character.bytes);
-    text.remove_prefix(character.bytes);
+  std::string run() {
+    while (at_ < line_.size()) {
+      if (rest().starts_with("://")) {
+        take_address();
+      } else if (is_of_word(next())) {
+        take_word();
+      } else {
+        keep(1);
+      }
+    }
+    return std::move(shown_);
   }
-  return shown;
-}
+
+ private:
+  [[nodiscard]] std::string_view rest() const { return line_.substr(at_); }
+  [[nodiscard]] char next(size_t ahead = 0) const { return letter_at(line_, at_ + ahead); }
+  [[nodiscard]] size_t bytes_until(std::string_view ends) const {
+    return std::min(rest().find_first_of(ends), rest().size());
+  }
+  [[nodiscard]] size_t bytes_among(std::string_view letters, size_t from = 0) const {
+    return std::min(rest().find_first_not_of(letters, from), rest().size());
+  }
+  [[nodiscard]] std::string_view next_word(size_t from = 0) const {
+    size_t end = from;
+    while (is_of_word(next(end))) ++end;
+    return rest().substr(from, end - from);
+  }
+
+  void keep(size_t bytes) {
+    shown_ += line_.substr(at_, bytes);
+    at_ += bytes;
+  }
+  void hide(size_t bytes) {
+    if (bytes > 0) shown_ += "***";
+    at_ += bytes;
+  }
+
+  // Hides "user:password", even if the password holds '@' or '/', or the quote ends before the host.
+  void take_address() {
+    keep(3);
+    const std::string_view address = rest().substr(0, bytes_until(" \""));
+    const std::string_view host = address.substr(0, address.find('/'));
+    const size_t colon = host.starts_with('[') ? std::string_view::npos : host.find(':');
+    const bool has_password =
+        colon != std::string_view::npos &&
+        !parse_unsigned(host.substr(colon + 1, host.find_first_of("'),.;]?", colon) - colon - 1));
+    if (has_password || contains(host, "@")) hide(std::min(address.rfind('@'), address.size()));
+  }
+
+  void take_word() {
+    const std::string_view word = next_word();
+    if (looks_secret(word)) {
+      // The dots of a signed token, and the signs of base64, belong to it.
+      size_t bytes = word.size();
+      while (is_of_word(next(bytes)) || (is_one_of(next(bytes), ".+/") && is_of_word(next(bytes + 1))))
+        ++bytes;
+      return hide(bytes);
+    }
+    const bool is_in_query = shown_.ends_with('?') || shown_.ends_with('&');
+    keep(word.size());
+    if (to_lower(word) == "bearer" && next() == ' ') {
+      keep(bytes_among(" "));
+      hide_value(" ");
+    } else if (names_secret(word)) {
+      word.starts_with("--") ? hide_arguments() : hide_assigned(is_in_query ? " &" : " ");
+    }
+  }
+
+  // An option takes all up to the next one, in a command line or in a list of its words.
+  void hide_arguments() {
+    keep(bytes_among(kQuotes));
+    for (bool is_first = true; is_one_of(next(), " ,=:"); is_first = false) {
+      keep(bytes_among(" ,=:\\"));
+      const bool is_option = rest().substr(bytes_among(kQuotes)).starts_with(is_first ? "--" : "-");
+      if (is_option || (!is_first && is_one_of(next(), ")]}|&>"))) return;
+      hide_value(" ");
+    }
+  }
+
+  void hide_assigned(std::string_view ends) {
+    // As in Kubernetes' {"name": "HF_TOKEN", "value": "..."}.
+    const size_t gap_bytes = bytes_among("\"', ");
+    const size_t name_bytes =
+        to_lower(next_word(gap_bytes)) == "value" ? gap_bytes + next_word(gap_bytes).size() : 0;
+    const size_t sign = bytes_among("\"' ", name_bytes);
+    if (!is_one_of(next(sign), ":=")) return;
+    keep(bytes_among(":= ", sign));
+    const std::string word = to_lower(next_word());
+    if ((word == "bearer" || word == "basic" || word == "token" || word == "apikey") &&
+        next(word.size()) == ' ')
+      keep(bytes_among(" ", word.size()));
+    hide_value(ends);
+    // More cookies, or more keys. A name with its own value ends a list of keys.
+    while (rest().starts_with("; ") || (rest().starts_with(", ") && is_one_of(shown_.back(), "*\"'") &&
+                                        !is_one_of(next(2 + bytes_of_name(2)), ":="))) {
+      keep(2);
+      hide_value(ends);
+    }
+  }
+
+  // With any quotes around it.
+  [[nodiscard]] size_t bytes_of_name(size_t from) const {
+    const size_t start = bytes_among(kQuotes, from);
+    return bytes_among(kQuotes, start + next_word(start).size()) - from;
+  }
+
+  // A word, a quoted string, or a list of them, which may be wrapped as in Some([...]).
+  void hide_value(std::string_view ends) {
+    size_t depth = 0;
+    do {
+      const std::string_view word = next_word();
+      if (word == "None" || word == "null") {
+        keep(word.size());
+      } else if ((word == "Some" || word == "SecretStr") && next(word.size()) == '(') {
+        keep(word.size() + 1);
+        ++depth;
+      } else if (is_one_of(next(), kOpeners) && (depth > 0 || starts_list())) {
+        keep(1);
+        ++depth;
+      } else if (depth > 0 && is_one_of(next(), kClosers)) {
+        keep(1);
+        --depth;
+      } else if (is_one_of(next(), kQuotes)) {
+        hide_quoted();
+      } else {
+        hide_bare(depth > 0 ? " ,)]}" : ends);
+      }
+      if (depth > 0) keep(bytes_among(" ,:"));
+    } while (depth > 0 && at_ < line_.size());
+  }
+
+  // A password may start with a bracket too, and then goes on after the one that closes it.
+  [[nodiscard]] bool starts_list() const {
+    return is_one_of(next(1), kQuotes) || !is_letter_or_digit(next(bytes_until(kClosers) + 1));
+  }
+
+  // Escapes are gone by now, so a quote ends the string only if no more of a word follows.
+  void hide_quoted() {
+    const std::string quote(1, next());
+    const auto ends_value = [&](size_t at) { return next(at) == '\0' || is_one_of(next(at), " ,;)]}\"'"); };
+    const size_t opening_bytes = bytes_among(quote);  // CSV doubles them.
+    const bool is_empty = opening_bytes % 2 == 0 && ends_value(opening_bytes);
+    keep(opening_bytes);
+    if (is_empty) return;
+    size_t bytes = 0;
+    while (next(bytes) != '\0' && !(next(bytes) == quote[0] && ends_value(bytes + 1))) ++bytes;
+    hide(bytes);
+    keep(bytes_among(quote));
+  }
+
+  void hide_bare(std::string_view ends) {
+    size_t bytes = bytes_until(ends);
+    while (bytes > 1 && is_one_of(next(bytes - 1), ",;)]}\"'")) --bytes;
+    hide(bytes);
+  }
+
+  std::string_view line_;
+  size_t at_ = 0;
+  std::string shown_;
+};
 
 }  // namespace
 
-std::string masked(std::string_view text) {
-  const std::string plain = without_controls(text);
-  const std::string_view line = plain;
-  std::string shown;
-  bool expects_secret = false;
-  for (size_t at = 0; at < line.size();) {
-    if (line.substr(at).starts_with("://")) {
-      const size_t end = line.find_first_of("@/ ", at + 3);
-      if (letter_at(line, end) == '@') {
-        shown += "://***";
-        at = end;
-      }
-    }
-    if (expects_secret ? is_one_of(line[at], " :=\"'([") : !is_of_word(line[at])) {
-      shown += line[at++];
-      continue;
-    }
-    size_t end = at;
-    while (is_of_word(letter_at(line, end))) ++end;
-    const std::string_view word = line.substr(at, end - at);
-    const bool leads_to_secret = word == "Bearer" || (expects_secret && (word == "Some" || word == "Basic"));
-    if (!leads_to_secret && word != "None" && (expects_secret || looks_secret(word))) {
-      // The dots of a signed token, and the signs of base64, belong to it.
-      while (is_of_word(letter_at(line, end)) ||
-             (is_one_of(letter_at(line, end), ".+/") && is_of_word(letter_at(line, end + 1))))
-        ++end;
-      at = std::max({end, at + 1, expects_secret ? end_of_value(line, at) : 0});
-      shown += "***";
-      expects_secret = false;
-      continue;
-    }
-    const size_t next = line.find_first_not_of("\"' ", end);
-    const bool is_assigned = is_one_of(letter_at(line, next), ":=") || word.starts_with("--");
-    expects_secret = leads_to_secret || (is_assigned && names_secret(word));
-    shown += word;
-    at = end;
-  }
-  return std::string(trim(shown));
-}
+std::string masked(std::string_view text) { return std::string(trim(Masker(drop_controls(text)).run())); }
 
 }  // namespace snug::explain

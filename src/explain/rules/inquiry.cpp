@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "explain/reading/masking.h"
-
 namespace snug::explain {
 
 void Inquiry::conclude(Cause cause, Confidence confidence, std::string summary,
@@ -24,7 +22,7 @@ void Inquiry::conclude(Cause cause, Confidence confidence, std::string summary,
          quoted->quote.find(sighting->quote.substr(0, 24)) != std::string::npos))
       continue;
     quoted = sighting;
-    finding.evidence.push_back({sighting->line, masked(sighting->quote)});
+    finding.evidence.push_back({sighting->line, sighting->shown_quote()});
   }
 }
 
