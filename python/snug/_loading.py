@@ -72,7 +72,7 @@ def take_engine_settings(model: object, arguments: dict[str, Any]) -> tuple[list
 
     token = arguments.pop("token", None)
     if isinstance(token, str):
-        variables |= {"HF_TOKEN": token, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "0"}
+        variables |= {"HF_TOKEN": token, "HF_PROFILE": "", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "0"}
     elif token is False:
         variables["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
     if cache := arguments.pop("cache_dir", None):

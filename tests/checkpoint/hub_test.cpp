@@ -191,6 +191,17 @@ TEST_F(HubEnvironment, FindsTheToken) {
   EXPECT_EQ(read_settings().token, "");
 }
 
+TEST_F(HubEnvironment, AProfileIsTheOnlySourceOfItsToken) {
+  home.write(".cache/huggingface/stored_tokens",
+             "[work]\nhf_token = plain\n\n[oauth-work]\nrefresh_token = r\nhf_token = "
+             "chosen\n\n[oauth-x]\nhf_token = x\n");
+  set("HF_TOKEN", "given");
+  set("HF_PROFILE", "work");
+  EXPECT_EQ(read_settings().token, "chosen");
+  set("HF_PROFILE", "absent");
+  EXPECT_EQ(read_settings().token, "");
+}
+
 TEST_F(HubEnvironment, ChecksTimeoutsAndTheEndpoint) {
   set("HF_HUB_ETAG_TIMEOUT", "1500000000");
   EXPECT_EQ(read_settings().answer_timeout_seconds, 600);

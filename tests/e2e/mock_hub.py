@@ -39,6 +39,8 @@ class MockHub:
         self.faults = defaultdict(list)
         self.seen = []
         self.gate_token = None
+        self.expired_token = None
+        self.most_range_bytes = 2**63  # A longer range gets only its start.
         self.minimal = False  # No listing, redirects or error codes.
         self.claims = defaultdict(dict)  # Headers that replace a file's true ones.
         self.stalled, self.released = threading.Event(), threading.Event()
@@ -124,7 +126,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def find_commit(self, model, revision):
         commit = self.hub.refs.get(revision, revision)
-        if model != MODEL:
+        if self.headers["Authorization"] == f"Bearer {self.hub.expired_token}":
+            self.reply(401, {"X-Error-Message": 'User Access Token "laptop" is expired'})
+        elif model != MODEL:
             self.reply(401, {"X-Error-Code": "RepoNotFound"})
         elif commit not in self.hub.commits:
             self.reply(404, {"X-Error-Code": "RevisionNotFound"})
@@ -176,6 +180,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers["Range"] and fault != "ignore range":
             first, last = self.headers["Range"].removeprefix("bytes=").split("-")
             start, end = 1 if fault == "wrong range" else int(first), int(last or len(body) - 1)
+            end = min(end, len(body) - 1, start + hub.most_range_bytes - 1)
             headers["Content-Range"] = f"bytes {start}-{end}/{len(body)}"
             status, body = 206, body[start : end + 1]
         body = {"corrupt": body[::-1], "overlong": body + b"more"}.get(fault, body)

@@ -55,6 +55,10 @@ FILES = {**SMALL_FILES, WEIGHTS: CONTENT}
 HALF = len(CONTENT) // 2
 
 
+def ranges_from(*starts):
+    return [f"bytes={start}-{len(CONTENT) - 1}" for start in starts]
+
+
 def sharded_files():
     places = {name: SHARDS[i % 2] for i, name in enumerate(TENSORS)}
     files = {**SMALL_FILES, INDEX: json.dumps({"weight_map": places}).encode()}
@@ -84,8 +88,9 @@ class User:
         unset = {name: None for name in os.environ if name.startswith(prefixes)}
         return unset | {"HF_HOME": self.home, "HF_ENDPOINT": self.hub.url, "no_proxy": "*"} | changes
 
-    def whole_env(self):
-        return {name: str(value) for name, value in (os.environ | self.env()).items() if value is not None}
+    def whole_env(self, **changes):
+        merged = os.environ | self.env(**changes)
+        return {name: str(value) for name, value in merged.items() if value is not None}
 
     def run(self, model=MODEL, status=0, **changes):
         """Returns all that was printed."""
@@ -204,7 +209,7 @@ def test_a_new_commit_reuses_unchanged_files(user, hub):
     user.run()
     assert user.snapshot() == FILES
     assert (user.folder / "refs/main").read_text() == hub.commit
-    assert hub.ranges(WEIGHTS) == [None]
+    assert hub.ranges(WEIGHTS) == ranges_from(0)
 
 
 def test_an_interrupted_update_leaves_the_old_commit_usable(user, hub):
@@ -233,8 +238,24 @@ def test_recovers(user, hub, faults, ranges):
     hub.faults[WEIGHTS] = list(faults)
     printed = user.run(HF_HUB_DOWNLOAD_TIMEOUT=1 if "stall" in faults else None)
     assert user.snapshot() == FILES
-    assert hub.ranges(WEIGHTS) == [f"bytes={start}-" if start else None for start in ranges]
+    assert hub.ranges(WEIGHTS) == ranges_from(*ranges)
     assert "signature" not in printed
+
+
+def test_a_very_large_file_is_asked_for_in_parts(user, hub, tmp_path):
+    if shutil.disk_usage(tmp_path).free < 6 << 30:
+        pytest.skip("snug would stop at its check of the free disk space")
+    hub.claims[WEIGHTS] = {"X-Linked-Size": 5 << 30}
+    hub.faults[WEIGHTS] = [None, (429, {"Retry-After": 3600})]
+    user.run(status=1)
+    assert hub.ranges(WEIGHTS) == [f"bytes={start}-{start + (4 << 30) - 1}" for start in (0, len(CONTENT))]
+
+
+def test_parts_follow_one_another_without_a_retry(user, hub):
+    hub.most_range_bytes = 20_000
+    assert "Trying again" not in user.run()
+    assert user.snapshot() == FILES
+    assert hub.ranges(WEIGHTS) == ranges_from(*range(0, len(CONTENT), 20_000))
 
 
 def test_progress_earns_more_retries(user, hub):
@@ -276,7 +297,7 @@ def test_resumes_after_a_signal(user, hub, number):
     user.interrupt_halfway(number)
     user.run()
     assert user.snapshot() == FILES
-    assert hub.ranges(WEIGHTS) == [None, f"bytes={HALF}-"]
+    assert hub.ranges(WEIGHTS) == ranges_from(0, HALF)
 
 
 def test_two_processes_download_once(user, hub):
@@ -287,7 +308,7 @@ def test_two_processes_download_once(user, hub):
             assert says_it_waits(second)
             hub.released.set()
             assert (first.wait(HANG_SECONDS), second.wait(HANG_SECONDS)) == (0, 0)
-    assert hub.ranges(WEIGHTS) == [None]
+    assert hub.ranges(WEIGHTS) == ranges_from(0)
 
 
 def test_a_gated_model_needs_its_token_which_goes_nowhere_else(user, hub):
@@ -296,6 +317,78 @@ def test_a_gated_model_needs_its_token_which_goes_nowhere_else(user, hub):
     printed = user.run(status=2, HF_TOKEN=TOKEN + "x") + user.run(HF_TOKEN=TOKEN)
     assert TOKEN not in printed
     assert {request.authorization for request in hub.seen if request.at_cdn} == {None}
+
+
+@pytest.mark.parametrize("minimal", [False, True])
+def test_an_expired_token_does_not_hide_a_public_model(user, hub, minimal):
+    hub.minimal, hub.expired_token = minimal, TOKEN
+    assert user.run(HF_TOKEN=TOKEN).count('"laptop" is expired') == 1
+    assert user.snapshot() == FILES
+    assert sum(request.authorization is not None for request in hub.seen) == (2 if minimal else 1)
+
+
+@pytest.mark.parametrize("model", [MODEL, "acme/private"])
+def test_an_expired_token_is_named_where_one_is_needed(user, hub, model):
+    hub.gate_token, hub.expired_token = "another", TOKEN
+    refusal = user.snug.json("run", model, *RUN, status=2, env=user.env(HF_TOKEN=TOKEN))
+    assert '"laptop" is expired' in refusal["error"]["message"]
+
+
+def test_the_servers_own_words_are_passed_on(user, hub):
+    hub.faults[WEIGHTS] = [(429, {"Retry-After": 3600, "X-Error-Message": "Slow down."})]
+    assert "HTTP 429: Slow down" in user.run(status=1)
+
+
+def test_a_profile_that_huggingface_hub_stored_beats_hf_token(user, hub):
+    hub.gate_token = TOKEN
+    user.python(
+        "from huggingface_hub.utils._auth import _save_token\n"
+        f"_save_token('other', 'work'); _save_token('{TOKEN}', 'oauth-work')"
+    )
+    assert "HF_PROFILE 'wrok', which has no" in user.run(status=2, HF_PROFILE="wrok", HF_TOKEN=TOKEN)
+    user.run(HF_PROFILE="work", HF_TOKEN="other")
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"HF_HOME": "$HOME/a${PART}b/$PART.c/$NOT_SET/${NOT_SET}/$/${"},
+        {"HF_HOME": None, "XDG_CACHE_HOME": "~/$PART"},
+        {"HF_HUB_CACHE": "${HOME}/$PART"},
+        {"HUGGINGFACE_HUB_CACHE": "~/$PART"},
+    ],
+    ids=str,
+)
+def test_paths_are_expanded_as_huggingface_hub_does(user, hub, tmp_path, variables):
+    variables = variables | {"HOME": tmp_path, "PART": "part"}
+    code = "from huggingface_hub.constants import *; print(HF_HUB_CACHE, HF_TOKEN_PATH)"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], env=user.whole_env(**variables), text=True
+    )
+    cache, token_file = map(Path, printed.split())
+    token_file.parent.mkdir(parents=True)
+    token_file.write_text(TOKEN)
+    hub.gate_token = TOKEN
+    user.run(**variables)
+    assert (cache / user.folder.name).is_dir()
+
+
+@pytest.mark.parametrize("cached_in", ["hub", ".", None])
+def test_the_image_finds_a_model_in_either_of_tgis_layouts(user, hub, tmp_path, cached_in):
+    data, entrypoint = tmp_path / "data", tmp_path / "entrypoint"
+    (data / "hub").mkdir(parents=True)
+    script = (Path(__file__).parents[2] / "scripts/image/entrypoint").read_text()
+    entrypoint.write_text(re.sub("/(data|opt/ml|opt/nim|repository)", rf"{tmp_path}/\1", script))
+    (tmp_path / "snug/bin").mkdir(parents=True)
+    (tmp_path / "snug/bin/snug").symlink_to(user.snug.path)
+    if cached_in:
+        user.run(HF_HUB_CACHE=data / cached_in)
+    environment = user.whole_env(HF_HOME=None)
+    subprocess.run(["bash", entrypoint, "run", f"{MODEL}@main", *RUN], env=environment, check=True)
+    assert hub.ranges(WEIGHTS) == ranges_from(0)
+    assert list(data.rglob("models--*/snapshots")) == [
+        data / (cached_in or "hub") / user.folder.name / "snapshots"
+    ]
 
 
 @pytest.mark.parametrize("change", ["name", "port"])
@@ -357,7 +450,7 @@ def test_a_failed_write_can_be_resumed(user, hub):
     limited = user.snug.under("bash", "-c", 'trap "" XFSZ; ulimit -f 64; exec "$@"', "bash")
     assert "cannot be written" in User(limited, hub, user.home).run(status=1)
     user.run()
-    assert hub.ranges(WEIGHTS) == [None, "bytes=65536-"]
+    assert hub.ranges(WEIGHTS) == ranges_from(0, 65536)
 
 
 def test_a_read_only_cache(user, hub):
@@ -423,7 +516,7 @@ def test_huggingface_hub_reads_our_cache(user, hub):
         "found = scan_cache_dir()\n"
         f"assert not found.warnings and found.size_on_disk == {sum(map(len, FILES.values()))}, found"
     )
-    assert hub.ranges(WEIGHTS) == [None]
+    assert hub.ranges(WEIGHTS) == ranges_from(0)
 
 
 def test_we_read_the_cache_of_huggingface_hub(user, hub):
@@ -445,5 +538,5 @@ def test_we_wait_for_huggingface_hub_and_resume_what_it_leaves(user, hub):
             partial.write_bytes(CONTENT[:1000])
             python.kill()
             assert process.wait(HANG_SECONDS) == 0
-    assert hub.ranges(WEIGHTS) == [None, "bytes=1000-"]
+    assert hub.ranges(WEIGHTS) == [None, *ranges_from(1000)]
     assert list(user.folder.glob("blobs/*.incomplete")) == []

@@ -60,6 +60,8 @@ bool says_no_such_file(const Response& response) {
   return code == "EntryNotFound" || (response.status == 404 && code.empty());
 }
 
+bool denies_access(const Response& response) { return response.status == 401 || response.status == 403; }
+
 }  // namespace
 
 Revision Client::resolve(bool in_a_hurry) {
@@ -122,23 +124,19 @@ std::optional<RemoteFile> Client::describe(const std::string& commit, const std:
   return RemoteFile{commit, name, checked_word(headers.etag, "etag"), *headers.size_bytes};
 }
 
-void Client::read(const RemoteFile& file, uint64_t offset_bytes, const BodySink& sink,
-                  std::optional<uint64_t> bytes) {
-  Request request{.url = file_url(file.commit, file.name),
-                  .sink = sink,
-                  .timeout_seconds = settings_.stall_timeout_seconds,
-                  .is_download = true};
-  if (offset_bytes > 0 || bytes) {
-    request.headers.push_back(fmt::format("Range: bytes={}-{}", offset_bytes,
-                                          bytes ? std::to_string(offset_bytes + *bytes - 1) : ""));
-  }
-  const Response response = send(request);
+void Client::read(const RemoteFile& file, uint64_t offset_bytes, uint64_t bytes, const BodySink& sink) {
+  const Response response =
+      send({.url = file_url(file.commit, file.name),
+            .headers = {fmt::format("Range: bytes={}-{}", offset_bytes, offset_bytes + bytes - 1)},
+            .sink = sink,
+            .timeout_seconds = settings_.stall_timeout_seconds,
+            .is_download = true});
   if (response.succeeded()) return;
   if (response.origin == origin_of(settings_.endpoint) && !response.header("x-error-code").empty()) {
     throw_refusal(response);
   }
   // The file was there a moment ago. Most likely a signed address expired, and asking again renews it.
-  throw Setback{fmt::format("{} answered HTTP {}", printable(response.origin), response.status)};
+  throw Setback{fmt::format("{} answered {}", printable(response.origin), response.status_text())};
 }
 
 Response Client::send(Request request, const RedirectFilter& should_follow) {
@@ -150,17 +148,45 @@ Response Client::send(Request request, const RedirectFilter& should_follow) {
       fail("{}: {} redirected to an address that is not HTTPS. Check HF_ENDPOINT and any proxy.",
            id_.repository, home);
     }
-    Request hop = request;
-    if (origin == home && !settings_.token.empty()) {
-      hop.headers.push_back("Authorization: Bearer " + settings_.token);
-    }
-    Response response = http_.send(hop);
+    Response response = origin == home ? send_home(request) : http_.send(request);
     throw_if_busy(response);
     if (response.redirect_url.empty() || (should_follow && !should_follow(response))) return response;
     request.url = response.redirect_url;
   }
   fail("{}: {} redirected more than {} times. Check HF_ENDPOINT and any proxy.", id_.repository, home,
        kMostRedirects);
+}
+
+// The Hub turns an expired token down even for a public model, which needs none.
+Response Client::send_home(const Request& request) {
+  if (settings_.token.empty() || goes_without_token_) return http_.send(request);
+  Request with_token = request;
+  with_token.headers.push_back("Authorization: Bearer " + settings_.token);
+  Response response = http_.send(with_token);
+  if (!denies_access(response) || response.header("x-error-code") == "GatedRepo") return response;
+  Response without = http_.send(request);
+  throw_if_busy(without);
+  // A mirror may hide a private file behind a bare 404, which must not be taken for its absence.
+  if (denies_access(without) || (without.status >= 400 && without.header("x-error-code").empty()))
+    return response;
+  token_refusal_ = response.status_text();
+  goes_without_token_ = without.status < 400;
+  if (goes_without_token_) {
+    reporter_.warn(fmt::format("{}: your token was turned down ({}), so snug goes on without it.",
+                               id_.repository, token_refusal_));
+  }
+  return without;
+}
+
+std::string Client::token_advice() const {
+  const std::string source =
+      settings_.profile.empty() ? "HF_TOKEN" : fmt::format("HF_PROFILE '{}'", printable(settings_.profile));
+  if (!token_refusal_.empty())
+    return fmt::format("renew your token ({}), which was turned down ({})", source, token_refusal_);
+  if (!settings_.token.empty())
+    return fmt::format("check that your token ({}) is valid and may read it", source);
+  if (settings_.profile.empty()) return "set HF_TOKEN to a token that may read it";
+  return fmt::format("correct or unset {}, which has no stored token", source);
 }
 
 std::string Client::file_url(const std::string& revision, const std::string& name) const {
@@ -179,27 +205,24 @@ std::string Client::checked_word(std::string_view word, std::string_view what) c
 void Client::throw_refusal(const Response& response) const {
   const std::string home = origin_of(settings_.endpoint);
   const std::string_view code = response.header("x-error-code");
-  const std::string_view token_advice = settings_.token.empty()
-                                            ? "set HF_TOKEN to a token that may read it"
-                                            : "check that your token (HF_TOKEN) is valid and may read it";
   if (code == "GatedRepo") {
-    refuse("{0}: this model is gated. Ask for access at {1}/{0}, and {2}.", id_.repository, home,
-           token_advice);
+    refuse("{0}: this model is gated ({3}). Ask for access at {1}/{0}, and {2}.", id_.repository, home,
+           token_advice(), response.status_text());
   }
   if (code == "RevisionNotFound") {
     refuse("{0}: the revision '{1}' was not found. Choose a branch, tag or commit from {2}/{0}.",
            id_.repository, printable(id_.revision), home);
   }
-  if (response.status != 401 && response.status != 403 && response.status != 404) {
-    fail("{}: {} answered HTTP {}. Check HF_ENDPOINT and any proxy, then try again.", id_.repository,
-         printable(response.origin), response.status);
+  if (!denies_access(response) && response.status != 404) {
+    fail("{}: {} answered {}. Check HF_ENDPOINT and any proxy, then try again.", id_.repository,
+         printable(response.origin), response.status_text());
   }
   const bool may_be_revision = code.empty() && id_.revision != "main";
   refuse(
-      "{}: this model{} was not found at {} (HTTP {}), and no local file or folder has that name. Check the "
+      "{}: this model{} was not found at {} ({}), and no local file or folder has that name. Check the "
       "spelling. If the model is private or gated, {}.",
       id_.repository, may_be_revision ? fmt::format(" or its revision '{}'", printable(id_.revision)) : "",
-      home, response.status, token_advice);
+      home, response.status_text(), token_advice());
 }
 
 }  // namespace snug::hub

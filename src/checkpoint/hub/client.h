@@ -35,9 +35,9 @@ class Client {
   Revision resolve(bool in_a_hurry);
   // Empty if the commit has no such file.
   std::optional<RemoteFile> describe(const std::string& commit, const std::string& name);
-  // One attempt, which may throw a Setback. The server may ignore the offset: see the sink's response.
-  void read(const RemoteFile& file, uint64_t offset_bytes, const BodySink& sink,
-            std::optional<uint64_t> bytes = {});
+  // One attempt at a range, which may throw a Setback. The server may send less, or the whole file: see the
+  // sink's response.
+  void read(const RemoteFile& file, uint64_t offset_bytes, uint64_t bytes, const BodySink& sink);
   void disconnect() { http_.close(); }
 
  private:
@@ -46,6 +46,8 @@ class Client {
   std::optional<Revision> list(double timeout_seconds);
   std::string find_commit(double timeout_seconds);
   Response send(Request request, const RedirectFilter& should_follow = {});
+  Response send_home(const Request& request);
+  [[nodiscard]] std::string token_advice() const;
   [[nodiscard]] std::string file_url(const std::string& revision, const std::string& name) const;
   [[nodiscard]] std::string checked_word(std::string_view word, std::string_view what) const;
   [[noreturn]] void throw_refusal(const Response& response) const;
@@ -54,6 +56,8 @@ class Client {
   const Settings& settings_;
   Reporter& reporter_;
   Http http_;
+  std::string token_refusal_;  // How the endpoint last turned the token down, if it has.
+  bool goes_without_token_ = false;
 };
 
 }  // namespace snug::hub

@@ -1,5 +1,7 @@
 #include "checkpoint/hub/download.h"
 
+#include <algorithm>
+
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/string_util.h"
@@ -8,6 +10,10 @@
 
 namespace snug::hub {
 namespace {
+
+// The Hub's storage refuses to send tens of gigabytes in one answer. At this size, the pause between two
+// answers costs nothing.
+constexpr uint64_t kMostRangeBytes = 4 * kGiB;
 
 // Makes `partial` end where the response's body begins.
 void align_with(const Response& response, PartialFile& partial) {
@@ -25,11 +31,13 @@ void fill(PartialFile& partial, const RemoteFile& file, Client& client, Reporter
   // Only new ground earns more retries, or a server that starts over and cuts at one spot would hold us
   // forever.
   uint64_t furthest_bytes = partial.size_bytes();
-  retries.run([&] {
-    if (partial.size_bytes() == file.size_bytes) return;
+  const auto fetch_range = [&] {
+    const uint64_t first_bytes = partial.size_bytes();
     bool has_begun = false;
-    client.read(file, partial.size_bytes(), [&](const Response& response, std::string_view bytes) {
+    bool is_range = false;
+    const auto take = [&](const Response& response, std::string_view bytes) {
       if (!std::exchange(has_begun, true)) align_with(response, partial);
+      is_range = response.status == 206;
       if (bytes.size() > file.size_bytes - partial.size_bytes()) {
         partial.clear();
         throw Setback{printable(response.origin) + " sent more bytes than the file has"};
@@ -41,8 +49,13 @@ void fill(PartialFile& partial, const RemoteFile& file, Client& client, Reporter
       }
       reporter.progress(name, partial.size_bytes(), file.size_bytes);
       return true;
-    });
-    if (partial.size_bytes() < file.size_bytes) throw Setback{"the answer ended before the file did"};
+    };
+    client.read(file, first_bytes, std::min(kMostRangeBytes, file.size_bytes - first_bytes), take);
+    if (!is_range && partial.size_bytes() < file.size_bytes)
+      throw Setback{"the answer ended before the file did"};
+  };
+  retries.run([&] {
+    while (partial.size_bytes() < file.size_bytes) fetch_range();
   });
 }
 

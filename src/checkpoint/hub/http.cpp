@@ -160,6 +160,12 @@ std::string_view Response::header(std::string_view name) const {
   return {};
 }
 
+std::string Response::status_text() const {
+  std::string_view message = header("x-error-message");
+  if (message.ends_with('.')) message.remove_suffix(1);
+  return fmt::format("HTTP {}{}{}", status, message.empty() ? "" : ": ", printable(message));
+}
+
 Response Http::send(const Request& request) {
   if (handle_ == nullptr) handle_ = curl().curl_easy_init();
   if (handle_ == nullptr) fail("libcurl could not start. Check its installation, then try again.");

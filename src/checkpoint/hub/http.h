@@ -19,6 +19,8 @@ struct Response {
 
   // Empty if absent.
   [[nodiscard]] std::string_view header(std::string_view name) const;
+  // As in "HTTP 401: Invalid credentials", with the server's own words if it gave any.
+  [[nodiscard]] std::string status_text() const;
   [[nodiscard]] bool succeeded() const { return status >= 200 && status < 300; }
 };
 

@@ -29,7 +29,7 @@ std::string_view RemoteStream::refill() {
       buffer_ += bytes.substr(0, room_bytes);
       return bytes.size() <= room_bytes;
     };
-    client_.read(file_, first_bytes, take, wanted_bytes - buffer_.size());
+    client_.read(file_, first_bytes, wanted_bytes - buffer_.size(), take);
     if (buffer_.size() < wanted_bytes) throw Setback{"the answer ended before the file did"};
   });
   offset_bytes_ += wanted_bytes;

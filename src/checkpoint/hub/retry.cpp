@@ -30,7 +30,7 @@ void throw_if_busy(const Response& response) {
   const long status = response.status;
   if (status != 408 && status != 429 && (status < 500 || status == 501)) return;
   throw Setback{
-      fmt::format("{} answered HTTP {}{}", printable(response.origin), status,
+      fmt::format("{} answered {}{}", printable(response.origin), response.status_text(),
                   status == 429 ? " (too many requests; the limit is higher with HF_TOKEN set)" : ""),
       asked_wait_seconds(response)};
 }

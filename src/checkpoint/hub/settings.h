@@ -10,6 +10,7 @@ struct Settings {
   std::string offline_variable;  // The one that forbids the network; empty when none does.
   std::string endpoint;          // Without a final slash.
   std::string token;             // Never print it.
+  std::string profile;           // Whose token that is, if one was chosen.
   std::string ca_file;           // Empty: the system's.
   std::string ca_folder;
   double answer_timeout_seconds = 0;  // For a whole listing or HEAD request.
