@@ -206,7 +206,7 @@ class Masker {
     keep(opening_bytes);
     if (is_empty) return;
     size_t bytes = 0;
-    while (next(bytes) != '\0' && !(next(bytes) == quote[0] && ends_value(bytes + 1))) ++bytes;
+    while (next(bytes) != '\0' && (next(bytes) != quote[0] || !ends_value(bytes + 1))) ++bytes;
     hide(bytes);
     keep(bytes_among(quote));
   }
