@@ -108,7 +108,7 @@ void take_templates(const ChatSettings& settings, TemplateFiles& files) {
   }
 }
 
-// Replaces any earlier token of that name. ChatSettings such as add_bos_token only look like tokens.
+// Replaces any earlier token of that name. Settings such as add_bos_token only look like tokens.
 void set_token(const std::string& name, const Json& value, Json::Object& tokens) {
   std::erase_if(tokens, [&](const auto& token) { return token.first == name; });
   const Json& text = value.is_object() ? value["content"] : value;

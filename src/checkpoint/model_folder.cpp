@@ -171,8 +171,8 @@ void refuse_adapter_beside(FileTree& tree, const std::string& folder, const std:
     if (!tree.has_file(join_path(folder, name))) continue;
     refuse(
         "{}: it holds an adapter ({}) beside its weights, and snug does not apply adapters. Merge the two "
-        "with "
-        "PEFT's merge_and_unload(); or, to run these weights as they are, give a copy without the adapter.",
+        "with PEFT's merge_and_unload(); or, to run these weights as they are, give a copy without the "
+        "adapter.",
         source, name);
   }
 }

@@ -163,6 +163,11 @@ def request(_):
             },
         ],
         "/v1/completions": [
+            {"prompt": "a", "max_tokens": 6, "num_beams": 3, "n": 2, "early_stopping": "never", "length_penalty": 2, "stop": "b",
+             "bad_words_ids": [[1, 2]], "sequence_bias": [[[3], 1.5]], "no_repeat_ngram_size": 2, "forced_eos_token_id": 1,
+             "exponential_decay_length_penalty": [1, 1.5], "suppress_tokens": [4], "temperature": 1, "typical_p": 0.5},
+            {"prompt": "a", "regex": "a[bc]+|d", "logprobs": 1, "logprob_token_ids": [1], "return_token_ids": True, "cache_salt": "a",
+             "repeat_penalty": 1.1, "repeat_last_n": 2, "bad_words": ["a"], "allowed_token_ids": [1, 2], "top_h": 0.5, "eta_cutoff": 0.1},
             openai | {"prompt": ["a", "b"], "echo": True, "logprobs": 2, "stop_token_ids": [3]},
             {
                 "prompt": [1, 2],

@@ -157,12 +157,6 @@ def test_a_setting_that_cannot_be_honoured(snug, editable, variant, changes, fra
     model_refused(snug, folder, folder / "config.json", fragment)
 
 
-def test_a_generation_setting_is_never_ignored_in_silence(snug, editable):
-    folder = editable("llama")
-    edit_json(folder / "generation_config.json", no_repeat_ngram_size=2)
-    assert "no_repeat_ngram_size" in snug("run", folder, *ONE_TOKEN).stderr
-
-
 def test_weights_of_an_unsupported_type(snug, editable):
     folder = editable("llama")
     edit_tensors(

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import boto3
-import httpx
+import httpx2
 import huggingface_hub
 import pytest
 from botocore.stub import Stubber
@@ -111,16 +111,16 @@ def test_an_inference_endpoint_is_made_and_asked(smollm2_server, monkeypatch, ca
     def answer(request):
         if request.url.port == smollm2_server.port:
             reply = smollm2_server.call(request.url.path, request.read() or None)
-            return httpx.Response(reply.status, text=reply.text)
+            return httpx2.Response(reply.status, text=reply.text)
         if "whoami" in request.url.path:
-            return httpx.Response(200, json={"name": "me", "type": "user"})
+            return httpx2.Response(200, json={"name": "me", "type": "user"})
         made.update(json.loads(request.read() or "{}"))
         times = dict.fromkeys(("createdAt", "updatedAt"), "2025-01-01T00:00:00.000Z")
         status = {"state": "running", "url": smollm2_server.url, **times}
-        return httpx.Response(200, json=made | {"healthRoute": "/health", "status": status})
+        return httpx2.Response(200, json=made | {"healthRoute": "/health", "status": status})
 
     monkeypatch.setenv("HF_TOKEN", "dummy")
-    with httpx.Client(transport=httpx.MockTransport(answer)) as client:
+    with httpx2.Client(transport=httpx2.MockTransport(answer)) as client:
         monkeypatch.setattr(huggingface_hub.utils._http, "_GLOBAL_CLIENT", client)
         run_example(monkeypatch, "inference-endpoints/create_endpoint.py", "--image", "registry/snug:cuda")
     assert "Paris" in capsys.readouterr().out

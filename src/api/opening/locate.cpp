@@ -106,8 +106,7 @@ ModelLocation fetch_from_hub(FileTree& tree, const std::string& id, Reporter& re
     if (before_download && hub.has_adapter_beside_gguf()) {
       refuse(
           "{}: it holds an adapter beside its GGUF files, and snug does not apply adapters. To run one of "
-          "those "
-          "files as it is, choose it with a tag, such as ':Q4_K_M'.",
+          "those files as it is, choose it with a tag, such as ':Q4_K_M'.",
           id);
     }
     return fetch_gguf(hub, before_download);

@@ -26,8 +26,8 @@ std::optional<AnswerReader::Piece> AnswerReader::next() {
   text_.clear();
   if (!stream_) return Piece{position, choice, text_, ending};
   if (ending != Ending::eos)
-    text_ = filter_.push(markers_ != nullptr ? markers_->push(*stream_, choice.token)
-                                             : stream_->push(choice.token));
+    text_ = markers_ != nullptr ? markers_->push(*stream_, choice.token) : stream_->push(choice.token);
+  if (count_ > job_.order().stopless_tokens) text_ = filter_.push(text_);
   if (ending != Ending::none) {
     text_ += filter_.push(stream_->finish());
     text_ += filter_.finish();

@@ -35,16 +35,21 @@ void add_stops(Model& model, const Request& request, const GenerationSettings& s
     const std::optional<TokenId> token = Markers::find_token(tokenizer, stop);
     return !has_beams && !(token && tokenizer.is_special(*token));
   });
-  order.ends_with_stop = [in_answer = StopFinder(tokenizer, std::move(spelt)),
+  const size_t skipped = request.stopless_tokens;
+  order.ends_with_stop = [skipped, in_answer = StopFinder(tokenizer, std::move(spelt)),
                           anywhere = StopFinder(tokenizer, settings.stop_strings)](
                              std::span<const TokenId> tokens, size_t answer_start) {
-    return in_answer.ends_in_last(tokens.subspan(answer_start)) || anywhere.ends_in_last(tokens);
+    const size_t first = answer_start + skipped;
+    return (tokens.size() > first && in_answer.ends_in_last(tokens.subspan(first))) ||
+           anywhere.ends_in_last(tokens);
   };
   if (has_beams || request.stops.empty()) return;
   const Markers& markers = model.encoder().format_for(request.prompt).markers;
-  order.completes_stop = [&markers, stream = TextStream(tokenizer, text_context(order)),
+  order.completes_stop = [&markers, skipped, count = size_t{0},
+                          stream = TextStream(tokenizer, text_context(order)),
                           filter = StopFilter(markers.with_marked(request.stops))](TokenId token) mutable {
-    filter.push(markers.push(stream, token));
+    const std::string text = markers.push(stream, token);
+    if (++count > skipped) filter.push(text);
     return filter.stopped();
   };
 }
@@ -79,6 +84,7 @@ JobOrder make_order(Model& model, const Request& request, std::vector<TokenId> p
                  .top_count = std::min(request.top_logprobs, model.description().vocabulary_size),
                  .scores_prompt = request.scores_prompt,
                  .shown_tokens = request.shown_tokens,
+                 .stopless_tokens = request.stopless_tokens,
                  .beams = settings.beams,
                  .cache_salt = request.cache_salt};
   SNUG_CHECK(order.prompt.size() + order.most_new_tokens <= model.context_tokens());

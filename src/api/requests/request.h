@@ -60,6 +60,7 @@ struct Request {
   std::function<void(std::string_view)> on_reasoning;
 
   std::optional<GenerationSettings> generation;  // By default, the checkpoint's.
+  uint32_t stopless_tokens = 0;                  // `stops` are looked for only after so many.
   bool ends_at_tokenizers_eos = false;           // As well as at the config's. A chat's answer always does.
   std::vector<TokenId> stop_tokens;
   Penalties penalties;

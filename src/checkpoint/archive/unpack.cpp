@@ -33,7 +33,7 @@ namespace {
 using archive::fail_to_write;
 
 // Raise it when a model comes to need more of an archive's files.
-constexpr int kLayoutVersion = 1;
+constexpr int kLayoutVersion = 2;
 constexpr const char* kLockName = "lock";
 constexpr const char* kWorkName = "work";
 constexpr const char* kReceiptName = ".receipt";

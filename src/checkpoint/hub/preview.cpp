@@ -86,8 +86,10 @@ Preview fetch_preview(const ModelId& id, const Settings& settings, Reporter& rep
                : client.describe(revision.commit, name);
   };
   const std::optional<RemoteFile> config = find("config.json");
+  Json values = config ? fetch_settings(*config, client, reporter) : Json();
+  const std::string config_path = id.repository + "/config.json";
   std::optional<RemoteFile> weights;
-  for (const std::string& name : weight_candidates(names)) {
+  for (const std::string& name : weight_candidates(names, named_weights({values, config_path}))) {
     if (!weights && config) weights = find(name);
   }
   if (!weights &&
@@ -97,7 +99,6 @@ Preview fetch_preview(const ModelId& id, const Settings& settings, Reporter& rep
     refuse("{}: this repository has no config.json. Choose a model in the transformers format.",
            id.repository);
 
-  Json values = fetch_settings(*config, client, reporter);
   if (!values.is_object())
     refuse("{}: its config.json should hold a JSON object. Choose another revision.", id.repository);
   if (values["quantization_config"].is_null()) {
@@ -107,7 +108,7 @@ Preview fetch_preview(const ModelId& id, const Settings& settings, Reporter& rep
       values = std::move(members);
     }
   }
-  Preview preview{Config(std::move(values), id.repository + "/config.json")};
+  Preview preview{Config(std::move(values), config_path)};
   if (!weights) return preview;
   preview.is_pickle = weights->name.find(".safetensors") == std::string::npos;
   if (!is_index_name(weights->name)) preview.largest_file_bytes = weights->size_bytes;
@@ -133,7 +134,8 @@ std::optional<std::string> find_cached_weights(const std::string& id) {
   const std::string folder = parsed && parsed->tag.empty() ? cached_folder(*parsed, read_settings()) : "";
   if (folder.empty()) return std::nullopt;
   const auto is_there = [&](const std::string& name) { return is_file(join_path(folder, name)); };
-  for (const std::string& name : weight_candidates(list_folder(folder))) {
+  for (const std::string& name : weight_candidates(
+           list_folder(folder), named_weights(Config::read(join_path(folder, "config.json"))))) {
     if (is_there(name) &&
         (!is_index_name(name) || std::ranges::all_of(read_shard_names(join_path(folder, name)), is_there)))
       return join_path(folder, name);

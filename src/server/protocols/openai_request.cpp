@@ -105,9 +105,9 @@ Request read_request(const Context& context, const Fields& body, std::string_vie
       UINT32_MAX);
   if (budget != UINT32_MAX) request.most_thought_tokens = budget;
   read_common(context, body, request);
+  request.stopless_tokens = body.count("min_tokens", 0).value_or(0);
   // Many clients always send 0.
-  if (const uint32_t least = body.count("min_tokens", 0).value_or(0); least > 0)
-    request.generation->min_new_tokens = least;
+  if (request.stopless_tokens > 0) request.generation->min_new_tokens = request.stopless_tokens;
   read_own_rules(context, body, request);
   return request;
 }
