@@ -48,7 +48,7 @@ def cases(plain, lead_tokens):
         ({}, {"begin_suppress_tokens": plain[:8]}),
         ({}, {"forced_eos_token_id": 7, "min_new_tokens": NEW_TOKENS}),
         ({}, {"sequence_bias": [[[plain[0], 9], 40.0], [[9], -3.0]]}),
-(loops, {"repetition_penalty": 9.0}),
+        (loops, {"repetition_penalty": 9.0}),
         (loops, {"no_repeat_ngram_size": 1}),
         (loops, {"no_repeat_ngram_size": 2}),
         (loops, {"no_repeat_ngram_size": 4}),
@@ -85,7 +85,8 @@ def test_a_forced_first_token_comes_before_those_suppressed_at_the_start(snug, t
     edit_json(folder / "generation_config.json", **settings)
     tokens = run(snug, folder, PROMPT)["tokens"]
     assert [tokens] == generate(model, PROMPT, **settings)
-    assert tokens[0] == 9 and tokens[1] not in settings["begin_suppress_tokens"]
+    assert tokens[0] == 9
+    assert tokens[1] not in settings["begin_suppress_tokens"]
 
 
 @pytest.mark.parametrize("variant", ["gemma2", "qwen3.5", "deepseek", "phi3-longrope"])
@@ -181,7 +182,8 @@ def test_a_checkpoints_settings_hold_through_every_interface(snug, opinionated):
         return tokenizer.decode(tokens, skip_special_tokens=True).removeprefix(text)
 
     expected, greedy = theirs(), theirs(num_beams=1, bad_words_ids=None, stop_strings=None)
-    assert " the " in greedy and " the " not in expected
+    assert " the " in greedy
+    assert " the " not in expected
     assert snug.json("run", opinionated, text)["text"] == expected
     with serve([snug.path, "serve", opinionated, "--context", 64, "--device", "cpu"]) as server:
 
@@ -200,6 +202,11 @@ def test_a_checkpoints_settings_hold_through_every_interface(snug, opinionated):
 
         assert server.call("/predict", {"inputs": text}).json() == [{"generated_text": text + expected}]
         assert tgi() == openai() == expected
+        # TGI would take top_k for a wish to sample.
+        parameters = {"num_beams": 2, "top_k": 50}
+        assert server.call("/", {"inputs": text, "parameters": parameters}).json() == [
+            {"generated_text": text + expected}
+        ]
         undone = {"num_beams": 1, "bad_words_ids": [], "stop_strings": []}
         assert tgi(**undone) == openai(**undone) == greedy
         # The first begins in the prompt.

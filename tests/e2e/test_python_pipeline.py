@@ -87,7 +87,8 @@ def test_a_generator_is_answered_lazily_and_in_order(ours, theirs):
 
 
 def test_sampling_has_the_defaults_of_transformers(ours, theirs):
-    usual = {name: getattr(theirs.generation_config, name) for name in ("do_sample", "temperature", "top_k")}
+    defaults = theirs.model.generation_config._get_default_generation_params() | theirs._generation_defaults
+    usual = {name: defaults[name] for name in ("do_sample", "temperature", "top_k")}
 
     def sample(**arguments):
         return ours("I", max_new_tokens=8, seed=np.int64(1), num_return_sequences=3, **arguments)

@@ -202,6 +202,7 @@ def test_bad_words_and_allowed_tokens(server, tokenizer):
     assert complete(server, **fond)["text"] == "a" * 12
     assert complete(server, **fond, bad_words=["a"])["text"] == "b" * 12
     assert complete(server, **fond, bad_words_ids=[[a, a, a]])["text"] == "aab" * 4
+    assert set(complete(server, **fond, no_repeat_ngram_size=1, temperature=1)["token_ids"]) <= {a, b}
     assert complete(server, **fond, stop="a", min_tokens=3)["text"] == "aaa"
     assert complete(server, **fond, stop="aa", no_stop_trim=True)["text"] == "aa"
     assert complete(server, allowed_token_ids=[a], stop="aa", num_beams=2)["token_ids"] == [a, a]

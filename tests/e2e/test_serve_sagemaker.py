@@ -95,7 +95,8 @@ def test_t5_tasks_with_the_settings_of_the_incidents(snug, t5_small, tmp_path, t
             model.generate(**tokenizer(prefix + text, return_tensors="pt"), **parameters | changes)[0]
             for text in texts
         )
-        return [{key: tokenizer.decode(tokens, skip_special_tokens=True)} for tokens in answers]
+        as_pipelines_do = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return [{key: tokenizer.decode(tokens, **as_pipelines_do)} for tokens in answers]
 
     expected = theirs(max_length=13)
     settings = {

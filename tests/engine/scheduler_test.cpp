@@ -129,6 +129,54 @@ TEST_F(Scheduling, ARequestThatHoldsAllOfSomethingMakesWay) {
   }
 }
 
+TEST_F(Scheduling, ASearchThatWaitsForSlotsHoldsNobodyUp) {
+  const JobOrder quick{.prompt = {1}, .most_new_tokens = 1};
+  // What runs first: its jobs and its beams.
+  for (const auto& [jobs, beams] : {std::pair{1U, 1U}, {8U, 1U}, {4U, 4U}, {8U, 8U}}) {
+    for (const uint32_t wide : {5U, 8U}) {
+      Bench bench(llama, 8, 8 * kContext, device);
+      const Jobs first =
+          bench.add_request({.prompt = {2}, .most_new_tokens = 60, .beams = {.count = beams}}, jobs);
+      bench.scheduler.step();
+      bench.add({.prompt = {3}, .most_new_tokens = 60, .beams = {.count = wide}});
+      bench.scheduler.step();
+      const auto last = bench.add(quick);
+      for (int step = 0; step < 3; ++step) bench.scheduler.step();
+      EXPECT_TRUE(last->has_ended()) << jobs << " jobs of " << beams << " beams, then " << wide;
+    }
+  }
+}
+
+TEST_F(Scheduling, AnyMixOfWideRequestsGetsOnAtEachStep) {
+  TinyModel t5(kTinyT5);
+  TinyModel hybrid(kTinyHybrid);
+  TinyModel windowed(kTinyGptOss);
+  for (uint64_t seed = 0; seed < 48; ++seed) {
+    random = Random(seed);
+    TinyModel& tiny = *std::array{&llama, &t5, &hybrid, &windowed}[seed % 4];
+    Bench bench(tiny, random.from_to(1, 8), random.one_of({kContext, 2 * kContext, 8 * kContext}), device,
+                kContext, 100);
+    Jobs answers;
+    for (size_t idle_steps = 0, steps = 0; answers.size() < 6 || !bench.scheduler.is_idle(); ++steps) {
+      if (answers.size() < 6 && (bench.scheduler.is_idle() || random.below(3) == 0)) {
+        JobOrder order{.prompt = tiny.random_tokens(random.one_of<size_t>({1, 15, kContext - 8}), random),
+                       .most_new_tokens = static_cast<uint32_t>(random.from_to(1, 8)),
+                       .sampling = {.repetition_penalty = 2},
+                       .beams = {.count = random.one_of({1U, 1U, 2U, 4U, 7U})}};
+        if (tiny.description.has_encoder()) order.decoder_start = 0;
+        answers.push_back(
+            bench.add_request(order, order.beams.count * random.one_of<size_t>({1, 1, 3})).front());
+      }
+      const uint64_t passes = bench.scheduler.counts().passes;
+      bench.scheduler.step();
+      idle_steps = bench.scheduler.counts().passes == passes ? idle_steps + 1 : 0;
+      ASSERT_TRUE(idle_steps < 3 && steps < 5000) << "seed " << seed;
+    }
+    EXPECT_EQ(bench.scheduler.counts().held_pages, 0U);
+    expect_answers_as_alone(answers, [&] { return Bench(tiny, 7, 7 * kContext, device, kContext, 100); });
+  }
+}
+
 TEST_F(Scheduling, SharesPagesOnlyWithinASalt) {
   Bench bench(llama, 2, 4 * kContext, device);
   JobOrder order{.prompt = llama.random_tokens(2 * kPageTokens + 1, random), .most_new_tokens = 1};
@@ -141,7 +189,12 @@ TEST_F(Scheduling, SharesPagesOnlyWithinASalt) {
 TEST_F(Scheduling, BeamsGiveTheSameAnswerInAnyRoom) {
   for (const std::string_view shape : kTinyShapes) {
     TinyModel tiny(shape);
-    JobOrder order{.prompt = tiny.random_tokens(37, random), .most_new_tokens = 40, .beams = {.count = 4}};
+    JobOrder order{.prompt = tiny.random_tokens(37, random),
+                   .most_new_tokens = 40,
+                   .sampling = {.repetition_penalty = 1.5},
+                   .penalties = {.frequency = 0.3},
+                   .rules = std::make_shared<TokenRules>(TokenRules{.no_repeat_ngram_size = 2}),
+                   .beams = {.count = 4}};
     if (tiny.description.has_encoder()) order.decoder_start = 0;
     Bench roomy(tiny, 4, 4 * kContext, device, kContext, 100);
     const auto expected = results_of(*roomy.finish(order), 40);

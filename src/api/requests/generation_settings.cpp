@@ -37,7 +37,8 @@ class RuleReader {
     read_decay("exponential_decay_length_penalty", rules);
     rules.renormalize_logits = fields_.flag("renormalize_logits").value_or(rules.renormalize_logits);
     read_number("top_h", {0, 1}, rules.top_h);
-    read_number("typical_p", {0, 1, true}, rules.typical_p);
+    read_number("typical_p", {0, 1}, rules.typical_p);
+    if (rules.typical_p == 0) rules.typical_p = 1;  // As with the other limits, it means none.
     read_number("epsilon_cutoff", {0, 1, false, true}, rules.epsilon_cutoff);
     read_number("eta_cutoff", {0, 1, false, true}, rules.eta_cutoff);
   }

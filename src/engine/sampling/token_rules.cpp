@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/sampling/logit_scan.h"
+
 namespace snug {
 namespace {
 
@@ -117,6 +119,9 @@ void JobRules::apply_after_penalties(std::span<float> logits, Tokens text, std::
   ban(logits, rules.suppress_tokens);
   if (count == (answer_start == 1 && !rules.forced_bos_tokens.empty() ? 1U : 0U))
     ban(logits, rules.begin_suppress_tokens);
+  // Something must be chosen, and these beat a ban.
+  if (!rules.allowed_tokens.empty() && highest_of(logits) <= kBannedLogit)
+    force(logits, rules.allowed_tokens);
 }
 
 }  // namespace snug

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <tuple>
+#include <utility>
 
 #include "backend/noise.h"
 
@@ -14,11 +15,14 @@ size_t BeamSearch::candidate_count(const JobOrder& order) {
 
 uint64_t BeamSearch::bytes_for_each_beam(const JobOrder& order) {
   return sizeof(BeamSearch) + sizeof(Beam) + sizeof(Result) + order.most_new_tokens * sizeof(Choice) +
+         order.beams.count * sizeof(uint32_t) +
          (candidate_count(order) / order.beams.count + 1) * sizeof(Candidate);
 }
 
 BeamSearch::BeamSearch(std::span<const std::shared_ptr<Job>> beams) : results_(beams.size()) {
-  for (const std::shared_ptr<Job>& job : beams) beams_.push_back({.job = job, .is_needed = beams_.empty()});
+  for (const std::shared_ptr<Job>& job : beams)
+    beams_.push_back(
+        {.job = job, .is_needed = beams_.empty(), .common_tokens = std::vector<uint32_t>(beams.size())});
   candidates_.reserve(candidate_count(order()) + 1);
   for (Result& result : results_) result.answer.reserve(order().most_new_tokens);
 }
@@ -108,21 +112,29 @@ void BeamSearch::advance() {
   }
 }
 
+void BeamSearch::branch(size_t parent, size_t beam) {
+  Beam& child = beams_[beam];
+  child.parent = parent;
+  child.kept_tokens = child.common_tokens[parent];
+  child.job->take_answer_of(*beams_[parent].job, child.kept_tokens);
+  for (size_t other = 0; other < size(); ++other) {
+    child.common_tokens[other] = beams_[other].common_tokens[beam] =
+        other == parent ? child.job->made() : beams_[parent].common_tokens[other];
+  }
+}
+
 // A beam's best child stays in it, so that only the others need their state made again.
 void BeamSearch::move_beams() {
   for (Beam& beam : beams_) beam.parent = kNoParent;
   for (const Candidate& candidate : candidates_) beams_[candidate.beam].parent = candidate.beam;
   for (Candidate& candidate : candidates_) {
-    Beam* home = &beams_[candidate.beam];
-    if (home->is_needed) {
-      const Job& parent = *home->job;
-      home = &*std::ranges::find(beams_, kNoParent, &Beam::parent);
-      home->parent = candidate.beam;
-      home->job->take_answer_of(parent);
+    if (beams_[candidate.beam].is_needed) {
+      const auto unused =
+          static_cast<uint32_t>(std::ranges::find(beams_, kNoParent, &Beam::parent) - beams_.begin());
+      branch(std::exchange(candidate.beam, unused), unused);
     }
-    home->is_needed = true;
-    home->score = candidate.score;
-    candidate.beam = static_cast<uint32_t>(home - beams_.data());
+    beams_[candidate.beam].is_needed = true;
+    beams_[candidate.beam].score = candidate.score;
   }
   for (const Candidate& candidate : candidates_) beams_[candidate.beam].job->push(candidate.choice);
   candidates_.clear();

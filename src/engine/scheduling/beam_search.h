@@ -31,6 +31,8 @@ class BeamSearch {
   void advance();
   // The beam whose tokens this one had before its last. A beam that is any other's parent is its own too.
   [[nodiscard]] size_t parent_of(size_t beam) const { return beams_[beam].parent; }
+  // How many of its answer's tokens a beam that took over another's already had.
+  [[nodiscard]] size_t kept_by(size_t beam) const { return beams_[beam].kept_tokens; }
   // For a job that was cancelled or has failed.
   void end_like(const Job& job);
 
@@ -42,6 +44,8 @@ class BeamSearch {
     float score = 0;  // The sum of its tokens' steered log-probabilities.
     bool is_needed = false;
     size_t parent = kNoParent;
+    size_t kept_tokens = 0;
+    std::vector<uint32_t> common_tokens;  // By beam: where their answers part.
   };
 
   struct Candidate {
@@ -63,6 +67,7 @@ class BeamSearch {
   [[nodiscard]] double with_length_penalty(float score, size_t length) const;
   void keep_result(const Candidate& candidate, Ending ending);
   [[nodiscard]] bool is_done() const;
+  void branch(size_t parent, size_t beam);
   void move_beams();
 
   std::vector<Beam> beams_;

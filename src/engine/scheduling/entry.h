@@ -22,7 +22,8 @@ struct Entry {
   // What one request's jobs share.
   struct Party {
     size_t slots = 0;
-    uint64_t turn = 0;  // When it came, or when one of its jobs last ended.
+    uint64_t turn = 0;              // When it came, or when one of its jobs last ended.
+    bool has_lacked_pages = false;  // Then a slot may be of no use to it.
   };
 
   // What one search's beams share.

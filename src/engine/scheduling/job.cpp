@@ -74,10 +74,9 @@ void Job::fail(const std::string& message, ErrorKind kind) {
   end(Ending::failed);
 }
 
-void Job::take_answer_of(const Job& other) {
-  made_ = other.made_;
-  std::copy_n(&other.tokens_[answer_start_], made_, &tokens_[answer_start_]);
-  std::copy_n(&other.logprobs_[answer_start_], made_, &logprobs_[answer_start_]);
+void Job::take_answer_of(const Job& other, size_t common_tokens) {
+  made_ = static_cast<uint32_t>(common_tokens);
+  while (made_ < other.made_) push(other.choice_at(answer_start_ + made_));
 }
 
 void Job::end_with(std::span<const Choice> answer, Ending ending) {

@@ -103,7 +103,7 @@ class Job {
   void end(Ending ending);
   void fail(const std::string& message, ErrorKind kind);
   // For a beam. Publishes nothing.
-  void take_answer_of(const Job& other);
+  void take_answer_of(const Job& other, size_t common_tokens);
   void push(Choice choice);
   // Replaces its answer, and publishes that.
   void end_with(std::span<const Choice> answer, Ending ending);

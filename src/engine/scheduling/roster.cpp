@@ -79,9 +79,17 @@ void Roster::pause_with_search(Place entry) {
   }
 }
 
+Roster::Place Roster::parked_beside(const Entry& entry) {
+  return std::ranges::find_if(
+      running_, [&](const Entry& other) { return other.search == entry.search && other.is_parked(); });
+}
+
 Roster::Place Roster::least_deserving() {
   const auto slots = [](const Entry& entry) { return entry.party->slots; };
-  return std::prev(std::ranges::max_element(running_.rbegin(), running_.rend(), {}, slots).base());
+  const auto latest =
+      std::prev(std::ranges::max_element(running_.rbegin(), running_.rend(), {}, slots).base());
+  const auto parked = parked_beside(*latest);
+  return parked != running_.end() ? parked : latest;
 }
 
 void Roster::make_room_to_decode() {
@@ -135,6 +143,7 @@ bool Roster::start(Place entry) {
     if (!find_pages(*entry)) {
       SNUG_CHECK(!running_.empty());
       release(*entry);
+      entry->party->has_lacked_pages = true;
       return false;
     }
     entry->needs_encoding = !entry->encoder_prompt().empty();
@@ -145,46 +154,60 @@ bool Roster::start(Place entry) {
   return true;
 }
 
+bool Roster::has_search() const {
+  return std::ranges::any_of(running_, [](const Entry& entry) { return entry.search != nullptr; });
+}
+
 // The beams of searches that are under way. If they cannot all run at once, they take turns.
 void Roster::admit_beams() {
-  if (std::ranges::none_of(running_, [](const Entry& entry) { return entry.search != nullptr; })) return;
+  if (!has_search()) return;
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto entry = next++;
     if (!entry->search || entry->search->slots == 0 || !fits_encoder_pass(*entry)) continue;
-    while (!start(entry) && !entry->is_parked()) {
-      const auto parked = std::ranges::find_if(
-          running_, [&](const Entry& other) { return other.search == entry->search && other.is_parked(); });
-      if (parked == running_.end()) break;
-      pause(parked);
+    if (spare_slots_.empty() && !entry->party->has_lacked_pages) {
+      if (const auto other = giving_way_to(*entry); other != running_.end()) pause_with_search(other);
     }
+    while (!start(entry) && !entry->is_parked() && parked_beside(*entry) != running_.end())
+      pause(parked_beside(*entry));
   }
+}
+
+// Beams that take turns in too few slots waste work, so a search waits for others to end, which free many.
+size_t Roster::slots_to_start(const Entry& entry) const {
+  const bool waits = entry.search && has_search();
+  return waits ? std::min(entry.search->beams.size(), slots_.size()) : 1;
+}
+
+Roster::Place Roster::giving_way_to(const Entry& entry, size_t slots) {
+  if (running_.empty()) return running_.end();
+  const auto other = least_deserving();
+  // A lone beam comes straight back to a slot that stays empty, so it goes only for a job that will run well.
+  if (other->search && !pauses_search(*other) && (entry.search || entry.party->has_lacked_pages))
+    return running_.end();
+  const size_t missing = slots - std::min(slots, spare_slots_.size());
+  const size_t lost = std::max(missing, pauses_search(*other) ? other->search->slots : 1);
+  return other->party->slots >= lost + entry.party->slots + slots ? other : running_.end();
 }
 
 Roster::Place Roster::next_in_line() {
-  const auto rank = [](const Entry& entry) { return std::pair(entry.party->slots, entry.party->turn); };
-  auto best = waiting_.end();
+  const auto comes_before = [&](Place entry, Place other) {
+    const auto rank = [](const Entry& one) { return std::pair(one.party->slots, one.party->turn); };
+    return other == waiting_.end() || rank(*entry) < rank(*other);
+  };
+  auto first_job = waiting_.end();
+  auto first_search = waiting_.end();
   for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
     if (entry->search && (entry->search->slots > 0 || entry->is_parked())) continue;
-    if (best == waiting_.end() || rank(*entry) < rank(*best)) best = entry;
+    Place& first = entry->search ? first_search : first_job;
+    if (comes_before(entry, first)) first = entry;
   }
-  return best;
-}
-
-size_t Roster::slots_to_start(const Entry& entry) const {
-  return std::min<size_t>(entry.job->order().beams.count, slots_.size());
-}
-
-Roster::Place Roster::giving_way_to(const Entry& entry) {
-  if (running_.empty()) return running_.end();
-  const auto other = least_deserving();
-  const size_t lost = pauses_search(*other) ? other->search->slots : 1;
-  return other->party->slots - lost >= entry.party->slots + slots_to_start(entry) ? other : running_.end();
-}
-
-bool Roster::could_admit() {
-  const auto entry = next_in_line();
-  return entry != waiting_.end() &&
-         (spare_slots_.size() >= slots_to_start(*entry) || giving_way_to(*entry) != running_.end());
+  auto next = waiting_.end();
+  for (const auto entry : {first_job, first_search}) {
+    if (entry == waiting_.end() || !comes_before(entry, next)) continue;
+    const size_t slots = slots_to_start(*entry);
+    if (spare_slots_.size() >= slots || giving_way_to(*entry, slots) != running_.end()) next = entry;
+  }
+  return next;
 }
 
 void Roster::admit() {
@@ -192,7 +215,8 @@ void Roster::admit() {
   admit_beams();
   for (auto entry = next_in_line(); entry != waiting_.end() && fits_encoder_pass(*entry);
        entry = next_in_line()) {
-    while (spare_slots_.size() < slots_to_start(*entry) || !start(entry)) {
+    // One that lacks pages holds up those behind it, or a long prompt might never get in.
+    while (!start(entry)) {
       const auto other = giving_way_to(*entry);
       if (other == running_.end()) return;
       pause_with_search(other);
@@ -210,8 +234,9 @@ void Roster::follow_parents(const Entry::Search& search) {
              other.unseen() == 1;
     });
     if (parent == entry) continue;
-    entry->slot->history.clear();
-    if (parent == running_.end() || !entry->sequence().follow(parent->sequence())) pause(entry);
+    const size_t common = entry->job->answer_start() + search.beams.kept_by(entry->beam);
+    entry->slot->history.roll_back_to(common, entry->sequence().tokens(), entry->job->answer_start());
+    if (parent == running_.end() || !entry->sequence().follow(parent->sequence(), common)) pause(entry);
   }
 }
 

@@ -14,8 +14,9 @@ class Speculator;
 
 // Decides which jobs run. Requests share the slots evenly: the next to get one is the request that holds the
 // fewest, and of those the one that has waited longest. It may take a slot, and its pages, from a request
-// that would still hold as many. A job that loses its slot is paused, and later computed again. Borrows the
-// runner and the speculator, which may be null. Only the constructor and add() allocate.
+// that would still hold as many. A job that loses its slot is paused, and later computed again. Searches
+// start in order among themselves, and other jobs may pass one that waits for slots. Borrows the runner and
+// the speculator, which may be null. Only the constructor and add() allocate.
 class Roster {
  public:
   using Entries = std::list<Entry>;
@@ -33,7 +34,7 @@ class Roster {
 
   void drop_ended(const std::function<void(const Job&)>& on_end);
   // Whether admit() might start a job.
-  [[nodiscard]] bool could_admit();
+  [[nodiscard]] bool could_admit() { return next_in_line() != waiting_.end(); }
 
   // The rest may pause jobs, so no pass may be under way.
   // Gives each running job pages for its next token.
@@ -46,15 +47,19 @@ class Roster {
  private:
   using Place = Entries::iterator;
 
+  // The first job that can get a slot, or the end.
   [[nodiscard]] Place next_in_line();
-  // A search starts only when its beams can run side by side, if they ever can.
+  // Those that must be free before it starts.
   [[nodiscard]] size_t slots_to_start(const Entry& entry) const;
-  // The latest job of the request that holds the most slots.
+  // A parked beam of the same search, or the end.
+  [[nodiscard]] Place parked_beside(const Entry& entry);
+  // The latest job of the request that holds the most slots or, if that is a beam, a parked one beside it.
   [[nodiscard]] Place least_deserving();
   // Whether its whole search is paused with it. Beams that take turns in too few slots waste work.
   [[nodiscard]] bool pauses_search(const Entry& entry) const;
-  // The job that must make way for this one, or the end.
-  [[nodiscard]] Place giving_way_to(const Entry& entry);
+  // The first job that must make way for this one to have so many free slots, or the end.
+  [[nodiscard]] Place giving_way_to(const Entry& entry, size_t slots = 1);
+  [[nodiscard]] bool has_search() const;
   void admit_beams();
   [[nodiscard]] bool fits_encoder_pass(const Entry& entry) const;
   // False, with no change, if there is no slot or too few pages.

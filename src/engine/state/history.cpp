@@ -18,6 +18,17 @@ void History::clear() {
   earlier_.clear();
 }
 
+void History::roll_back_to(size_t count, std::span<const TokenId> tokens, size_t answer_start) {
+  for (; earlier_.size() > count; earlier_.pop_back())
+    latest_[tokens[earlier_.size() - 1] % latest_.size()] = earlier_.back();
+  for (; counted_tokens_ > count; --counted_tokens_) {
+    const TokenId token = tokens[counted_tokens_ - 1];
+    const auto place = std::ranges::lower_bound(counts_, token, {}, &TokenCount::token);
+    if (--place->in_answer == 0 && std::ranges::count(tokens.first(answer_start), token) == 0)
+      counts_.erase(place);
+  }
+}
+
 std::span<const TokenCount> History::count(std::span<const TokenId> tokens, size_t answer_start) {
   for (; counted_tokens_ < tokens.size(); ++counted_tokens_) {
     const TokenId token = tokens[counted_tokens_];

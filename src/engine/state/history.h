@@ -15,6 +15,8 @@ class History {
   History(uint32_t most_tokens, uint32_t vocabulary_size);
 
   void clear();
+  // Forgets all but the first `count` of the tokens that it was given, which include the whole prompt.
+  void roll_back_to(size_t count, std::span<const TokenId> tokens, size_t answer_start);
 
   // For Steering. Valid until the next call.
   std::span<const TokenCount> count(std::span<const TokenId> tokens, size_t answer_start);

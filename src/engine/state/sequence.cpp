@@ -243,24 +243,34 @@ size_t Sequence::reuse_pages(std::span<const TokenId> wanted) {
   return tokens_.size() - before;
 }
 
-bool Sequence::follow(const Sequence& other) {
+bool Sequence::follow(const Sequence& other, size_t common_tokens) {
   if (recurrent_pool_ != nullptr) return false;
+  if (is_long_ != other.is_long_) clear();
   const size_t whole_pages = other.tokens_.size() / kPageTokens;
-  const size_t common = std::ranges::mismatch(tokens_, other.tokens_).in1 - tokens_.begin();
-  if (common > whole_pages * kPageTokens && is_long_ == other.is_long_) {
+  const size_t common = std::min(common_tokens, tokens_.size());
+  if (common > whole_pages * kPageTokens) {
     roll_back_to(common);
     return true;
   }
-  clear();
+  const size_t kept_pages = common / kPageTokens;
   for (size_t index = 0; index < pools_.size(); ++index) {
-    const PageTable& table = other.pages_[index];
-    const size_t count = pools_[index].sort() == Sort::of_encoder ? table.size() : whole_pages;
-    for (const uint32_t page : std::span(table).first(count)) {
-      pages_[index].push_back(page);
-      if (page != kNoPage) pools_[index].hold(page);
+    PagePool& pool = pools_[index];
+    PageTable& table = pages_[index];
+    const PageTable& theirs = other.pages_[index];
+    if (pool.sort() == Sort::window) {
+      drop_pages_before(index, table.size());
+      size_t first = whole_pages;
+      while (first > 0 && theirs[first - 1] != kNoPage) --first;
+      table.resize(first, kNoPage);
     }
+    for (; pool.sort() == Sort::whole && table.size() > kept_pages; table.pop_back())
+      pool.give_back(table.back());
+    while (table.size() < (pool.sort() == Sort::of_encoder ? theirs.size() : whole_pages))
+      pool.hold(table.emplace_back(theirs[table.size()]));
   }
-  std::ranges::copy(other.tokens().first(whole_pages * kPageTokens), std::back_inserter(tokens_));
+  tokens_.resize(common);
+  std::ranges::copy(other.tokens().first(whole_pages * kPageTokens).subspan(common),
+                    std::back_inserter(tokens_));
   is_long_ = other.is_long_;
   encoded_tokens_ = other.encoded_tokens_;
   published_pages_ = other.published_pages_;

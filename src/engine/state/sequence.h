@@ -54,9 +54,10 @@ class Sequence {
   // tokens. A model with an encoder shares nothing, since its state depends on more than its own tokens.
   size_t reuse_pages(std::span<const TokenId> wanted);
   // Comes to hold as much of another's state as it can without copying any: the other's whole pages, its
-  // encoder's, and what they have in common after those. Both have the same prompt and salt, and this one is
-  // no longer. False, with no change, where the state is recurrent.
-  [[nodiscard]] bool follow(const Sequence& other);
+  // encoder's, and what they have in common after those. Both have the same prompt and salt, this one is no
+  // longer, and as far as it goes it has the other's first `common_tokens`. False, with no change, where the
+  // state is recurrent.
+  [[nodiscard]] bool follow(const Sequence& other, size_t common_tokens);
 
  private:
   using Sort = PagePool::Sort;

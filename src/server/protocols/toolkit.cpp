@@ -229,9 +229,11 @@ bool is_meant(const Context& context, const Fields& body) {
       parameters.has_any({"details", "stop", "truncate", "best_of", "decoder_input_details", "top_n_tokens",
                           "frequency_penalty", "watermark", "stop_sequences", "grammar", "adapter_id"}))
     return false;
-  return !context.settings.task.empty() ||
-         parameters.has_any({"max_length", "min_length", "min_new_tokens", "num_return_sequences",
-                             "truncation", "eos_token_id", "stop_sequence"});
+  static const std::string names =
+      GenerationSettings::names() + " max_length num_return_sequences truncation eos_token_id stop_sequence";
+  return !context.settings.task.empty() || std::ranges::any_of(split(names, ' '), [&](std::string_view name) {
+    return name != "typical_p" && parameters.has(name);  // TGI has that one too.
+  });
 }
 
 Reply predict(const Context& context, Exchange& exchange, const Fields& body) {
