@@ -78,7 +78,7 @@ bool TokenRules::changes_logits() const {
 }
 
 uint64_t TokenRules::bytes() const {
-  uint64_t bytes = sizeof(TokenRules) + sequence_bias.bytes() + bad_words.bytes();
+  uint64_t bytes = sequence_bias.bytes() + bad_words.bytes();
   for (const auto* list :
        {&suppress_tokens, &begin_suppress_tokens, &forced_bos_tokens, &forced_eos_tokens, &allowed_tokens})
     bytes += list->capacity() * sizeof(TokenId);

@@ -65,6 +65,7 @@ struct TokenRules {
     return top_h > 0 || typical_p < 1 || epsilon_cutoff > 0 || eta_cutoff > 0;
   }
   [[nodiscard]] bool changes_logits() const;
+  // Of its lists.
   [[nodiscard]] uint64_t bytes() const;
 };
 
