@@ -12,10 +12,8 @@ namespace {
 
 constexpr std::string_view kRuleNames =
     "sequence_bias bad_words_ids suppress_tokens begin_suppress_tokens forced_bos_token_id "
-    "forced_eos_token_id "
-    "no_repeat_ngram_size encoder_no_repeat_ngram_size encoder_repetition_penalty "
-    "exponential_decay_length_penalty "
-    "renormalize_logits top_h typical_p epsilon_cutoff eta_cutoff";
+    "forced_eos_token_id no_repeat_ngram_size encoder_no_repeat_ngram_size encoder_repetition_penalty "
+    "exponential_decay_length_penalty renormalize_logits top_h typical_p epsilon_cutoff eta_cutoff";
 
 bool is_pair(const Json& value) { return value.is_array() && value.array().size() == 2; }
 

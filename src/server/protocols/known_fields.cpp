@@ -22,8 +22,7 @@ constexpr Group kGroups[] = {
      "stop_strings stop_token_ids stop_regex eos_token_id repetition_detection "
      // The prompt.
      "truncate truncate_prompt_tokens truncation_side suffix prefix input_ids prompt_embeds chat_template "
-     "documents "
-     "tool_prompt generation_prompt task session_params doc_split_options "
+     "documents tool_prompt generation_prompt task session_params doc_split_options "
      // Sampling.
      "temperature top_h logit_bias sequence_bias bad_words bad_words_ids allowed_token_ids suppress_tokens "
      "begin_suppress_tokens forced_bos_token_id forced_eos_token_id force_words_ids constraints "
@@ -31,30 +30,27 @@ constexpr Group kGroups[] = {
      "custom_logit_processor custom_params vllm_xargs nvext sampling_params parameters "
      // The answer's form.
      "grammar ebnf regex json_schema structured_outputs structural_tag guided_json guided_regex "
-     "guided_choice "
-     "guided_grammar guided_whitespace_pattern grammar_triggers preserved_tokens chat_format chat_parser "
-     "tools "
-     "functions "
+     "guided_choice guided_grammar guided_whitespace_pattern grammar_triggers preserved_tokens chat_format "
+     "chat_parser tools functions "
      // Reasoning.
-     "reasoning_effort thinking reasoning_budget_message reasoning_budget_start_tag reasoning_budget_end_tag "
-     "reasoning_budget_end_tags "
+     "reasoning_effort thinking reasoning_budget_message reasoning_budget_start_tag "
+     "reasoning_budget_end_tag reasoning_budget_end_tags "
      // Adapters, other services, and more in the response.
      "adapter_id lora lora_path lora_request audio moderation kv_transfer_params ec_transfer_params "
-     "bootstrap_host "
-     "bootstrap_port bootstrap_room cache_salt extra_key prompt_logprobs logprob_token_ids response_fields"},
+     "bootstrap_host bootstrap_port bootstrap_room cache_salt extra_key prompt_logprobs logprob_token_ids "
+     "response_fields"},
     {"[false]",
      "stream echo details decoder_input_details return_full_text ignore_eos truncation add_special_tokens "
      "continue_final_message include_stop_str_in_output no_stop_trim use_beam_search early_stopping "
      "renormalize_logits token_healing watermark watermarking grammar_lazy reasoning_control logprobs "
      "post_sampling_probs return_tokens return_token_ids return_tokens_as_token_ids return_prompt_token_ids "
-     "return_prompt_text return_hidden_states return_routed_experts return_weight_versions return_meta_info "
-     "return_cached_tokens_details return_spec_tokens_details return_input_ids_in_sglext "
+     "return_prompt_text return_hidden_states return_routed_experts return_weight_versions "
+     "return_meta_info return_cached_tokens_details return_spec_tokens_details return_input_ids_in_sglext "
      "return_output_ids_in_sglext return_sampling_mask return_flat_raw_output_top_logprobs "
      "return_flat_raw_sampling_mask clean_up_tokenization_spaces"},
     {"[true]",
      "do_sample skip_special_tokens add_generation_prompt include_reasoning separate_reasoning "
-     "stream_reasoning "
-     "parse_tool_calls cache_prompt"},
+     "stream_reasoning parse_tool_calls cache_prompt"},
     {"[0]",
      "min_tokens min_new_tokens min_length min_p presence_penalty frequency_penalty no_repeat_ngram_size "
      "encoder_no_repeat_ngram_size penalty_alpha diversity_penalty epsilon_cutoff eta_cutoff top_logprobs "

@@ -13,12 +13,11 @@ namespace {
 
 constexpr std::string_view kNames =
     "stream n n_cmpl best_of use_beam_search max_tokens max_completion_tokens max_new_tokens n_predict "
-    "min_tokens "
-    "do_sample temperature top_k top_p min_p seed repetition_penalty repeat_penalty presence_penalty "
-    "frequency_penalty logit_bias bad_words allowed_token_ids stop stop_token_ids ignore_eos "
-    "include_stop_str_in_output no_stop_trim truncate_prompt_tokens truncation_side response_format "
-    "thinking_token_budget thinking_budget_tokens reasoning_budget_tokens logprobs logprob_token_ids "
-    "return_token_ids return_tokens_as_token_ids";
+    "min_tokens do_sample temperature top_k top_p min_p seed repetition_penalty repeat_penalty "
+    "presence_penalty frequency_penalty logit_bias bad_words allowed_token_ids stop stop_token_ids "
+    "ignore_eos include_stop_str_in_output no_stop_trim truncate_prompt_tokens truncation_side "
+    "response_format thinking_token_budget thinking_budget_tokens reasoning_budget_tokens logprobs "
+    "logprob_token_ids return_token_ids return_tokens_as_token_ids";
 
 std::vector<TokenBias> read_biases(const Fields& body) {
   const Fields biases(body["logit_bias"], "logit_bias");

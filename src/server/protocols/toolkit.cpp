@@ -26,8 +26,8 @@ void reject_unknown(const Fields& parameters) {
   static const std::string names =
       common_names() +
       " max_new_tokens max_length do_sample temperature top_k top_p min_p repetition_penalty "
-      "num_return_sequences "
-      "return_full_text truncation stop_sequence eos_token_id seed clean_up_tokenization_spaces";
+      "num_return_sequences return_full_text truncation stop_sequence eos_token_id seed "
+      "clean_up_tokenization_spaces";
   reject_unimplemented(parameters, {names});
   // These have just been found to do nothing, or never do.
   constexpr std::string_view kIdle =
