@@ -1,6 +1,5 @@
 #include "base/write_watch.h"
 
-#include <fmt/core.h>
 #include <linux/magic.h>
 #include <sys/inotify.h>
 #include <sys/vfs.h>
@@ -9,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cstdio>
 #include <map>
 
 namespace snug {
@@ -17,7 +17,7 @@ namespace {
 // It leads to the open file, whatever has become of its name.
 std::array<char, 32> link_to(const InputFile& file) {
   std::array<char, 32> link{};
-  fmt::format_to(link.data(), "/proc/self/fd/{}", file.descriptor());
+  std::snprintf(link.data(), link.size(), "/proc/self/fd/%d", file.descriptor());
   return link;
 }
 

@@ -187,7 +187,12 @@ def test_text2text_has_the_shapes_of_transformers_4(flan_t5_small):
     cases = [
         (inputs, {"num_beams": 1, "max_new_tokens": 8} | arguments)
         for inputs in (QUESTIONS[0], QUESTIONS[:1], QUESTIONS)
-        for arguments in ({}, twice, {"clean_up_tokenization_spaces": True, "min_length": 7})
+        for arguments in (
+            {},
+            twice,
+            {"num_beams": 4, "num_return_sequences": 2},
+            {"clean_up_tokenization_spaces": True, "min_length": 7},
+        )
     ]
     script = (
         "import json, sys, transformers\n"
