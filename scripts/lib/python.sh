@@ -7,6 +7,9 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 # The distribution's own, which is the one that python3-venv completes.
 system_python=/usr/bin/python3
 
+# Otherwise transformers would download compiled kernels and run them.
+export USE_HUB_KERNELS=0
+
 digest() { sha256sum | cut -c 1-16; }
 
 # add_requirements NAME PIP_OPTION...: installs requirements/NAME.txt, once for each version of it.

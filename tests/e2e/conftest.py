@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,10 @@ import disk_cache  # noqa: E402
 from memory_limit import NoCgroupError, memory_limit  # noqa: E402
 from program import KERNEL_PATHS, Snug, can_run  # noqa: E402
 from serving import serve  # noqa: E402
+
+# Otherwise transformers and bitsandbytes would download compiled kernels and run them.
+os.environ["USE_HUB_KERNELS"] = "0"
+sys.modules["kernels"] = None
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 MODEL_FILES = [
