@@ -6,6 +6,7 @@
 #include "base/string_util.h"
 #include "server/monitoring/status.h"
 #include "server/protocols/protocols.h"
+#include "server/routes.h"
 
 namespace snug::server {
 namespace {
@@ -13,38 +14,6 @@ namespace {
 #include "documents.inc"
 
 using Kind = Rejection::Kind;
-using Preparer = Reply (*)(const Context&, Exchange&, const Fields&);
-
-Reply predict_or_generate(const Context& context, Exchange& exchange, const Fields& body) {
-  if (!toolkit::is_meant(context, body)) return tgi::generate_either(context, exchange, body);
-  exchange.dialect =
-      exchange.request.path == "/invocations" ? Dialect::sagemaker_toolkit : Dialect::endpoints_toolkit;
-  return toolkit::predict(context, exchange, body);
-}
-
-// SageMaker has one route, so the body says which protocol is meant.
-Reply invoke(const Context& context, Exchange& exchange, const Fields& body) {
-  if (body.has("inputs") || !body.has_any({"messages", "prompt"}))
-    return predict_or_generate(context, exchange, body);
-  exchange.dialect = Dialect::openai;
-  return (body.has("messages") ? openai::chat : openai::complete)(context, exchange, body);
-}
-
-Preparer preparer_for(const HttpRequest& request) {
-  constexpr std::pair<std::string_view, Preparer> kPreparers[] = {{"/", predict_or_generate},
-                                                                  {"/generate", tgi::generate},
-                                                                  {"/generate_stream", tgi::generate_stream},
-                                                                  {"/tokenize", tgi::tokenize},
-                                                                  {"/v1/chat/completions", openai::chat},
-                                                                  {"/v1/completions", openai::complete},
-                                                                  {"/invocations", invoke},
-                                                                  {"/predict", toolkit::predict},
-                                                                  {"/pipeline", toolkit::stream}};
-  for (const auto& [path, preparer] : kPreparers) {
-    if (path == request.path) return preparer;
-  }
-  return nullptr;
-}
 
 bool is_among(std::string_view path, std::initializer_list<std::string_view> paths) {
   return std::ranges::find(paths, path) != paths.end();
@@ -77,19 +46,19 @@ bool is_authorised(std::string_view header, std::string_view key) {
 uint64_t Router::admit(Exchange& exchange) {
   const HttpRequest& request = exchange.request;
   const std::string& path = request.path;
-  exchange.dialect = path.starts_with("/v1/")                    ? Dialect::openai
-                     : is_among(path, {"/predict", "/pipeline"}) ? Dialect::endpoints_toolkit
-                                                                 : Dialect::tgi;
+  const Route* const route = find_route(path);
+  exchange.dialect = route != nullptr           ? route->dialect
+                     : path.starts_with("/v1/") ? Dialect::openai
+                                                : Dialect::tgi;
   origins_.admit(exchange);
   if (OriginGuard::is_preflight(request)) return kPieceBytes;
   const bool is_open = is_health(path) && !has_body(request);
   if (!is_open && !settings_.api_key.empty() && !is_authorised(request.authorization, settings_.api_key))
     throw Rejection{Kind::unauthorised,
                     "this server needs the header 'Authorization: Bearer KEY', with its --api-key."};
-  if (!is_quick(path) && preparer_for(request) == nullptr)
-    throw Rejection{Kind::not_found, "there is no such route. See /openapi.json."};
+  if (!is_quick(path) && route == nullptr) throw no_such_route();
   const bool is_allowed = has_body(request)
-                              ? preparer_for(request) != nullptr
+                              ? route != nullptr
                               : is_quick(path) && is_among(request.method, {"GET", "HEAD", "POST"});
   if (!is_allowed)
     throw Rejection{Kind::wrong_method, is_quick(path) ? "this route takes GET." : "this route takes POST."};
@@ -158,24 +127,6 @@ void Router::count_rejection(const Rejection& rejection) {
     metrics_.count_failure("validation");
 }
 
-void Router::prepare(Exchange& exchange) {
-  const Context& context = *context_;
-  try {
-    try {
-      const Json body = parse_body(std::exchange(exchange.request.body, {}), context.limits.json_values);
-      static_cast<void>(exchange.body_lease.resize(0));
-      exchange.reply = preparer_for(exchange.request)(context, exchange, Fields(body, "the body"));
-    } catch (const BadField& field) {
-      throw Rejection{Kind::invalid, fmt::format("`{}` {}", field.name, field.complaint), field.name};
-    } catch (const Error& error) {
-      throw Rejection{error.kind() == ErrorKind::failed ? Kind::failed : Kind::invalid, error.what()};
-    }
-  } catch (const Rejection& rejection) {
-    count_rejection(rejection);
-    exchange.reject(rejection);
-  }
-}
-
 void Router::prepare_requests(const std::function<void()>& on_prepared) {
   std::unique_lock lock(mutex_);
   while (true) {
@@ -185,7 +136,7 @@ void Router::prepare_requests(const std::function<void()>& on_prepared) {
     unprepared_.pop_front();
     if (exchange == nullptr) continue;
     lock.unlock();
-    prepare(*exchange);
+    if (const std::optional<Rejection> rejection = prepare(*context_, *exchange)) count_rejection(*rejection);
     exchange->is_being_prepared = false;
     exchange.reset();
     on_prepared();

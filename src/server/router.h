@@ -35,7 +35,6 @@ class Router final : public Handler {
 
  private:
   void answer_quickly(Exchange& exchange);
-  void prepare(Exchange& exchange);
 
   const Settings& settings_;
   OriginGuard origins_;

@@ -22,10 +22,12 @@ struct HttpRequest {
   bool wants_html = false;
   bool expects_continue = false;
   bool takes_chunks = true;
+  std::string api_key;        // Anthropic's header.
+  bool is_anthropic = false;  // It names a version of that API.
 };
 
 // Whose form errors take.
-enum class Dialect { tgi, openai, sagemaker_toolkit, endpoints_toolkit };
+enum class Dialect { tgi, openai, sagemaker_toolkit, endpoints_toolkit, responses, anthropic };
 
 // Thrown by anything that will not serve a request.
 struct Rejection {
@@ -45,6 +47,7 @@ struct Rejection {
   Kind kind;
   std::string message;
   std::string parameter;
+  std::string_view code = {};  // OpenAI's name for it, where clients act on one.
 };
 
 inline Rejection out_of_room() {

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <ctime>
-#include <random>
 
 #include "base/error.h"
-#include "server/protocols/chat_message.h"
-#include "server/protocols/chat_request.h"
+#include "server/protocols/chat_work.h"
 #include "server/protocols/common_fields.h"
 #include "server/protocols/json_pieces.h"
 #include "server/protocols/openai_request.h"
 #include "server/protocols/protocols.h"
 #include "server/protocols/schemas.h"
+#include "server/served_models.h"
 #include "text/unicode/unicode.h"
 
 namespace snug::server::openai {
@@ -24,12 +23,8 @@ struct Shape {
   bool has_running_usage = false;  // In every chunk.
   bool has_token_ids = false;
   bool names_tokens_by_id = false;  // Among the log-probabilities.
-  bool shows_reasoning = true;
   bool echoes = false;
   bool has_logprobs = false;
-  bool keeps_stop = false;
-  std::unique_ptr<const AnswerPlan> plan;  // For a chat.
-  uint64_t id_seed = 0;
   std::string head;  // The members that every object of the response begins with, left open.
 };
 
@@ -46,25 +41,18 @@ Shape read_shape(const Context& context, const Fields& body, bool is_chat) {
           .has_running_usage = streams_usage && options.flag("continuous_usage_stats").value_or(false),
           .has_token_ids = body.flag("return_token_ids").value_or(false),
           .names_tokens_by_id = body.flag("return_tokens_as_token_ids").value_or(false),
-          .shows_reasoning = body.flag("include_reasoning").value_or(true),
-          .keeps_stop = body.flag("include_stop_str_in_output").value_or(false) ||
-                        body.flag("no_stop_trim").value_or(false),
           .head = opened({{"id", fmt::format("{}-{:x}{:08x}", is_chat ? "chatcmpl" : "cmpl", now, ++count)},
                           {"object", !is_chat  ? "text_completion"
                                      : streams ? "chat.completion.chunk"
                                                : "chat.completion"},
                           {"created", now},
-                          {"model", context.model_name},
+                          {"model", resolve_model(context, body).name},
                           {"system_fingerprint", "snug"}})};
 }
 
 Json finish_reason(Ending ending, bool has_calls = false) {
   if (ending == Ending::none) return {};
   return ending == Ending::length ? "length" : has_calls ? "tool_calls" : "stop";
-}
-
-MessageSource message_source(const Work& work, const Shape& shape, size_t index) {
-  return {work, index, *shape.plan, shape.keeps_stop, shape.shows_reasoning, shape.id_seed};
 }
 
 Json::Object token_counts(uint64_t prompt_tokens, uint64_t new_tokens) {
@@ -186,7 +174,8 @@ Reply write_choice_end(std::string& out, const Work& work, const Shape& shape, s
   out += fmt::format(", \"finish_reason\": {}}}", reason.dump());
 }
 
-Reply write_whole(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) {
+Reply write_whole(Exchange& exchange, ChatWork chat, Shape shape) {
+  const Work* const work = chat.work.get();
   co_yield work->until_ended();
   exchange.begin_json();
   std::string& out = exchange.output;
@@ -197,11 +186,11 @@ Reply write_whole(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) {
     bool has_calls = false;
     if (shape.is_chat) {
       out += "\"message\": ";
-      co_yield write_message(out, message_source(*work, shape, index), has_calls);
+      co_yield write_message(out, chat.source(index), has_calls);
     } else {
       out += "\"text\": \"";
       if (shape.echoes) co_yield write_prompt_text(out, *work, index);
-      co_yield write_answer_text(out, *work, index, shape.keeps_stop);
+      co_yield write_answer_text(out, *work, index, chat.keeps_stop);
       out += '"';
     }
     const Job::Progress progress = job.progress();
@@ -265,16 +254,17 @@ Reply write_strand(std::string& out, const Work& work, const Shape& shape, size_
   }
 }
 
-Reply write_events(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) {
+Reply write_events(Exchange& exchange, ChatWork chat, Shape shape) {
+  const Work* const work = chat.work.get();
   exchange.begin_events();
   std::vector<Strand> strands;
   strands.reserve(work->size());
   for (size_t index = 0; index < work->size(); ++index) {
     if (shape.is_chat) {
-      const MessageSource source = message_source(*work, shape, index);
+      const MessageSource source = chat.source(index);
       strands.push_back({source.reader(), std::make_unique<MessageDeltas>(source)});
     } else {
-      strands.push_back({work->reader(index, shape.keeps_stop)});
+      strands.push_back({work->reader(index, chat.keeps_stop)});
     }
   }
   const auto is_done = [](const Strand& strand) { return strand.has_begun && strand.reader.is_done(); };
@@ -293,44 +283,18 @@ Reply write_events(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) 
   exchange.output += "data: [DONE]\n\n";
 }
 
-Reply start(Exchange& exchange, std::unique_ptr<Work> work, Shape shape) {
-  work->submit();
-  return (shape.streams ? write_events : write_whole)(exchange, std::move(work), std::move(shape));
+// A completion has no plan.
+Reply start(Exchange& exchange, ChatWork chat, Shape shape) {
+  chat.work->submit();
+  return (shape.streams ? write_events : write_whole)(exchange, std::move(chat), std::move(shape));
 }
 
 }  // namespace
 
 Reply chat(const Context& context, Exchange& exchange, const Fields& body) {
-  Request request =
-      read_request(context, body,
-                   "tools tool_choice top_logprobs reasoning_effort include_reasoning add_generation_prompt");
   Shape shape = read_shape(context, body, true);
   shape.has_logprobs = body.flag("logprobs").value_or(false);
-  request.top_logprobs = body.count("top_logprobs", 0, kMostTopLogprobs).value_or(0);
-  if (request.top_logprobs > 0 && !shape.has_logprobs)
-    reject_field("top_logprobs", "needs `logprobs` to be true");
-  if (!request.shown_tokens.empty() && !shape.has_logprobs)
-    reject_field("logprob_token_ids", "needs `logprobs` to be true");
-  request.max_new_tokens = body.count(length_field(body), 1);
-
-  const uint32_t count = read_answer_count(body);
-  size_t values_left = body.values_left_of(context.limits.json_values);
-  const AnswerForm form(body, "response_format", values_left);
-  AnswerDemands demands = read_tool_demands(context, body);
-  form.add_to(demands);
-  request.prompt = read_chat_prompt(context, body, !demands.functions.empty(), values_left);
-  std::vector<TokenId> prompt = encode(context, request.prompt);
-
-  const ChatFormat& format = context.service.format();
-  shape.plan = std::make_unique<AnswerPlan>(
-      plan_answer(format, format.thought_after(prompt, context.service.tokenizer()), demands));
-  shape.id_seed = uint64_t{std::random_device()()} << 32 | std::random_device()();
-  request.grammar = form.compile(*shape.plan, demands);
-  settle_beams(body, count, request);
-  auto work = std::make_unique<Work>(context, exchange.dialect);
-  work->charge(parsing_bytes(*shape.plan, shape.streams ? count : 1));
-  work->add(std::move(request), std::move(prompt), count, false, read_fit(body));
-  return start(exchange, std::move(work), std::move(shape));
+  return start(exchange, prepare_chat(context, exchange.dialect, body, 1), std::move(shape));
 }
 
 Reply complete(const Context& context, Exchange& exchange, const Fields& body) {
@@ -358,18 +322,21 @@ Reply complete(const Context& context, Exchange& exchange, const Fields& body) {
     request.prompt = std::move(prompt);
     work->add(request, count, shape.echoes, read_fit(body));
   }
-  return start(exchange, std::move(work), std::move(shape));
+  return start(exchange, {.work = std::move(work), .keeps_stop = keeps_stop(body)}, std::move(shape));
 }
 
 Json models(const Context& context) {
-  const Json model = Json::Object{{"id", context.model_name},
-                                  {"object", "model"},
-                                  {"created", 0},
-                                  {"owned_by", "snug"},
-                                  {"root", context.model_name},
-                                  {"parent", Json()},
-                                  {"max_model_len", context.service.model().context_tokens()}};
-  return Json::Object{{"object", "list"}, {"data", Json::Array(1, model)}};
+  Json::Array list;
+  for (const ServedModel& model : served_models(context)) {
+    list.emplace_back(Json::Object{{"id", model.name},
+                                   {"object", "model"},
+                                   {"created", 0},
+                                   {"owned_by", "snug"},
+                                   {"root", model.name},
+                                   {"parent", model.parent.empty() ? Json() : model.parent},
+                                   {"max_model_len", model.context_tokens}});
+  }
+  return Json::Object{{"object", "list"}, {"data", std::move(list)}};
 }
 
 }  // namespace snug::server::openai

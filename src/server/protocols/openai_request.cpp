@@ -118,6 +118,10 @@ std::string_view length_field(const Fields& body) {
                               : body.spelling({"max_completion_tokens", "max_tokens", "max_new_tokens"});
 }
 
+bool keeps_stop(const Fields& body) {
+  return body.flag("include_stop_str_in_output").value_or(false) || body.flag("no_stop_trim").value_or(false);
+}
+
 uint32_t read_answer_count(const Fields& body) {
   const uint32_t count = body.count(body.spelling({"n", "n_cmpl"}), 1, kMostSequences).value_or(1);
   body.reject_unless("best_of", {count});

@@ -12,6 +12,7 @@ Request read_request(const Context& context, const Fields& body, std::string_vie
 
 // The name under which the body limits the answer's length, if it does.
 std::string_view length_field(const Fields& body);
+bool keeps_stop(const Fields& body);
 uint32_t read_answer_count(const Fields& body);
 Work::Fit read_fit(const Fields& body);
 std::vector<Prompt> read_prompts(const Fields& body);

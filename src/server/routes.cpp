@@ -1,0 +1,82 @@
+#include "server/routes.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "server/protocols/protocols.h"
+
+namespace snug::server {
+namespace {
+
+using Kind = Rejection::Kind;
+
+Reply predict_or_generate(const Context& context, Exchange& exchange, const Fields& body) {
+  if (!toolkit::is_meant(context, body)) return tgi::generate_either(context, exchange, body);
+  exchange.dialect =
+      exchange.request.path == "/invocations" ? Dialect::sagemaker_toolkit : Dialect::endpoints_toolkit;
+  return toolkit::predict(context, exchange, body);
+}
+
+// SageMaker has one route, so the body says which protocol is meant.
+Reply invoke(const Context& context, Exchange& exchange, const Fields& body) {
+  if (body.has("inputs") || !body.has_any({"messages", "prompt"}))
+    return predict_or_generate(context, exchange, body);
+  exchange.dialect = Dialect::openai;
+  return (body.has("messages") ? openai::chat : openai::complete)(context, exchange, body);
+}
+
+constexpr Route kRoutes[] = {
+    {"/", Dialect::tgi, predict_or_generate},
+    {"/generate", Dialect::tgi, tgi::generate},
+    {"/generate_stream", Dialect::tgi, tgi::generate_stream},
+    {"/tokenize", Dialect::tgi, tgi::tokenize},
+    {"/v1/chat/completions", Dialect::openai, openai::chat},
+    {"/v1/completions", Dialect::openai, openai::complete},
+    {"/invocations", Dialect::tgi, invoke},
+    {"/predict", Dialect::endpoints_toolkit, toolkit::predict},
+    {"/pipeline", Dialect::endpoints_toolkit, toolkit::stream},
+};
+
+std::optional<Rejection> prepare_from(const Context& context, Exchange& exchange,
+                                      const std::function<const Json&()>& read_body) {
+  try {
+    try {
+      const Route* const route = find_route(exchange.request.path);
+      if (route == nullptr) throw no_such_route();
+      exchange.dialect = route->dialect;
+      exchange.reply = route->preparer(context, exchange, Fields(read_body(), "the body"));
+      return std::nullopt;
+    } catch (const BadField& field) {
+      throw Rejection{Kind::invalid, fmt::format("`{}` {}", field.name, field.complaint), field.name};
+    } catch (const Error& error) {
+      throw Rejection{error.kind() == ErrorKind::failed ? Kind::failed : Kind::invalid, error.what()};
+    }
+  } catch (const Rejection& rejection) {
+    exchange.reject(rejection);
+    return rejection;
+  }
+}
+
+}  // namespace
+
+const Route* find_route(std::string_view path) {
+  const Route* const found = std::ranges::find(kRoutes, path, &Route::path);
+  return found == std::end(kRoutes) ? nullptr : found;
+}
+
+Rejection no_such_route() { return {Kind::not_found, "there is no such route. See /openapi.json."}; }
+
+std::optional<Rejection> prepare(const Context& context, Exchange& exchange) {
+  Json body;
+  return prepare_from(context, exchange, [&]() -> const Json& {
+    body = parse_body(std::exchange(exchange.request.body, {}), context.limits.json_values);
+    static_cast<void>(exchange.body_lease.resize(0));
+    return body;
+  });
+}
+
+std::optional<Rejection> prepare(const Context& context, Exchange& exchange, const Json& body) {
+  return prepare_from(context, exchange, [&]() -> const Json& { return body; });
+}
+
+}  // namespace snug::server
