@@ -26,13 +26,14 @@ Limits::Limits(uint32_t context_tokens, uint32_t concurrency, uint32_t most_wait
       json_values(size_t{context_tokens} + 32768),
       ledger_bytes(std::max(4 * kMiB, kRequestBytes * (uint64_t{concurrency} + most_waiting)) +
                    2 * body_bytes +
-                   uint64_t{context_tokens} * (12 * (concurrency + most_waiting) + 8 * kMostTopLogprobs)) {}
+                   uint64_t{context_tokens} * (12 * (concurrency + most_waiting) + 8 * kMostTopLogprobs)),
+      stored_bytes(std::clamp(4 * text_bytes, kMiB, 16 * kMiB)) {}
 
 uint64_t Limits::total_bytes(uint32_t vocabulary_size) const {
   // One request at a time is parsed, tokenized, and then has its grammar made. The parser holds a long string
   // a few times over.
   const uint64_t parsing_bytes = 4 * body_bytes + json_values * kJsonValueBytes;
-  return kThreadBytes + connections * kConnectionBytes + ledger_bytes + parsing_bytes +
+  return kThreadBytes + connections * kConnectionBytes + ledger_bytes + stored_bytes + parsing_bytes +
          std::max(PromptEncoder::working_bytes(text_bytes), grammar::kMostCompilingBytes) +
          GrammarEnforcer::most_bytes(vocabulary_size);
 }

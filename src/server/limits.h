@@ -26,6 +26,7 @@ struct Limits {
   uint64_t body_bytes;
   size_t json_values;
   uint64_t ledger_bytes;  // Bodies that are arriving or waiting, and accepted requests with their results.
+  uint64_t stored_bytes;  // Responses that a later request may name.
 
   [[nodiscard]] uint64_t total_bytes(uint32_t vocabulary_size) const;
 };

@@ -33,7 +33,8 @@ struct Messages {
   Json list;
   Json variables;  // An object of further ones for the template, or null.
   bool adds_generation_prompt = true;
-  Json tools;  // A list, or null.
+  Json tools;                            // A list, or null.
+  bool continues_final_message = false;  // The prompt ends with its text, and the answer goes on from there.
 };
 
 using Prompt = std::variant<RawText, Messages, std::vector<TokenId>>;

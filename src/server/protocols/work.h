@@ -15,6 +15,8 @@
 
 namespace snug::server {
 
+class ResponseStore;
+
 // What a protocol has to work with, once the model is ready.
 struct Context {
   const Settings& settings;
@@ -25,6 +27,7 @@ struct Context {
   bool has_chat_template;
   MessageAdapter adapter;
   Json task_settings;  // The config's task_specific_params for the server's task. An object, or null.
+  ResponseStore* responses = nullptr;  // Null if none are stored.
 };
 
 // One request's jobs, and all else that is kept while it is answered. They are cancelled when it ends.
