@@ -42,6 +42,7 @@ class Model {
   [[nodiscard]] LoadedEngine& engine() { return *engine_; }
   [[nodiscard]] GuessMethod guess_method() const { return planner_.planned().method; }
   [[nodiscard]] uint32_t concurrency() const { return options_.concurrency; }
+  [[nodiscard]] bool has_backlog() const { return options_.backlog.has_value(); }
   // How many of a Generator's beams can run side by side.
   [[nodiscard]] uint32_t beam_slots() const { return beam_slots_; }
   [[nodiscard]] bool makes_text() const { return makes_text_; }

@@ -48,6 +48,13 @@ struct ServeCommand {
   std::optional<uint32_t> parent;  // The id of the process that embeds the server.
 };
 
+struct BatchCommand {
+  ServeCommand serve;
+  std::string input;
+  std::string output;
+  std::optional<uint32_t> most_new_tokens;
+};
+
 struct PlanCommand {
   std::string model;
   advise::Setup setup;
@@ -68,7 +75,7 @@ struct PrintCommand {
 };
 
 using Command = std::variant<RunCommand, TokenizeCommand, BenchCommand, PerplexityCommand, ServeCommand,
-                             PlanCommand, ExplainCommand, DevicesCommand, PrintCommand>;
+                             BatchCommand, PlanCommand, ExplainCommand, DevicesCommand, PrintCommand>;
 
 // Tells `terminal` about --json and --quiet first, so that a refusal is printed in the form asked for.
 Command parse_arguments(const std::vector<std::string>& arguments, Terminal& terminal);
@@ -78,6 +85,7 @@ void execute(const TokenizeCommand& command, Terminal& terminal);
 void execute(const BenchCommand& command, Terminal& terminal);
 void execute(const PerplexityCommand& command, Terminal& terminal);
 void execute(const ServeCommand& command, Terminal& terminal);
+void execute(const BatchCommand& command, Terminal& terminal);
 void execute(const PlanCommand& command, Terminal& terminal);
 void execute(const ExplainCommand& command, Terminal& terminal);
 void execute(const DevicesCommand& command, Terminal& terminal);

@@ -77,30 +77,34 @@ void Terminal::end_reasoning() {
 }
 
 void Terminal::progress(std::string_view task, uint64_t done_bytes, uint64_t total_bytes) {
+  count(task, done_bytes, total_bytes, "");
+}
+
+void Terminal::count(std::string_view task, uint64_t done, uint64_t total, std::string_view things) {
   // A log gets a line now and then; a task that is over quickly shows nothing.
   const double interval_seconds = is_live_ ? 0.1 : 10;
   if (is_quiet) return;
-  if (done_bytes >= total_bytes) {
+  if (done >= total) {
     if (std::exchange(bar_is_shown_, false)) write_to_stderr(std::string(kClearLine));
     task_.clear();
     return;
   }
-  if (task != task_ || done_bytes < first_bytes_) {
+  if (task != task_ || done < first_done_) {
     task_ = task;
     task_time_ = Stopwatch();
-    first_bytes_ = done_bytes;
+    first_done_ = done;
     next_update_seconds_ = interval_seconds;
   }
   const double seconds = task_time_.seconds();
   if (seconds < next_update_seconds_) return;
   next_update_seconds_ = seconds + interval_seconds;
 
-  const double bytes_per_second = static_cast<double>(done_bytes - first_bytes_) / seconds;
-  std::string figures = fmt::format("{} of {}, {:.1f} MB/s", format_byte_size(done_bytes),
-                                    format_byte_size(total_bytes), bytes_per_second / 1e6);
-  if (bytes_per_second > 0) {
-    figures += fmt::format(", {} left",
-                           format_duration(static_cast<double>(total_bytes - done_bytes) / bytes_per_second));
+  const double rate = static_cast<double>(done - first_done_) / seconds;
+  std::string figures = things.empty() ? fmt::format("{} of {}, {:.1f} MB/s", format_byte_size(done),
+                                                     format_byte_size(total), rate / 1e6)
+                                       : fmt::format("{} of {} {}, {:.2f}/s", done, total, things, rate);
+  if (rate > 0) {
+    figures += fmt::format(", {} left", format_duration(static_cast<double>(total - done) / rate));
   }
   if (!is_live_) {
     note(fmt::format("{}: {}", task, figures));
@@ -109,7 +113,7 @@ void Terminal::progress(std::string_view task, uint64_t done_bytes, uint64_t tot
   // A line that wraps could not be redrawn.
   const size_t columns = terminal_columns() - 1;
   const size_t bar_width = std::clamp<size_t>(columns - std::min(columns, task.size() + 50), 8, 30);
-  const std::string filled(done_bytes * bar_width / total_bytes, '#');
+  const std::string filled(done * bar_width / total, '#');
   const std::string line = fmt::format("{} [{:<{}}] {}", task, filled, bar_width, figures);
   write_to_stderr(fmt::format("{}{}", kClearLine, drop_controls(line.substr(0, columns))));
   bar_is_shown_ = true;

@@ -23,6 +23,8 @@ class Terminal final : public Reporter {
   void note(std::string_view message) override;
   void warn(std::string_view message) override;
   void progress(std::string_view task, uint64_t done_bytes, uint64_t total_bytes) override;
+  // The same for a task that is counted in `things`, such as "requests". Empty means bytes.
+  void count(std::string_view task, uint64_t done, uint64_t total, std::string_view things);
   // Returns the exit status.
   int report(const Error& error);
 
@@ -48,7 +50,7 @@ class Terminal final : public Reporter {
 
   std::string task_;
   Stopwatch task_time_;
-  uint64_t first_bytes_ = 0;
+  uint64_t first_done_ = 0;
   double next_update_seconds_ = 0;
 };
 

@@ -19,6 +19,17 @@ inline constexpr uint64_t kChatBytesPerToken = 16;
 
 enum class DeviceChoice { automatic, cpu, gpu };
 
+// Requests that are all known at the start, and of which only the total time matters.
+struct Backlog {
+  uint64_t requests = 1;
+  uint32_t prompt_tokens = 1;  // Of a typical one.
+  uint32_t new_tokens = 1;
+  uint32_t longest_tokens = 0;             // A bound on any prompt and its answer together.
+  uint32_t usual_new_tokens = UINT32_MAX;  // The longest answer to a request that sets no limit.
+  uint64_t bytes_each = 0;                 // What the caller holds for each sequence that runs at once.
+  bool chooses_concurrency = true;
+};
+
 struct ModelOptions {
   std::string model;  // A folder, a weights file or a Hub id.
   std::optional<uint64_t> ram_bytes;
@@ -37,6 +48,7 @@ struct ModelOptions {
   Speculate speculate = Speculate::automatic;
   std::optional<std::string> draft;  // A smaller model, named as the first is.
   ChatOptions chat;
+  std::optional<Backlog> backlog;  // A Service is then planned and scheduled for throughput.
 };
 
 // What a server holds for its clients, if its context has so many tokens.

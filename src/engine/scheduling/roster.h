@@ -24,6 +24,10 @@ class Roster {
   // See Scheduler::Settings.
   Roster(Runner& runner, Speculator* speculator, uint32_t concurrency, bool keeps_last_sequence);
 
+  // From now on a job waits for a prefix that another is computing, and until there is room for the answers
+  // too. That delays its first token, and saves computing anything twice.
+  void favour_throughput() { is_for_throughput_ = true; }
+
   // All one request's.
   void add(std::span<const std::shared_ptr<Job>> jobs);
   // In the order that they got their slots.
@@ -80,6 +84,8 @@ class Roster {
   uint64_t turns_ = 0;
   uint64_t pauses_ = 0;
   size_t encoder_rows_ = 0;  // Of the jobs that this admit() has started.
+  bool is_for_throughput_ = false;
+  double usual_answer_tokens_ = 256;  // Follows the answers that end.
 };
 
 }  // namespace snug

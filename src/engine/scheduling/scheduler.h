@@ -36,6 +36,7 @@ class Scheduler {
     // Otherwise jobs share whole pages.
     bool keeps_last_sequence = false;
     std::function<void(const Job&)> on_end;  // May be empty.
+    bool is_for_throughput = false;          // See Roster::favour_throughput().
   };
 
   Scheduler(Runner& runner, Settings settings, Speculator* speculator = nullptr);
