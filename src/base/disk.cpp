@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -25,6 +26,12 @@ void remove_tree(const std::string& path) {
     return 0;
   };
   nftw(path.c_str(), remove_one, kMostOpenFolders, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+std::optional<Descriptor> try_lock(const std::string& path) {
+  Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (lock && flock(lock.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return std::nullopt;
+  return lock;
 }
 
 // From the start each time: a page that was busy, or part of a larger folio, is caught by a later call.

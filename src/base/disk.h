@@ -15,6 +15,10 @@ bool make_folders(const std::string& path);
 // Removes a file, or a folder with all in it, as far as it can. Links are removed, never followed.
 void remove_tree(const std::string& path);
 
+// Makes the file if need be, and holds its lock for as long as the descriptor is open. Empty if another
+// process has it. Where there can be no lock, as in a folder that cannot be written, nobody else has it.
+std::optional<Descriptor> try_lock(const std::string& path);
+
 // Takes the start of a file out of the page cache, as far as it has reached the disk.
 void drop_pages_before(int descriptor, uint64_t end_bytes);
 

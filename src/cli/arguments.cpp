@@ -378,6 +378,16 @@ void add_perplexity(CLI::App& app, PerplexityCommand& command) {
       [&](const Argument& value) { command.most_windows = value.count(1, kMostTokens); });
 }
 
+void add_remove(CLI::App& app, RemoveCommand& command) {
+  add(app, "MODEL", "", "A name that 'snug list' shows. With :TAG or @revision, only those files",
+      [&](const Argument& value) { command.models.push_back(value.text); })
+      ->required()
+      ->expected(1, -1)
+      ->allow_extra_args()
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  add_output_options(app);
+}
+
 std::vector<CommandOutline> outline_of(const CLI::App& app) {
   std::vector<CommandOutline> commands;
   for (const CLI::App* const command : app.get_subcommands({})) {
@@ -423,6 +433,12 @@ Command parse_arguments(const std::vector<std::string>& arguments, Terminal& ter
   add_perplexity(*app.add_subcommand("perplexity", "Measure how well a model predicts a text"), perplexity);
   add_output_options(
       *app.add_subcommand("devices", "List the CPU, RAM and GPUs, and why any cannot be used"));
+  PullCommand pull;
+  RemoveCommand remove;
+  add_common(*app.add_subcommand("pull", "Download a model into the cache, without running it"), pull.model);
+  add_output_options(
+      *app.add_subcommand("list", "List the models in the cache, and the disk that they take"));
+  add_remove(*app.add_subcommand("rm", "Remove models from the cache"), remove);
   Shell shell{};
   add(*app.add_subcommand("completions", "Print a script that completes snug's words in a shell"), "SHELL",
       "bash|zsh|fish", "",
@@ -453,6 +469,9 @@ Command parse_arguments(const std::vector<std::string>& arguments, Terminal& ter
   if (chosen.get_name() == "tokenize") return tokenize;
   if (chosen.get_name() == "perplexity") return perplexity;
   if (chosen.get_name() == "devices") return DevicesCommand{};
+  if (chosen.get_name() == "pull") return pull;
+  if (chosen.get_name() == "list") return ListCommand{};
+  if (chosen.get_name() == "rm") return remove;
   return bench;
 }
 

@@ -69,13 +69,24 @@ struct ExplainCommand {
 
 struct DevicesCommand {};
 
+struct PullCommand {
+  std::string model;
+};
+
+struct ListCommand {};
+
+struct RemoveCommand {
+  std::vector<std::string> models;
+};
+
 // Help, the version, or a shell's completions.
 struct PrintCommand {
   std::string text;
 };
 
 using Command = std::variant<RunCommand, TokenizeCommand, BenchCommand, PerplexityCommand, ServeCommand,
-                             BatchCommand, PlanCommand, ExplainCommand, DevicesCommand, PrintCommand>;
+                             BatchCommand, PlanCommand, ExplainCommand, DevicesCommand, PullCommand,
+                             ListCommand, RemoveCommand, PrintCommand>;
 
 // Tells `terminal` about --json and --quiet first, so that a refusal is printed in the form asked for.
 Command parse_arguments(const std::vector<std::string>& arguments, Terminal& terminal);
@@ -89,6 +100,9 @@ void execute(const BatchCommand& command, Terminal& terminal);
 void execute(const PlanCommand& command, Terminal& terminal);
 void execute(const ExplainCommand& command, Terminal& terminal);
 void execute(const DevicesCommand& command, Terminal& terminal);
+void execute(const PullCommand& command, Terminal& terminal);
+void execute(const ListCommand& command, Terminal& terminal);
+void execute(const RemoveCommand& command, Terminal& terminal);
 inline void execute(const PrintCommand& command, Terminal& /*terminal*/) { Terminal::print(command.text); }
 
 // What `snug serve` holds for its clients, by default.

@@ -81,17 +81,28 @@ bool is_whole(const std::string& model) {
   return receipt && *receipt == describe_contents(model);
 }
 
-// The lock lasts as long as the descriptor, or the process.
-Descriptor open_lock(const std::string& place) {
-  return Descriptor(open(join_path(place, kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+void empty_place(const std::string& place) {
+  for (const std::string& name : list_folder(place)) {
+    if (name != kLockName) remove_tree(join_path(place, name));
+  }
 }
 
+uint64_t bytes_below(const std::string& folder) {
+  uint64_t bytes = 0;
+  for (const std::string& name : list_folder(folder)) {
+    const std::string path = join_path(folder, name);
+    bytes += is_folder(path) ? bytes_below(path) : InputFile(path).size_bytes();
+  }
+  return bytes;
+}
+
+// The lock lasts as long as the descriptor, or the process.
 Descriptor wait_for_lock(const std::string& place, const std::string& archive, Reporter& reporter) {
   // The archive may be private, and its content must not be less so.
   if (!make_folders(folder_of(place)) || (mkdir(place.c_str(), 0700) != 0 && errno != EEXIST)) {
     fail_to_write(place);
   }
-  Descriptor lock = open_lock(place);
+  Descriptor lock(open(join_path(place, kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!lock) fail_to_write(place);
   if (flock(lock.number(), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno == EWOULDBLOCK) reporter.note(archive + ": waiting for another process that is unpacking it.");
@@ -109,8 +120,7 @@ void remove_abandoned_work(const std::string& unpacked) {
   for (const std::string& name : list_folder(unpacked)) {
     const std::string place = join_path(unpacked, name);
     if (!is_folder(join_path(place, kWorkName)) || !is_file(join_path(place, kLockName))) continue;
-    const Descriptor lock = open_lock(place);
-    if (lock && flock(lock.number(), LOCK_EX | LOCK_NB) == 0) remove_tree(join_path(place, kWorkName));
+    if (const auto lock = try_lock(join_path(place, kLockName))) remove_tree(join_path(place, kWorkName));
   }
 }
 
@@ -158,9 +168,7 @@ std::string unpack_model(const PathThroughFile& path, const std::string& cache_f
   const Descriptor lock = wait_for_lock(place, path.file, reporter);
   if (is_whole(model)) return model;
 
-  for (const std::string& name : list_folder(place)) {
-    if (name != kLockName) remove_tree(join_path(place, name));
-  }
+  empty_place(place);
   reporter.note(fmt::format("{}: unpacking it, once, into {}", path.file, model));
   if (find_cache_room(place).is_in_ram) {
     reporter.warn(cache_folder +
@@ -185,6 +193,27 @@ std::string unpack_model(const PathThroughFile& path, const std::string& cache_f
   }
   remove_tree(work);
   return model;
+}
+
+std::vector<UnpackedModel> list_unpacked_models(const std::string& cache_folder) {
+  const std::string unpacked = join_path(cache_folder, "unpacked");
+  std::vector<UnpackedModel> models;
+  if (!is_folder(unpacked)) return models;
+  for (const std::string& name : list_folder(unpacked)) {
+    const std::string place = join_path(unpacked, name);
+    // Another user's is closed to us.
+    const uint64_t bytes = is_folder(place) && access(place.c_str(), R_OK) == 0 ? bytes_below(place) : 0;
+    if (bytes > 0) models.push_back({name, place, bytes});
+  }
+  return models;
+}
+
+void remove_unpacked_model(const UnpackedModel& model) {
+  const std::optional<Descriptor> lock = try_lock(join_path(model.folder, kLockName));
+  if (!lock) fail("{}: another process is unpacking it. Stop that, and try again.", model.name);
+  empty_place(model.folder);
+  if (bytes_below(model.folder) > 0)
+    fail("{}: cannot be removed. Check the folder's permissions.", model.folder);
 }
 
 }  // namespace snug

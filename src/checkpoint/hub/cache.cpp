@@ -62,6 +62,14 @@ bool is_still_at(const Descriptor& descriptor, const std::string& path) {
 
 }  // namespace
 
+std::optional<std::string> repository_in(const std::string& folder_name) {
+  constexpr std::string_view kStart = "models--";
+  if (!folder_name.starts_with(kStart)) return std::nullopt;
+  std::string repository = folder_name.substr(kStart.size());
+  if (const size_t at = repository.find("--"); at != std::string::npos) repository.replace(at, 2, "/");
+  return repository;
+}
+
 void fail_to_write(const std::string& path) {
   const bool is_full = errno == ENOSPC || errno == EDQUOT;
   const std::string cause = describe_errno(errno);
@@ -150,8 +158,8 @@ void Cache::check_room_for(uint64_t bytes, Reporter& reporter) const {
   }
   if (bytes > free_bytes) {
     fail(
-        "{}: the download needs {} of disk space, but only {} is free. Free some space, or set HF_HOME to a "
-        "folder on another disk.",
+        "{}: the download needs {} of disk space, but only {} is free. Free some space ('snug list' shows "
+        "what the cache holds), or set HF_HOME to a folder on another disk.",
         folder_, format_byte_size(bytes), format_byte_size(free_bytes));
   }
 }
@@ -170,6 +178,10 @@ Descriptor Cache::lock_blob(const RemoteFile& file, Reporter& reporter) const {
     }
     if (is_still_at(lock, path)) return lock;  // Python's filelock may delete the file as it lets go.
   }
+}
+
+std::optional<Descriptor> Cache::try_lock_blob(const std::string& etag) const {
+  return try_lock(fmt::format("{}/{}.lock", lock_folder_, etag));
 }
 
 void Cache::link_blob(const RemoteFile& file) const {

@@ -17,6 +17,7 @@ class Cache {
  public:
   Cache(const std::string& cache_folder, const std::string& repository);
 
+  [[nodiscard]] const std::string& folder() const { return folder_; }
   [[nodiscard]] std::string snapshot_folder(const std::string& commit) const;
   [[nodiscard]] std::string snapshot_path(const std::string& commit, const std::string& name) const;
   // The files in a snapshot and its folders, sorted.
@@ -38,6 +39,8 @@ class Cache {
 
   // Waits until no other process writes the blob, and keeps them out while the descriptor is open.
   [[nodiscard]] Descriptor lock_blob(const RemoteFile& file, Reporter& reporter) const;
+  // The same without waiting: see try_lock().
+  [[nodiscard]] std::optional<Descriptor> try_lock_blob(const std::string& etag) const;
   // Makes the blob appear in the snapshot. Hold its lock.
   void link_blob(const RemoteFile& file) const;
 
@@ -45,6 +48,9 @@ class Cache {
   std::string folder_;
   std::string lock_folder_;
 };
+
+// The model whose folder in the cache has this name, if any.
+std::optional<std::string> repository_in(const std::string& folder_name);
 
 // Fails with errno's words and advice on moving the cache.
 [[noreturn]] void fail_to_write(const std::string& path);
