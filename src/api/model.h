@@ -62,6 +62,8 @@ class Model {
   // Counts the request's rules and beams.
   void make_room_for(const Request& request, PlanRequest& plan_request);
   void load(PlanRequest plan_request, const Request& request);
+  // For a server: the same request with the vision tower, if there is one and room for it.
+  [[nodiscard]] PlanRequest with_tower(PlanRequest text_request);
 
   ModelOptions options_;
   Reporter& reporter_;

@@ -20,6 +20,8 @@ struct Pass {
   std::span<const Query> queries;  // One for each logit row, or none if they all come later.
   uint32_t rows = 0;
   uint32_t logit_rows = 0;
+  Rows features;             // Of the one image that it may have tokens of, or that a tower is reading.
+  uint32_t tower_stage = 0;  // A tower's pass runs only this.
 };
 
 // The processor or one GPU, with its share of one model. For one thread. A pass allocates nothing.

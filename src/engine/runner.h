@@ -7,6 +7,7 @@
 #include "engine/dispatcher.h"
 #include "engine/sampling/sampler.h"
 #include "engine/state/sequence.h"
+#include "engine/tower.h"
 #include "engine/weights/weight_store.h"
 
 namespace snug {
@@ -48,6 +49,10 @@ class Runner {
   [[nodiscard]] bool can_run_ahead() const { return dispatcher_.can_run_ahead(); }
   // For a model with an encoder: starts each sequence afresh, from a whole prompt.
   void encode(std::span<const Step> steps);
+  // For a model with a vision tower. A pass may have tokens of no image but the one that it has read.
+  [[nodiscard]] const Tower& tower() const { return *tower_; }
+  // See Tower::advance().
+  void read_image(const Image& image);
 
  private:
   Backend* dispatch(Part part, std::span<const Query> queries);
@@ -65,6 +70,7 @@ class Runner {
   PassId last_pass_ = 0;
   Part last_part_ = Part::decoder;
   Backend* finisher_ = nullptr;  // Of the last pass that gave logits. Null if they are in RAM.
+  std::optional<Tower> tower_;
 };
 
 }  // namespace snug

@@ -52,7 +52,7 @@ const Encoding& ModelDescription::main_encoding() const {
       alike = experts.size();
       if (id + 1 == experts[0].end_weight) id = experts.back().end_weight - 1;
     }
-    if (weight.role != WeightRole::matrix || weight.is_copy) continue;
+    if (weight.role != WeightRole::matrix || weight.is_copy || is_in_tower(weight)) continue;
     const uint64_t count = counts[weight.encoding] += alike * weight.outputs * weight.inputs;
     if (count > most_count) std::tie(most, most_count) = std::tie(weight.encoding, count);
   }
@@ -63,6 +63,11 @@ const Encoding& ModelDescription::state_encoding() const { return &main_encoding
 
 CacheType ModelDescription::cache_type() const {
   return has_q8_cache ? CacheType::q8 : &state_encoding() == &kF32 ? CacheType::f32 : CacheType::f16;
+}
+
+CacheType ModelDescription::cache_type(const StateKind& kind) const {
+  if (!kind.is_of_tower()) return cache_type();
+  return &state_encoding() == &kF32 ? CacheType::f32 : CacheType::f16;
 }
 
 double ModelDescription::chance_of_use(const Weight& weight, uint32_t rows) const {

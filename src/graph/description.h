@@ -9,9 +9,14 @@
 
 #include "graph/graph.h"
 #include "graph/mixture.h"
+#include "graph/vision.h"
 #include "graph/weight.h"
 
 namespace snug {
+
+// What an image's token sees of its image: as any token does; the later tokens too; or all, whatever the
+// window.
+enum class ImageAttention { causal, ahead, whole };
 
 // What some layers remember. Every kind gets a pool of its own.
 struct StateKind {
@@ -28,6 +33,9 @@ struct StateKind {
   uint32_t recurrent_floats = 0;
 
   bool is_chunked = false;  // The window does not slide, but starts afresh at each multiple of its size.
+  ImageAttention image_attention = ImageAttention::causal;
+  // If not 0, it is a vision tower's, which no sequence holds, and also keeps so many floats for each patch.
+  uint32_t patch_floats = 0;
 
   // The first position that a token sees.
   [[nodiscard]] uint32_t first_seen(uint32_t position) const {
@@ -35,6 +43,7 @@ struct StateKind {
     return is_chunked ? position / window * window : position + 1 - std::min(position + 1, window);
   }
   [[nodiscard]] bool is_recurrent() const { return recurrent_floats > 0; }
+  [[nodiscard]] bool is_of_tower() const { return patch_floats > 0; }
   [[nodiscard]] uint32_t value_width() const { return latent_width > 0 ? latent_width : head_width; }
   bool operator==(const StateKind&) const = default;
 };
@@ -47,6 +56,7 @@ struct Rope {
   float magnitude = 1;                  // Multiplies the sines and cosines.
   bool pairs_neighbours = false;        // Otherwise column i turns with column i + the number of frequencies.
   std::vector<float> long_frequencies;  // For all of a long sequence. Empty if those are no different.
+  std::vector<uint8_t> axes;  // By pair: which of a row's Coordinates turns it. If empty, the first.
 };
 
 // What is added to an attention score, by the key's position less the query's.
@@ -79,8 +89,12 @@ struct ModelDescription {
   std::vector<Graph> stages;
   // Empty unless the model drafts for itself: those again, with copies for matrices and the same state.
   std::vector<Graph> draft_stages;
+  // Only if images were asked for. The encoder's stages and weights are then the tower's.
+  std::optional<VisionTower> vision;
+  std::string why_no_images;  // Empty if it takes them, or could have.
 
-  [[nodiscard]] bool has_encoder() const { return !encoder_stages.empty(); }
+  [[nodiscard]] bool has_encoder() const { return !encoder_stages.empty() && !vision; }
+  [[nodiscard]] bool is_in_tower(const Weight& weight) const { return weight.in_encoder && vision; }
   // Numbered together, the encoder's stages come first and the draft's last.
   [[nodiscard]] size_t first_draft_stage() const { return encoder_stages.size() + stages.size(); }
   [[nodiscard]] size_t stage_count() const { return first_draft_stage() + draft_stages.size(); }
@@ -100,6 +114,8 @@ struct ModelDescription {
   [[nodiscard]] const Encoding& state_encoding() const;
   // That, unless q8 was asked for.
   [[nodiscard]] CacheType cache_type() const;
+  // A tower's is never q8.
+  [[nodiscard]] CacheType cache_type(const StateKind& kind) const;
   // The chance that a pass of so many tokens reads the weight, if routing is even. 1 unless it is an
   // expert's.
   [[nodiscard]] double chance_of_use(const Weight& weight, uint32_t rows = 1) const;

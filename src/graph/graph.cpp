@@ -17,6 +17,8 @@ MaybeWeights members_of(const Attend& action) { return {action.sinks}; }
 MaybeWeights members_of(const Convolve& action) { return {action.weights}; }
 MaybeWeights members_of(const DeltaRule& action) { return {action.rates, action.biases}; }
 MaybeWeights members_of(const SelectiveScan& action) { return {action.rates, action.biases, action.skips}; }
+MaybeWeights members_of(const Clamp& action) { return {action.least, action.most}; }
+MaybeWeights members_of(const PatchPositions& action) { return {action.table}; }
 
 }  // namespace
 

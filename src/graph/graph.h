@@ -174,10 +174,58 @@ struct SelectiveScan {
   float most_step = std::numeric_limits<float>::infinity();
 };
 
+// (x): x, kept between two numbers.
+struct Clamp {
+  WeightId least;
+  WeightId most;
+};
+
+// No inputs: each patch's pixels, normalised, times `factor` and plus `offset`. They lie as
+// [channel][frame][row][column], where all the frames are the same, or else as [row][column][channel].
+struct PatchPixels {
+  bool channels_last = false;
+  uint32_t frames = 1;
+  float factor = 1;
+  float offset = 0;
+};
+
+// No inputs: each patch's position embedding.
+struct PatchPositions {
+  // The table is a square with a row for each patch; a square that is stretched bilinearly over the image; or
+  // `side` rows by column and as many by row, to be added.
+  enum class Table { square, stretched, by_axis };
+  WeightId table;
+  Table form;
+  uint32_t side;
+};
+
+// (x): keeps each patch's row in a tower's state. Its output has no columns.
+struct WritePatches {
+  StateSlot state;
+};
+
+// No inputs: those rows. Where a row is a token's, its patches' lie side by side, or are averaged.
+struct ReadPatches {
+  StateSlot state;
+  bool averages = false;
+};
+
+// (x): makes each token's row a part of the image's features. Its output has no columns.
+struct WriteFeatures {
+  uint32_t first_column;
+};
+
+// (x): x, but that an image's tokens get a part of their features, in place of their rows or added to them.
+struct ReadFeatures {
+  uint32_t first_column;
+  bool adds;
+};
+
 struct Operation {
   using Action = std::variant<Lookup, Linear, LinearByHead, MixtureOfExperts, Norm, Activate, Gate, Cap, Add,
                               Scale, Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule, Affine,
-                              ScaleByPosition, SelectiveScan>;
+                              ScaleByPosition, SelectiveScan, Clamp, PatchPixels, PatchPositions,
+                              WritePatches, ReadPatches, WriteFeatures, ReadFeatures>;
   Action action;
   std::vector<Value> inputs;
   Value output;

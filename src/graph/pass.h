@@ -8,6 +8,7 @@
 
 #include "base/token.h"
 #include "graph/graph.h"
+#include "graph/image.h"
 
 namespace snug {
 
@@ -40,6 +41,10 @@ struct Segment {
   Recurrence recurrence;             // A model has at most one recurrent kind, and its page table is empty.
   // If set, its one token is not known yet: it is what this logit row of the pass before chose.
   std::optional<uint32_t> chosen_by;
+  std::span<const PromptImage> images;  // All its sequence's.
+  // For a tower, whose tokens only count its rows: the image, and the first patch that they see.
+  const Image* tower_image = nullptr;
+  uint32_t first_seen_patch = 0;
 };
 
 // Rows of floats in RAM that someone else owns.

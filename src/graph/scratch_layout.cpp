@@ -8,7 +8,8 @@ namespace {
 
 // These read each element of their first input before they write that element of their output.
 bool can_overwrite_input(const Operation::Action& action) {
-  return is_any_of<Norm, Activate, Add, Scale, RoPE, Gate, Cap, Affine, ScaleByPosition>(action);
+  return is_any_of<Norm, Activate, Add, Scale, RoPE, Gate, Cap, Affine, ScaleByPosition, Clamp, ReadFeatures>(
+      action);
 }
 
 // `live` maps the offset of each value in use to the value.

@@ -84,6 +84,9 @@ class ModelBuilder {
   Value next_stage(std::string scope = "");
   // Makes all the stages so far the encoder, and starts again.
   void start_decoder();
+  // See models/vision/towers.h, which adds a tower to a text model that is complete.
+  [[nodiscard]] ModelDescription& description() { return model_; }
+  [[nodiscard]] WeightBinder& binder() { return binder_; }
 
   // Any operation, to the current stage.
   Value append(const Operation::Action& action, std::vector<Value> inputs, uint32_t width);

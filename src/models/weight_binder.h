@@ -36,6 +36,10 @@ class WeightBinder {
   WeightId bind_vector(std::string name, const std::vector<uint64_t>& shape);
   // `weight.name` is the layer's. A matrix may turn out to be quantised, and then has companions.
   WeightId bind_layer(Weight weight);
+  // A matrix or table that is the whole of the tensor `weight.name`, with some of its axes run together.
+  WeightId bind_flattened(Weight weight, const std::vector<uint64_t>& shape) {
+    return add(std::move(weight), shape);
+  }
   // One of the `count` matrices that the tensor `weight.name` holds along its first axis.
   WeightId bind_slice(Weight weight, uint32_t index, uint32_t count);
 

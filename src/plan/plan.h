@@ -69,6 +69,8 @@ struct ModelPlan {
   uint64_t expert_bytes_on_disk = 0;
   uint64_t uncached_expert_bytes = 0;  // Of those, once the cache is full.
 
+  uint64_t feature_bytes = 0;  // What a vision tower makes of one image.
+
   [[nodiscard]] uint64_t stream_buffer_bytes() const { return ring_slots * slot_bytes + line_buffer_bytes; }
   [[nodiscard]] uint64_t expert_cache_bytes() const { return expert_slots * expert_slot_bytes; }
   [[nodiscard]] uint64_t arena_bytes() const;

@@ -52,12 +52,14 @@ class Programs {
   Programs(const ModelDescription& model, const GpuPlan& plan);
 
   [[nodiscard]] const Program& for_pass(Part part, size_t rows, size_t logit_rows) const;
+  [[nodiscard]] const Program& for_tower(size_t stage, size_t rows) const;
 
  private:
   uint32_t stream_from_rows_;
   bool always_narrows_;
   // By part, and then by whether it narrows, streams before that and streams after it. Some are empty.
   std::array<std::array<Program, 8>, 3> programs_;
+  std::vector<std::array<Program, 2>> tower_programs_;  // By stage, and then by whether it streams.
 };
 
 }  // namespace snug

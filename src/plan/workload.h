@@ -28,6 +28,7 @@ struct Workload {
   std::optional<uint32_t> pass_rows;  // A chunk size that the user asked for.
   // What each pool holds, at least one sequence. By default, as much as all of them could need.
   std::optional<uint32_t> pool_tokens;
+  uint32_t image_tokens = 0;  // For a model with a vision tower: the most that one image has.
 
   [[nodiscard]] uint32_t all_logit_rows() const { return concurrency * logit_rows + guess_rows; }
   [[nodiscard]] bool fixes_pass_rows(const ModelDescription& model) const {

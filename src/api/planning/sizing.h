@@ -29,6 +29,8 @@ struct Backlog {
   uint64_t bytes_each = 0;                 // What the caller holds for each sequence that runs at once.
   bool chooses_concurrency = true;
 };
+// Whether a model's vision tower is loaded. `if_room` means only where that costs text nothing.
+enum class ImageUse { none, if_room, required };
 
 struct ModelOptions {
   std::string model;  // A folder, a weights file or a Hub id.
@@ -49,6 +51,8 @@ struct ModelOptions {
   std::optional<std::string> draft;  // A smaller model, named as the first is.
   ChatOptions chat;
   std::optional<Backlog> backlog;  // A Service is then planned and scheduled for throughput.
+  ImageUse images = ImageUse::none;
+  std::optional<uint32_t> image_tokens;  // The most that a server must take in one image. 0 turns images off.
 };
 
 // What a server holds for its clients, if its context has so many tokens.
@@ -64,6 +68,7 @@ struct Sizing {
   TokenizerMemory tokenizer;
   GpuRequest gpus;
   const ModelDescription* draft = nullptr;
+  uint32_t image_tokens = 0;  // See Workload.
 
   [[nodiscard]] uint32_t longest_context() const {
     return options.context_tokens.value_or(model.context_limit);

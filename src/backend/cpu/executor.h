@@ -66,6 +66,13 @@ class Executor final : public Backend, private Interpreter {
   void run(const RoPE& action, const Operation& operation);
   void run(const KvWrite& action, const Operation& operation);
   void run(const Attend& action, const Operation& operation);
+  void run(const Clamp& action, const Operation& operation);
+  void run(const PatchPixels& action, const Operation& operation);
+  void run(const PatchPositions& action, const Operation& operation);
+  void run(const WritePatches& action, const Operation& operation);
+  void run(const ReadPatches& action, const Operation& operation);
+  void run(const WriteFeatures& action, const Operation& operation);
+  void run(const ReadFeatures& action, const Operation& operation);
 
   const ModelDescription& model_;
   const ModelPlan& plan_;
@@ -88,6 +95,7 @@ class Executor final : public Backend, private Interpreter {
   uint32_t stage_index_ = 0;
   size_t row_count_ = 0;
   bool has_rotations_ = false;
+  Rows features_;
 };
 
 }  // namespace snug::cpu

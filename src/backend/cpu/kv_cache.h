@@ -27,6 +27,8 @@ class KvCache {
              const Rows& values);
   void attend(Device& device, const Attend& action, const ScoreBias& bias, std::span<const Segment> segments,
               const Rows& queries, const Rows& out) const;
+  // See StateKind::patch_floats. The rows have no padding.
+  [[nodiscard]] float* patch_rows() const;
 
  private:
   // All the pages of one head's keys lie together, and then those of its values.

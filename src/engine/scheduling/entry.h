@@ -70,6 +70,8 @@ struct Entry {
   [[nodiscard]] bool is_scoring() const;
   [[nodiscard]] size_t logit_rows() const;
   [[nodiscard]] std::span<const TokenId> encoder_prompt() const;
+  // The first with any token at or after a position. Null if there is none.
+  [[nodiscard]] const PromptImage* image_from(size_t position) const;
   // Whether its tokens are chosen on the processor, from whole rows of logits.
   [[nodiscard]] bool needs_logits() const;
   // For the token at this position. Leaves a constraint out, which knows only the next token.

@@ -13,6 +13,7 @@
 #include "base/stopwatch.h"
 #include "engine/sampling/constraint.h"
 #include "engine/sampling/token_rules.h"
+#include "graph/image.h"
 
 namespace snug {
 
@@ -51,9 +52,10 @@ struct JobOrder {
   // Like completes_stop, but keeps nothing, so it serves beams too. Gets all the tokens, and where the answer
   // starts. May be empty.
   std::function<bool(std::span<const TokenId>, size_t)> ends_with_stop;
-  uint32_t stopless_tokens = 0;  // Stop strings are looked for only in the text after so many.
-  Beams beams;                   // Not together with completes_stop, a constraint or top_count.
-  uint64_t cache_salt = 0;       // See Sequence::set_salt().
+  uint32_t stopless_tokens = 0;     // Stop strings are looked for only in the text after so many.
+  Beams beams;                      // Not together with completes_stop, a constraint or top_count.
+  uint64_t cache_salt = 0;          // See Sequence::set_salt().
+  std::vector<PromptImage> images;  // In order. None has more tokens than the plan's image_tokens.
 };
 
 // An order and its results, in a few bytes a token that are all reserved at the start. The engine's thread

@@ -54,6 +54,11 @@ class Scheduler {
   void drop_ended();
   void encode_prompts();
   void share_out_rows();
+  // Takes the tower a stage further with the image that is due, if it has not finished.
+  void read_image();
+  // How many rows a job can take if it is offered `rows`, of the `free_rows` that the pass has left. It stops
+  // before an image that the tower has not read, and may take more so as not to cut one that looks both ways.
+  [[nodiscard]] size_t rows_with_images(const Entry& entry, size_t rows, size_t free_rows) const;
   void add_guesses();
   [[nodiscard]] bool has_no_lead(const Entry& entry) const;
   void add_step(Entry& entry, const Step& step);

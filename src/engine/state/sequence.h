@@ -21,6 +21,9 @@ class Sequence {
 
   // It then shares pages only with sequences of the same salt. Clears it, if that is a change.
   void set_salt(uint64_t salt);
+  // Those of the tokens to come. They are borrowed until the next call, and are part of a prefix's name.
+  // Rolls back to before any image, old or new.
+  void set_images(std::span<const PromptImage> images);
   // Starts afresh, with pages for an encoder's prompt. False if a pool is too short.
   [[nodiscard]] bool restart_for_encoder(size_t count);
   // Says how long it will be when logits are next wanted. If that makes it long, or short again, it is
@@ -71,6 +74,8 @@ class Sequence {
   void plan_snapshot(size_t count, Recurrence& recurrence);
   // How many of `wanted`'s pages every pool can supply.
   size_t count_reusable_pages(std::span<const TokenId> wanted);
+  // What a page is published under: its tokens or, if an image starts in it, a digest of them and the image.
+  [[nodiscard]] std::array<TokenId, kPageTokens> key_of(std::span<const TokenId> tokens, size_t page) const;
 
   std::span<PagePool> pools_;
   PagePool* naming_pool_ = nullptr;  // Names prefixes for all of them. Null if nothing can be shared.
@@ -95,6 +100,8 @@ class Sequence {
   // none.
   size_t fork_tokens_ = 0;
   size_t kept_tokens_ = 0;
+
+  std::span<const PromptImage> images_;
 };
 
 }  // namespace snug
