@@ -2,10 +2,20 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "chat/call_syntax.h"
 
 namespace snug {
+
+// In the `content` of a message that has images, this byte, which UTF-8 never has, stands on both sides of each
+// one's number. With no number, the two part one text from the next.
+inline constexpr char kPartMark = '\xff';
+
+// Whether the template shows a message only if its content is a list of parts.
+bool needs_parts(const ChatTemplate& chat_template);
+// Makes each content that has marks a list of parts. Returns the images' numbers, in the messages' order.
+std::vector<size_t> split_at_images(Json::Array& messages);
 
 // Templates differ in what they need of tools, calls and results. This finds out by rendering a small chat,
 // and rewrites OpenAI's messages to suit. The default changes nothing and takes no tools.

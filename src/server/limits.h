@@ -20,6 +20,8 @@ inline constexpr double kMostStalledSeconds = 60;
 // All that clients can make us hold.
 struct Limits {
   Limits(uint32_t context_tokens, uint32_t concurrency, uint32_t most_waiting);
+  // Shares so many more bytes between longer bodies and the ledger, which holds the pixels.
+  [[nodiscard]] Limits with_images(uint64_t bytes) const;
 
   size_t connections;
   uint64_t text_bytes;  // Of one prompt, or one list of messages.
