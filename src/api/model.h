@@ -50,6 +50,10 @@ class Model {
   [[nodiscard]] uint64_t most_chat_bytes() const { return context_tokens() * kChatBytesPerToken; }
   // The longest answer to a request that sets no limit.
   [[nodiscard]] uint32_t usual_new_tokens() const { return usual_new_tokens_; }
+  // What a server may hold for its clients' images.
+  [[nodiscard]] uint64_t image_room_bytes() const { return image_room_bytes_; }
+  // Empty if it takes them.
+  [[nodiscard]] std::string why_no_images() const;
   [[nodiscard]] const Plan& plan() const { return planner_.planned().plan; }
   [[nodiscard]] uint64_t budget_bytes() const { return planner_.budget().bytes(); }
   [[nodiscard]] const GpuSet& gpus() const { return planner_.gpus(); }
@@ -61,6 +65,9 @@ class Model {
   [[nodiscard]] const GenerationSettings& settings_of(const Request& request) const;
   // Counts the request's rules and beams.
   void make_room_for(const Request& request, PlanRequest& plan_request);
+  // Counts the images, and decodes them.
+  void make_room_for(const InputImages& images, PlanRequest& plan_request);
+  void make_room_for_clients_images(PlanRequest& plan_request);
   void load(PlanRequest plan_request, const Request& request);
   // For a server: the same request with the vision tower, if there is one and room for it.
   [[nodiscard]] PlanRequest with_tower(PlanRequest text_request);
@@ -72,6 +79,8 @@ class Model {
   PromptEncoder encoder_;
   bool makes_text_ = true;
   uint32_t beam_slots_ = 1;
+  uint64_t image_room_bytes_ = 0;
+  std::string image_processor_fault_;
   uint32_t usual_new_tokens_ = UINT32_MAX;
   std::optional<LoadedEngine> engine_;
 };

@@ -21,6 +21,7 @@ struct RunCommand {
   std::optional<std::vector<TokenId>> token_ids;
   std::optional<std::string> system;
   bool raw = false;
+  std::vector<std::string> image_files;
 };
 
 struct TokenizeCommand {

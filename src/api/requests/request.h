@@ -22,10 +22,15 @@ class Grammar;
 
 inline constexpr uint64_t kMostPromptBytes = 4 * kMiB;
 
+class InputImage;
+// In the order in which a prompt shows them. See prompt_images.h.
+using InputImages = std::vector<std::shared_ptr<InputImage>>;
+
 // Tokenized as it is, with the tokenizer's own start token.
 struct RawText {
   std::string text;
   bool adds_special_tokens = true;
+  InputImages images;  // They go where the text has the model's placeholders, or else before it.
 };
 
 // A list in OpenAI's form, for the model's chat template.
@@ -35,6 +40,7 @@ struct Messages {
   bool adds_generation_prompt = true;
   Json tools;                            // A list, or null.
   bool continues_final_message = false;  // The prompt ends with its text, and the answer goes on from there.
+  InputImages images;                    // One for each part of the type "image".
 };
 
 using Prompt = std::variant<RawText, Messages, std::vector<TokenId>>;
