@@ -14,10 +14,6 @@
 
 namespace snug {
 
-// What an image's token sees of its image: as any token does; the later tokens too; or all, whatever the
-// window.
-enum class ImageAttention { causal, ahead, whole };
-
 // What some layers remember. Every kind gets a pool of its own.
 struct StateKind {
   static constexpr uint32_t kMostHeadWidth = 1024;
@@ -33,7 +29,7 @@ struct StateKind {
   uint32_t recurrent_floats = 0;
 
   bool is_chunked = false;  // The window does not slide, but starts afresh at each multiple of its size.
-  ImageAttention image_attention = ImageAttention::causal;
+  bool sees_image_ahead = false;  // An image's token also sees the later tokens of its image.
   // If not 0, it is a vision tower's, which no sequence holds, and also keeps so many floats for each patch.
   uint32_t patch_floats = 0;
 

@@ -191,9 +191,12 @@ struct PatchPixels {
 
 // No inputs: each patch's position embedding.
 struct PatchPositions {
-  // The table is a square with a row for each patch; a square that is stretched bilinearly over the image; or
-  // `side` rows by column and as many by row, to be added.
-  enum class Table { square, stretched, by_axis };
+  enum class Table {
+    square,         // It has a row for each patch.
+    stretched,      // A square, which is stretched bilinearly over the image.
+    by_axis,        // `side` rows by column and then as many by row, of which two are added.
+    axes_in_turns,  // The same, but the two sorts of row take turns.
+  };
   WeightId table;
   Table form;
   uint32_t side;

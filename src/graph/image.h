@@ -7,8 +7,8 @@
 
 namespace snug {
 
-// What a vision tower reads at once: a resized image, or one tile or crop of it. Its sides are whole
-// multiples of VisionTower::token_side().
+// What a vision tower reads at once: a resized image, or one tile or crop of it. Pixels beyond the last whole
+// VisionTower::token_side() of a side are left out.
 struct Image {
   uint32_t width = 0;
   uint32_t height = 0;

@@ -21,8 +21,8 @@ struct VisionTower {
   uint32_t fixed_side = 0;   // If not 0, every image is a square of so many pixels a side.
   uint32_t most_side = 0;    // If not 0, no side has more pixels.
   uint32_t window_side = 0;  // In tokens. 0 if there are no windows.
-  uint32_t usual_tokens = 0;  // The most that an image usually has.
   uint32_t feature_width = 0;
+  uint32_t first_rope = 0;      // Those of the model's before it are the decoder's.
   TokenId image_token = 0;      // The placeholder in a prompt,
   TokenId looked_up_token = 0;  // and what the decoder's tables are asked for in its place.
   // M-RoPE: an image's tokens have a row and a column, and text goes on from the highest of those.

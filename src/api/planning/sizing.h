@@ -52,7 +52,6 @@ struct ModelOptions {
   ChatOptions chat;
   std::optional<Backlog> backlog;  // A Service is then planned and scheduled for throughput.
   ImageUse images = ImageUse::none;
-  std::optional<uint32_t> image_tokens;  // The most that a server must take in one image. 0 turns images off.
 };
 
 // What a server holds for its clients, if its context has so many tokens.
