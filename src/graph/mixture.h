@@ -10,7 +10,7 @@ namespace snug {
 
 // How a row's scores become a choice of experts, each with a weight. Ties go to the lower number.
 struct Routing {
-  enum class Scoring { softmax, logistic };
+  enum class Scoring { softmax, logistic, root_of_softplus };
   static constexpr uint32_t kMostExperts = 2048;
 
   uint32_t chosen = 0;
@@ -22,6 +22,8 @@ struct Routing {
   // The experts are cut into runs, and chosen only from the runs whose two best add up highest.
   uint32_t groups = 1;
   uint32_t kept_groups = 1;
+  // If there is one, a token's row of it lists its experts, and the scores only weigh them.
+  std::optional<WeightId> table;
 };
 
 // down(activation(gate(x), up(x)))
@@ -50,6 +52,7 @@ struct Mixture {
   std::optional<WeightId> gate_bias;
   std::optional<WeightId> up_bias;
   std::optional<WeightId> down_bias;
+  float limit = 0;  // See Activate.
 
   [[nodiscard]] bool is_fused() const { return fusion == Fusion::halves || fusion == Fusion::alternate; }
   // That any of so many rows chooses a given expert, if routing is even.

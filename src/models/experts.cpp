@@ -56,6 +56,7 @@ Value add_experts(ModelBuilder& model, std::string_view scope, const ExpertShape
                   Value scores) {
   const Storage storage = find_storage(model, scope, shape);
   Mixture mixture{shape.routing, shape.inner_width, shape.activation, storage.fusion, shape.weighs_inputs};
+  mixture.limit = shape.limit;
   const bool is_fused = mixture.is_fused();
   const uint32_t gate_rows = is_fused ? 2 * shape.inner_width : shape.inner_width;
   for (uint32_t index = 0; index < shape.count; ++index) {

@@ -17,6 +17,7 @@ struct ExpertShape {
   bool stacks_inputs_first = false;  // In a stacked tensor with gate and up fused, as Llama 4 has them.
   bool has_gate = true;              // Otherwise the activation's two inputs are both what `up` gives.
   bool weighs_inputs = false;
+  float limit = 0;  // See Activate.
 };
 
 // Reads how many there are, under `count_key`, and how many a token chooses.

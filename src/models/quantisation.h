@@ -30,6 +30,7 @@ struct Quantisation {
   bool varies_by_layer = false;      // Then each layer's tensors tell its own width and group size.
   std::vector<std::string> skipped;  // Patterns for layers that are said to be stored plainly.
   std::string source;                // The file that said so.
+  std::optional<Scheme> of_experts;  // If routed experts have a scheme of their own.
 
   // A guess, for when there is no checkpoint to tell.
   [[nodiscard]] bool skips(std::string_view layer) const;
