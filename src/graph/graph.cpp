@@ -13,6 +13,7 @@ MaybeWeights members_of(const Linear& action) { return {action.weight, action.bi
 MaybeWeights members_of(const LinearByHead& action) { return {action.weight}; }
 MaybeWeights members_of(const Norm& action) { return {action.scale, action.bias}; }
 MaybeWeights members_of(const Affine& action) { return {action.scale, action.bias}; }
+MaybeWeights members_of(const WeighStreams& action) { return {action.scales, action.biases}; }
 MaybeWeights members_of(const Attend& action) { return {action.sinks}; }
 MaybeWeights members_of(const Convolve& action) { return {action.weights}; }
 MaybeWeights members_of(const DeltaRule& action) { return {action.rates, action.biases}; }

@@ -60,6 +60,7 @@ enum class Activation { silu, gelu, gelu_tanh, quick_gelu, relu, identity, clamp
 // (x) or (x, y): f(x), times y if given.
 struct Activate {
   Activation function;
+  float limit = 0;  // If not 0, x is first cut off above it, and y on both sides.
 };
 
 // (x, gates): x times the logistic function of the gates, which are as wide as x or one column.
@@ -103,10 +104,35 @@ struct Join {
   uint32_t heads;
 };
 
-// (x): rotary position embedding of each head's first columns.
+// (x) or (x, weights): x is so many equal runs of columns, and the output is any number of runs as wide. Its
+// run j is the sum over i of x's run i times weights[first_weight + i * output runs + j], or times 1.
+struct MixStreams {
+  uint32_t streams;
+  uint32_t first_weight = 0;
+};
+
+// (scores): the weights of manifold-constrained hyper-connections among n streams. Each score is multiplied
+// by its part's scale and has its bias added. The parts become:
+//   n for a sublayer's input: logistic + epsilon. The scores may end here.
+//   n for its output: 2 logistic.
+//   n by n among the streams: a softmax of each row, which Sinkhorn's iteration makes doubly stochastic.
+struct WeighStreams {
+  static constexpr uint32_t kMostStreams = 64;
+  uint32_t streams;
+  WeightId scales;
+  WeightId biases;
+  uint32_t iterations;
+  float epsilon;
+};
+
+// (x): rotary position embedding of each head's columns from `first_column` on.
 struct RoPE {
   uint32_t rope;  // Indexes ModelDescription::ropes.
   uint32_t head_width;
+  uint32_t first_column = 0;
+  bool is_inverse = false;
+
+  [[nodiscard]] bool is_plain() const { return first_column == 0 && !is_inverse; }
 };
 
 // One layer's share of a pool of state.
@@ -140,6 +166,7 @@ struct Convolve {
   StateSlot state;
   WeightId weights;
   uint32_t taps;
+  uint32_t first_float = 0;  // Of the slot's, if its rows start later.
 };
 
 // (queries, keys and values side by side; decays; strengths): the gated delta rule. Each head of values has a
@@ -156,6 +183,9 @@ struct DeltaRule {
   uint32_t key_width;
   // Which head of keys a head of values has: its number modulo their count, or else in runs.
   bool keys_take_turns = false;
+  bool decays_by_key = false;  // Each row of M has a decay and a bias of its own.
+  // If not 0, M's exponent is instead this times logistic(-rate * (decay + bias)).
+  float least_exponent = 0;
 };
 
 // (x, B and C side by side; steps): Mamba-2's selective scan. Each head of x has a matrix M, kept in a
@@ -225,10 +255,11 @@ struct ReadFeatures {
 };
 
 struct Operation {
-  using Action = std::variant<Lookup, Linear, LinearByHead, MixtureOfExperts, Norm, Activate, Gate, Cap, Add,
-                              Scale, Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule, Affine,
-                              ScaleByPosition, SelectiveScan, Clamp, PatchPixels, PatchPositions,
-                              WritePatches, ReadPatches, WriteFeatures, ReadFeatures>;
+  using Action =
+      std::variant<Lookup, Linear, LinearByHead, MixtureOfExperts, Norm, Activate, Gate, Cap, Add, Scale,
+                   Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule, Affine, ScaleByPosition,
+                   SelectiveScan, Clamp, PatchPixels, PatchPositions, WritePatches, ReadPatches,
+                   WriteFeatures, ReadFeatures, MixStreams, WeighStreams>;
   Action action;
   std::vector<Value> inputs;
   Value output;

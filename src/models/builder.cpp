@@ -71,6 +71,12 @@ bool ModelBuilder::ties_embeddings(bool fallback) const {
   return whole_config_.flag("tie_word_embeddings", config_.flag("tie_word_embeddings", fallback));
 }
 
+std::string ModelBuilder::spelling(std::initializer_list<std::string> names) const {
+  const auto* const found = std::ranges::find_if(
+      names, [&](const std::string& name) { return binder_.has(scoped(name)) || has_any_under(name + "."); });
+  return *(found != names.end() ? found : names.begin());
+}
+
 uint32_t ModelBuilder::add_rope(Rope rope) {
   model_.ropes.push_back(std::move(rope));
   return static_cast<uint32_t>(model_.ropes.size() - 1);
@@ -114,6 +120,10 @@ WeightId ModelBuilder::declare_slice(std::string_view tensor, uint32_t index, ui
 
 WeightId ModelBuilder::declare_table(std::string_view layer, uint32_t rows, uint32_t columns) {
   return binder_.bind_layer({scoped(layer), WeightRole::table, rows, columns});
+}
+
+WeightId ModelBuilder::declare_index_table(std::string_view tensor, uint32_t rows, uint32_t columns) {
+  return binder_.bind_indices({scoped(tensor), WeightRole::table, rows, columns});
 }
 
 WeightId ModelBuilder::declare_small_table(std::string_view layer, uint32_t rows, uint32_t columns) {

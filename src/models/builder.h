@@ -61,6 +61,8 @@ class ModelBuilder {
   [[nodiscard]] bool has_any_under(std::string_view prefix) const {
     return binder_.has_any_under(scoped(prefix));
   }
+  // The first of a layer's or tensor's names that the checkpoint has, or else the first.
+  [[nodiscard]] std::string spelling(std::initializer_list<std::string> names) const;
   void pass_over(std::string_view tensor) { binder_.pass_over(tensor); }
   void pass_over_all_under(std::string_view prefix) { binder_.pass_over_all_under(prefix); }
   uint32_t add_rope(Rope rope);
@@ -75,6 +77,8 @@ class ModelBuilder {
   [[nodiscard]] WeightId next_weight() const { return static_cast<WeightId>(model_.weights.size()); }
   // One that is read a row at a time.
   WeightId declare_table(std::string_view layer, uint32_t rows, uint32_t columns);
+  // The same, of whole numbers.
+  WeightId declare_index_table(std::string_view tensor, uint32_t rows, uint32_t columns);
   WeightId declare_small_table(std::string_view layer, uint32_t rows, uint32_t columns);
   // The embedding table and the output layer, each by its spellings. They may be one tensor.
   void declare_vocabulary(const std::vector<std::string>& table, const std::vector<std::string>& head,

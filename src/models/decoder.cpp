@@ -134,8 +134,8 @@ Value Decoder::attend(Value queries, Value keys, Value values, const AttentionOp
 Value Decoder::mlp_under(std::string_view scope, Value x, uint32_t inner_width, Bias bias) {
   const Value gate = model_.linear(fmt::format("{}.gate_proj", scope), x, inner_width, bias);
   const Value up = model_.linear(fmt::format("{}.up_proj", scope), x, inner_width, bias);
-  return model_.linear(fmt::format("{}.down_proj", scope), model_.activate_gated(activation, gate, up), width,
-                       bias);
+  const Value inner = model_.append(Activate{activation, activation_limit}, {gate, up}, inner_width);
+  return model_.linear(fmt::format("{}.down_proj", scope), inner, width, bias);
 }
 
 Value Decoder::head() { return model_.project_to_logits(norm("norm", model_.next_stage())); }

@@ -89,6 +89,7 @@ class Decoder {
   const uint32_t positions;
   const double epsilon;
   const Activation activation;
+  float activation_limit = 0;  // See Activate.
 
  private:
   const Config& config_;

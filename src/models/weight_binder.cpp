@@ -178,8 +178,17 @@ WeightId WeightBinder::bind_layer(Weight weight) {
   if (const std::optional<WeightId> id = bind_if_quantised(weight)) return *id;
   std::vector<uint64_t> shape = {weight.outputs, weight.inputs};
   if (weight.input_major) std::swap(shape[0], shape[1]);
-  weight.name += ".weight";
+  // A few matrices are parameters by themselves, and no layer's.
+  if (!has(weight.name)) weight.name += ".weight";
   return add(std::move(weight), shape);
+}
+
+WeightId WeightBinder::bind_indices(Weight weight) {
+  static constexpr Encoding kLongWords = {"i64", 64};
+  const bool is_short = has(weight.name) && find(weight.name)->second.dtype == "I32";
+  weight.encoding = is_short ? &kWords : &kLongWords;
+  const std::vector<uint64_t> shape = {weight.outputs, weight.inputs};
+  return add(std::move(weight), shape, is_short ? "I32" : "I64");
 }
 
 WeightId WeightBinder::add_slice(Weight weight, std::vector<uint64_t> shape, std::string_view dtype,

@@ -40,6 +40,8 @@ class WeightBinder {
   WeightId bind_flattened(Weight weight, const std::vector<uint64_t>& shape) {
     return add(std::move(weight), shape);
   }
+  // The tensor `weight.name`, of 32- or 64-bit integers.
+  WeightId bind_indices(Weight weight);
   // One of the `count` matrices that the tensor `weight.name` holds along its first axis.
   WeightId bind_slice(Weight weight, uint32_t index, uint32_t count);
 

@@ -50,6 +50,8 @@ class Executor final : public Backend, private Interpreter {
   void run(const Linear& action, const Operation& operation);
   void run(const LinearByHead& action, const Operation& operation);
   void run(const MixtureOfExperts& action, const Operation& operation);
+  void run(const MixStreams& action, const Operation& operation);
+  void run(const WeighStreams& action, const Operation& operation);
   void run(const Gate& action, const Operation& operation);
   void run(const Cap& action, const Operation& operation);
   void run(const Join& action, const Operation& operation);

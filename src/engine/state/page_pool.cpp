@@ -7,8 +7,12 @@
 namespace snug {
 
 // A lone sequence gets its pages in the order of memory.
-PagePool::PagePool(uint32_t page_count, Sort sort, uint32_t window)
-    : pages_(page_count, {.holders = 1}), buckets_(page_count + 1, kNone), sort_(sort), window_(window) {
+PagePool::PagePool(uint32_t page_count, Sort sort, uint32_t window, uint32_t spacing)
+    : pages_(page_count, {.holders = 1}),
+      buckets_(page_count + 1, kNone),
+      sort_(sort),
+      window_(window),
+      spacing_(spacing) {
   for (uint32_t page = page_count; page > 0; --page) give_back(page - 1);
 }
 

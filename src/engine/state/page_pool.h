@@ -27,10 +27,13 @@ class PagePool {
   // What a sequence holds: pages for all its tokens, for its encoder's, for its last few, or one page.
   enum class Sort { whole, of_encoder, window, recurrent };
 
-  PagePool(uint32_t page_count, Sort sort, uint32_t window = 0);
+  PagePool(uint32_t page_count, Sort sort, uint32_t window = 0, uint32_t spacing = 1);
 
   [[nodiscard]] Sort sort() const { return sort_; }
   [[nodiscard]] uint32_t window() const { return window_; }
+  // Where one key stands for the tokens of several pages, only the last of those is needed.
+  [[nodiscard]] uint32_t spacing() const { return spacing_; }
+  [[nodiscard]] bool needs_page(size_t index) const { return (index + 1) % spacing_ == 0; }
   [[nodiscard]] size_t page_count() const { return pages_.size(); }
   [[nodiscard]] size_t free_count() const { return free_count_; }
   uint32_t take();
@@ -71,6 +74,7 @@ class PagePool {
   PrefixId last_prefix_ = kUnpublished;
   Sort sort_;
   uint32_t window_;
+  uint32_t spacing_;
 };
 
 }  // namespace snug
