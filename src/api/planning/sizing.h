@@ -52,6 +52,7 @@ struct ModelOptions {
   ChatOptions chat;
   std::optional<Backlog> backlog;  // A Service is then planned and scheduled for throughput.
   ImageUse images = ImageUse::none;
+  std::optional<uint32_t> image_tokens;  // Images are scaled down to so many. 0 turns them off.
 };
 
 // What a server holds for its clients, if its context has so many tokens.
