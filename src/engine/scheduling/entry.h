@@ -48,6 +48,8 @@ struct Entry {
   size_t beam = 0;
   size_t scored_end = 0;  // The first position of the prompt that has no log-probability yet.
   bool has_started = false;
+  const Job* awaited = nullptr;  // The last whose prefix it waited for. Only compared.
+  uint32_t awaited_count = 0;
 
   // While it runs.
   Slot* slot = nullptr;

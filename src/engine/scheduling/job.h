@@ -113,6 +113,7 @@ class Job {
   // These are set before progress() shows an ending. Seconds count from the job's making.
   std::string failure;
   ErrorKind failure_kind = ErrorKind::failed;
+  bool failed_with_pass = false;  // So through no fault of its own.
   uint32_t cached_tokens = 0;
   double started_seconds = 0;
   double first_token_seconds = 0;

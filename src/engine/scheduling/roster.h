@@ -65,6 +65,13 @@ class Roster {
   [[nodiscard]] Place giving_way_to(const Entry& entry, size_t slots = 1);
   [[nodiscard]] bool has_search() const;
   void admit_beams();
+  // For throughput, in throughput.cpp.
+  void admit_in_order();
+  // How many of its tokens are worth waiting for a running job to compute. Counts that wait.
+  [[nodiscard]] size_t awaited_tokens(Entry& entry) const;
+  // That it is expected to take beyond those of its known tokens.
+  [[nodiscard]] size_t answer_pages(const Entry& entry) const;
+  void learn_answer_length(const Job& job);
   [[nodiscard]] bool fits_encoder_pass(const Entry& entry) const;
   // False, with no change, if there is no slot or too few pages.
   [[nodiscard]] bool start(Place entry);
@@ -86,6 +93,7 @@ class Roster {
   size_t encoder_rows_ = 0;  // Of the jobs that this admit() has started.
   bool is_for_throughput_ = false;
   double usual_answer_tokens_ = 256;  // Follows the answers that end.
+  size_t kept_pages_ = 0;             // Which a job that starts must leave free.
 };
 
 }  // namespace snug
