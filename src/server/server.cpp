@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
-#include "checkpoint/model_path.h"
+#include "server/host.h"
 #include "server/http/http_loop.h"
 #include "server/router.h"
 
@@ -53,12 +53,12 @@ class DrainOnSignal {
 // The two threads beside the engine's. They end before anything that they use.
 class FrontThreads {
  public:
-  FrontThreads(Router& router, HttpLoop& loop, std::optional<Service>& service)
+  FrontThreads(Router& router, HttpLoop& loop, std::optional<Host>& host)
       : router_(router),
         loop_(loop),
         connections_([&] {
           loop.run([&] { return router.is_draining(); });
-          if (router.is_ready()) service->stop();
+          if (router.is_ready()) host->stop();
         }),
         // Templates recurse deeply.
         preparer_([&] { router.prepare_requests([&] { loop.wake(); }); }, 8 * kMiB) {}
@@ -76,32 +76,13 @@ class FrontThreads {
   Thread preparer_;
 };
 
-bool has_usable_template(Model& model, Reporter& reporter) {
-  try {
-    return model.encoder().has_template();
-  } catch (const Error& error) {
-    reporter.warn(fmt::format("chat requests will be refused: {}", error.what()));
-    return false;
-  }
-}
-
-Json read_task_settings(const Model& model, const std::string& task) {
-  const std::string path = join_path(model.folder(), "config.json");
-  if (task.empty() || !model_path::is_file(path)) return {};
-  const Config own = Config::read(path)
-                         .section("task_specific_params")
-                         .section(task == "translation" ? "translation_en_to_de" : task);
-  // The server keeps them. Real ones take a few hundred bytes.
-  if (own.values().dump().size() > 16 * kKiB)
-    refuse("{}: task_specific_params is larger than the limit of 16 KiB. Remove it.", path);
-  try {
-    const Fields fields(own.values(), task);
-    reject_unsupported_settings(fields, fields.flag("do_sample").value_or(model.defaults().samples()));
-    GenerationSettings().take(fields, model.description().vocabulary_size);
-  } catch (const BadField& field) {
-    refuse("{}: in task_specific_params, '{}' {}.", path, field.name, field.complaint);
-  }
-  return own.values();
+std::string ready_line(const Context& context, std::string_view address) {
+  const Model& model = context.service.model();
+  return fmt::format(
+      "ready  on {}: {} at once in a KV cache of {} tokens, {} more may wait; {} of RAM is for clients",
+      address, model.concurrency(), context.service.counts().pages * kPageTokens,
+      context.settings.most_waiting,
+      format_byte_size(context.limits.total_bytes(model.description().vocabulary_size)));
 }
 
 }  // namespace
@@ -117,46 +98,24 @@ void serve(const Settings& settings, Reporter& reporter) {
 
   Ledger ledger;
   Metrics metrics;
-  std::optional<Model> model;
-  std::optional<Service> service;
-  std::optional<Context> context;
+  std::optional<Host> host;
   const Listener listener(settings.endpoint);
   Router router(settings, listener.is_on_loopback(), metrics);
   HttpLoop loop(listener, router, ledger, limits_for(0).connections);
-  const FrontThreads threads(router, loop, service);
+  const FrontThreads threads(router, loop, host);
   reporter.note(fmt::format("listening on {}; loading", listener.address()));
 
-  ModelOptions options = settings.model;
-  options.chat.may_change_lists = true;  // Kimi's templates in GGUF files do so to pair calls with results.
-  model.emplace(std::move(options), reporter);
-  const bool has_template = has_usable_template(*model, reporter);
-  Json task_settings = read_task_settings(*model, settings.task);
-  const uint32_t vocabulary_size = model->description().vocabulary_size;
-  model->load_for_serving(
-      [&](uint32_t context_tokens) { return limits_for(context_tokens).total_bytes(vocabulary_size); });
-  PromptEncoder& encoder = model->encoder();
-  service.emplace(
-      *model, encoder.format_for(has_template ? Prompt(Messages()) : Prompt()), settings.most_waiting,
-      reporter,
+  host.emplace(
+      settings, limits_for, ledger, reporter,
       [&](const Job& job) {
         metrics.count_end(job);
         if (job.progress().ending == Ending::failed) reporter.warn("a request failed: " + job.failure);
       },
       [&] { loop.wake(); });
-  context.emplace(Context{
-      settings, *service, limits_for(model->context_tokens()), ledger,
-      settings.served_name.empty() ? settings.model.model : settings.served_name, has_template,
-      has_template ? MessageAdapter(*encoder.chat_template(), service->format().calls) : MessageAdapter(),
-      std::move(task_settings)});
-  ledger.set_limit(context->limits.ledger_bytes);
-
-  router.set_ready(*context);
+  router.set_ready(host->context());
   const DrainOnSignal drain(router, loop);
-  reporter.note(fmt::format(
-      "ready  on {}: {} at once in a KV cache of {} tokens, {} more may wait; {} of RAM is for clients",
-      listener.address(), model->concurrency(), service->counts().pages * kPageTokens, settings.most_waiting,
-      format_byte_size(context->limits.total_bytes(vocabulary_size))));
-  service->run();
+  reporter.note(ready_line(host->context(), listener.address()));
+  host->run();
   reporter.note(fmt::format("stopped; peak RAM {}", format_byte_size(peak_resident_bytes())));
 }
 
