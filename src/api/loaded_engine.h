@@ -24,6 +24,7 @@ class LoadedEngine {
                std::span<gpu::Accelerator* const> gpus, bool insists_on_guesses, Reporter& reporter);
 
   [[nodiscard]] Runner& runner() { return runner_; }
+  [[nodiscard]] cpu::Device& device() { return device_; }
   // Null if nothing is guessed.
   [[nodiscard]] Speculator* speculator() { return speculator_ ? &*speculator_ : nullptr; }
   [[nodiscard]] std::string_view kernel_name() const { return device_.kernels().name; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -11,6 +12,8 @@
 #include "api/requests/request.h"
 
 namespace snug {
+
+class SideModels;
 
 // Takes a model from its name to a loaded engine, sized for what it is to do. A Generator or a Service then
 // sends it requests. For one thread.
@@ -28,11 +31,14 @@ class Model {
   void load_for_serving(const ClientBytes& client_bytes);
   // For measure_perplexity().
   void load_for_scoring();
+  // For a few texts that a pooling model is to read, of so many bytes in all.
+  void load_for_pooling(uint64_t text_bytes, size_t text_count);
 
   // Refuses a prompt that the model cannot read, or that leaves its answer no room in so many tokens.
   void check_prompt(const std::vector<TokenId>& tokens, const Request& request,
                     uint32_t context_tokens) const;
 
+  [[nodiscard]] const ModelOptions& options() const { return options_; }
   [[nodiscard]] PromptEncoder& encoder() { return encoder_; }
   [[nodiscard]] const ModelDescription& description() const { return opened_.description; }
   [[nodiscard]] const std::string& folder() const { return opened_.location.folder; }
@@ -57,8 +63,12 @@ class Model {
   [[nodiscard]] const Plan& plan() const { return planner_.planned().plan; }
   [[nodiscard]] uint64_t budget_bytes() const { return planner_.budget().bytes(); }
   [[nodiscard]] const GpuSet& gpus() const { return planner_.gpus(); }
+  // Null unless it serves with any.
+  [[nodiscard]] SideModels* side_models() const { return side_models_.get(); }
 
  private:
+  friend class SideModels;
+
   // Token ids need a tokenizer only to show the answer as text, and can do without.
   void use_tokenizer(const Request& request, const std::function<void()>& use);
   [[nodiscard]] Sizing sizing_with_tokenizer(const Request& request);
@@ -82,6 +92,7 @@ class Model {
   uint64_t image_room_bytes_ = 0;
   std::string image_processor_fault_;
   uint32_t usual_new_tokens_ = UINT32_MAX;
+  std::shared_ptr<SideModels> side_models_;
   std::optional<LoadedEngine> engine_;
 };
 

@@ -81,6 +81,10 @@ Scheduler::Counts Service::counts() const {
   return counts;
 }
 
+bool Service::can_read_weights() const { return disk_.is_readable(); }
+
+bool Service::has_failed_gpu() const { return model_.gpus().has_failed(); }
+
 void Service::run() {
   std::unique_lock lock(mutex_);
   while (true) {

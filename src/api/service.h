@@ -14,6 +14,8 @@
 
 namespace snug {
 
+class PoolingService;
+
 // A model that serves many requests at once. One thread calls run(), one encodes prompts and submits, and any
 // may do the rest. Borrows the model, which has been loaded for serving, and its chat format.
 class Service {
@@ -25,6 +27,8 @@ class Service {
   [[nodiscard]] Model& model() const { return model_; }
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
   [[nodiscard]] const ChatFormat& format() const { return format_; }
+  // The embedders and rerankers: the model itself if it is one, and its side models.
+  [[nodiscard]] PoolingService& pooling() const { return *pooling_; }
 
   // As in job_order.h, and with its grammar and its limit on reasoning.
   [[nodiscard]] JobOrder make_order(const Request& request, std::vector<TokenId> prompt);
@@ -34,7 +38,8 @@ class Service {
   [[nodiscard]] size_t free_places();
   // As of the last pass.
   [[nodiscard]] Scheduler::Counts counts() const;
-  [[nodiscard]] bool can_read_weights() const { return disk_.is_readable(); }
+  [[nodiscard]] bool can_read_weights() const;
+  [[nodiscard]] bool has_failed_gpu() const;
 
   // Works until stop().
   void run();
@@ -56,6 +61,7 @@ class Service {
   std::vector<std::vector<std::weak_ptr<Job>>> open_;  // The jobs of each request that may be unfinished.
   Scheduler::Counts counts_;
   bool is_stopping_ = false;
+  std::shared_ptr<PoolingService> pooling_;
 };
 
 }  // namespace snug

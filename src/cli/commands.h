@@ -22,6 +22,8 @@ struct RunCommand {
   std::optional<std::string> system;
   bool raw = false;
   std::vector<std::string> image_files;
+  std::vector<std::string> documents;      // For a reranker, whose query is the prompt.
+  std::optional<std::string> prompt_name;  // One of sentence-transformers' prompts.
 };
 
 struct TokenizeCommand {

@@ -57,6 +57,7 @@ PassId Runner::forward(std::span<const Step> steps, std::span<const Query> queri
     Segment& segment = segments_.emplace_back(step.sequence->begin_pass(step.tokens));
     segment.logit_rows = step.logit_rows;
     segment.chosen_by = step.chosen_by;
+    segment.second_text_start = step.second_text_start;
   }
   try {
     finisher_ = dispatch(part, queries);
@@ -76,9 +77,13 @@ Result Runner::result(PassId pass, size_t row, const Query& query) {
     return result;
   }
   SNUG_CHECK(pass == last_pass_);
-  const auto head = static_cast<uint32_t>(model_.stages_of(last_part_).second - 1);
-  const Rows logits = values_.rows_of({head, model_.stage(head).result()}, row + 1);
+  const Rows logits = outputs(row + 1);
   return sampler_.answer({logits[row], logits.width}, query);
+}
+
+Rows Runner::outputs(size_t rows) const {
+  const auto head = static_cast<uint32_t>(model_.stages_of(last_part_).second - 1);
+  return values_.rows_of({head, model_.stage(head).result()}, rows);
 }
 
 void Runner::encode(std::span<const Step> steps) {

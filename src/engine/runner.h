@@ -16,9 +16,10 @@ namespace snug {
 struct Step {
   Sequence* sequence;
   std::span<const TokenId> tokens;
-  uint32_t logit_rows = 0;            // How many of the last tokens need logits.
-  bool publishes = false;             // See Sequence::append().
-  std::optional<uint32_t> chosen_by;  // See Segment. Only if the runner can run ahead.
+  uint32_t logit_rows = 0;                  // How many of the last tokens need logits.
+  bool publishes = false;                   // See Sequence::append().
+  std::optional<uint32_t> chosen_by;        // See Segment. Only if the runner can run ahead.
+  uint32_t second_text_start = UINT32_MAX;  // See Segment.
 };
 
 // A model in memory, laid out by its plan. Borrows all its arguments but the files.
@@ -46,6 +47,8 @@ class Runner {
   // finite. It is for the last pass or, if the runner can run ahead and the query came with the pass, the one
   // before.
   Result result(PassId pass, size_t row, const Query& query);
+  // The first results of the last pass, where those are in RAM, as a pooling model's always are.
+  [[nodiscard]] Rows outputs(size_t rows) const;
   [[nodiscard]] bool can_run_ahead() const { return dispatcher_.can_run_ahead(); }
   // For a model with an encoder: starts each sequence afresh, from a whole prompt.
   void encode(std::span<const Step> steps);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -38,6 +39,11 @@ struct StateKind {
     if (window == 0) return 0;
     return is_chunked ? position / window * window : position + 1 - std::min(position + 1, window);
   }
+  // One past the last. An encoder's window reaches as far ahead as behind.
+  [[nodiscard]] uint32_t end_seen(uint32_t position, uint32_t encoded_tokens) const {
+    if (!of_encoder) return position + 1;
+    return window == 0 ? encoded_tokens : std::min(encoded_tokens, position + window);
+  }
   [[nodiscard]] bool is_recurrent() const { return recurrent_floats > 0; }
   [[nodiscard]] bool is_of_tower() const { return patch_floats > 0; }
   [[nodiscard]] uint32_t value_width() const { return latent_width > 0 ? latent_width : head_width; }
@@ -62,6 +68,8 @@ struct PositionBias {
   std::optional<WeightId> table;
   std::vector<uint32_t> buckets;
 };
+
+struct Pooling;
 
 // The stages that one pass runs.
 enum class Part { encoder, decoder, draft };
@@ -88,6 +96,9 @@ struct ModelDescription {
   // Only if images were asked for. The encoder's stages and weights are then the tower's.
   std::optional<VisionTower> vision;
   std::string why_no_images;  // Empty if it takes them, or could have.
+  // Null if it generates. Otherwise the last stage gives hidden states, and this makes a text's vector of
+  // them.
+  std::shared_ptr<const Pooling> pooling;
 
   [[nodiscard]] bool has_encoder() const { return !encoder_stages.empty() && !vision; }
   [[nodiscard]] bool is_in_tower(const Weight& weight) const { return weight.in_encoder && vision; }

@@ -20,9 +20,14 @@ struct Value {
 
 // No inputs: each token's row of a table.
 struct Lookup {
-  enum class Key { token, position };
+  // A token's type is 1 in the second text of a pair, and otherwise 0. `after_padding` is RoBERTa's position:
+  // it counts on from the padding token's id, and skips that token. Only the processor has these two.
+  enum class Key { token, position, token_type, after_padding };
   WeightId table;
   Key key = Key::token;
+  uint32_t padding_token = 0;
+
+  [[nodiscard]] bool needs_whole_text() const { return key == Key::token_type || key == Key::after_padding; }
 };
 
 // (x): x times the weight's transpose, plus the bias.

@@ -45,6 +45,7 @@ struct Segment {
   // For a tower, whose tokens only count its rows: the image, and the first patch that they see.
   const Image* tower_image = nullptr;
   uint32_t first_seen_patch = 0;
+  uint32_t second_text_start = UINT32_MAX;  // The first position whose token type is 1.
 };
 
 // Rows of floats in RAM that someone else owns.

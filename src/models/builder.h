@@ -37,6 +37,10 @@ class ModelBuilder {
                TensorNaming naming);
   ModelDescription finish(Reporter& reporter) &&;
 
+  // For what lies outside the stages, such as a pooling model's head.
+  [[nodiscard]] ModelDescription& description() { return model_; }
+  [[nodiscard]] WeightBinder& binder() { return binder_; }
+
   // Checked readers of the config keys with limits of their own.
   [[nodiscard]] uint32_t layer_count(std::string_view key, uint32_t fallback) const;
   // `width` shared among the number of heads under `heads_key`.

@@ -51,7 +51,8 @@ uint32_t Workload::tokens_of(const ModelDescription& model, const StateKind& kin
 }
 
 bool Workload::keeps_only_window(const ModelDescription& model, const StateKind& kind, uint32_t rows) const {
-  return kind.window > 0 && window_pages(*this, kind, rows) < whole_pages(*this, model, kind);
+  return kind.window > 0 && !kind.of_encoder &&
+         window_pages(*this, kind, rows) < whole_pages(*this, model, kind);
 }
 
 std::vector<uint32_t> Workload::state_pages(const ModelDescription& model, uint32_t rows) const {

@@ -105,6 +105,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
 }
 
 const std::vector<TokenId>& Tokenizer::start_tokens() const { return pipeline_->surround.before; }
+const Surround& Tokenizer::surround() const { return pipeline_->surround; }
 size_t Tokenizer::size() const { return pipeline_->id_limit; }
 size_t Tokenizer::longest_token_bytes() const { return pipeline_->longest_token_bytes; }
 std::optional<TokenId> Tokenizer::eos_token() const { return pipeline_->eos_token; }

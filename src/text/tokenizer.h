@@ -13,6 +13,7 @@
 namespace snug {
 
 struct Pipeline;
+struct Surround;
 
 // Upper bounds on how much the process's resident memory grows.
 struct TokenizerMemory {
@@ -44,6 +45,7 @@ class Tokenizer {
   [[nodiscard]] std::optional<TokenId> eos_token() const;
   // The special tokens that encode() puts before a text.
   [[nodiscard]] const std::vector<TokenId>& start_tokens() const;
+  [[nodiscard]] const Surround& surround() const;
   [[nodiscard]] bool is_special(TokenId token) const;
   // What it stands for in the middle of a text, special or not. It may be part of a character.
   [[nodiscard]] std::string bytes_of(TokenId token) const;

@@ -20,6 +20,11 @@ class Planner {
   // With all that is known so far. Borrows the model.
   [[nodiscard]] Sizing sizing_for(const ModelDescription& model) const;
 
+  // For a side model, which gets only a share of the process's budget.
+  void take_share(uint64_t bytes) { budget_ = Budget(bytes, {.free_bytes = bytes}); }
+  // For the first model: how much of what its requests hold is the side models'.
+  void count_side_models(uint64_t bytes) { side_bytes_ = bytes; }
+
   // Refuses a request that cannot fit. May give up the GPUs.
   void require_room(PlanRequest request);
   // Plans until the GPUs have started and have nothing more to teach, and tells the user the result. The
@@ -36,6 +41,7 @@ class Planner {
   Reporter& reporter_;
   uint32_t threads_;
   bool has_downloaded_ = false;
+  uint64_t side_bytes_ = 0;
   Budget budget_;
   SpeculativePlan planned_;  // The GPUs may borrow its description.
   GpuSet gpus_;

@@ -53,6 +53,10 @@ struct ModelOptions {
   std::optional<Backlog> backlog;  // A Service is then planned and scheduled for throughput.
   ImageUse images = ImageUse::none;
   std::optional<uint32_t> image_tokens;  // Images are scaled down to so many. 0 turns them off.
+  bool embeds = false;                   // Even if it could generate.
+  // Further models that a server holds within the same budget, named as the first is.
+  std::optional<std::string> embedder;
+  std::optional<std::string> reranker;
 };
 
 // What a server holds for its clients, if its context has so many tokens.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 
 #include "backend/cpu/costs/costs.h"
@@ -35,6 +36,9 @@ class Device {
         body(row);
     });
   }
+
+  // Called before each operation of a pass, where another model may be given the cores. May be empty.
+  std::function<void()> before_operation;
 
  private:
   const Kernels& kernels_;

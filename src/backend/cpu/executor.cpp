@@ -52,6 +52,7 @@ void Executor::begin_pass(const Pass& pass) {
 }
 
 void Executor::run(const Operation& operation) {
+  if (device_.before_operation) device_.before_operation();
   std::visit([&](const auto& action) { run(action, operation); }, operation.action);
 }
 

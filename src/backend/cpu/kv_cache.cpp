@@ -140,7 +140,7 @@ void KvCache::attend(Device& device, const Attend& action, const ScoreBias& bias
       rows[i] = {queries[first_token_row + token] + query_head * width,
                  out[first_token_row + token] + size_t{query_head} * kind_.value_width(),
                  kind_.first_seen(position),
-                 kind_.of_encoder ? segment->encoded_tokens : position + 1,
+                 kind_.end_seen(position, segment->encoded_tokens),
                  position,
                  query_head};
     }

@@ -86,7 +86,7 @@ void Executor::write_mask(const Attend& action) {
     memory_.write_rows(to, row_count_, cache.seen_cells * sizeof(Entry), [&](size_t row, std::byte* bytes) {
       while (row - first_row >= segment->tokens.size()) first_row += segment++->tokens.size();
       const auto query = static_cast<uint32_t>(segment->first_position + row - first_row);
-      const uint32_t end = model_.states[kind].of_encoder ? segment->encoded_tokens : query + 1;
+      const uint32_t end = model_.states[kind].end_seen(query, segment->encoded_tokens);
       auto* const entries = reinterpret_cast<Entry*>(bytes);
       std::fill_n(entries, cache.seen_cells, unseen);
       for (uint32_t key = model_.states[kind].first_seen(query); key < end; ++key)
