@@ -39,7 +39,12 @@ class Model {
                     uint32_t context_tokens) const;
 
   [[nodiscard]] const ModelOptions& options() const { return options_; }
-  [[nodiscard]] PromptEncoder& encoder() { return encoder_; }
+  [[nodiscard]] PromptEncoder& encoder(AdapterId adapter = 0) {
+    return adapter < adapter_encoders_.size() && adapter_encoders_[adapter] ? *adapter_encoders_[adapter]
+                                                                            : encoder_;
+  }
+  // Adapters with the same tokenizer and template share one.
+  [[nodiscard]] size_t encoder_count() const;
   [[nodiscard]] const ModelDescription& description() const { return opened_.description; }
   [[nodiscard]] const std::string& folder() const { return opened_.location.folder; }
   [[nodiscard]] const GenerationDefaults& defaults() const { return *opened_.defaults; }
@@ -87,6 +92,7 @@ class Model {
   Planner planner_;
   OpenedModel opened_;
   PromptEncoder encoder_;
+  std::vector<std::shared_ptr<PromptEncoder>> adapter_encoders_;  // By adapter. Null where that one serves.
   bool makes_text_ = true;
   uint32_t beam_slots_ = 1;
   uint64_t image_room_bytes_ = 0;

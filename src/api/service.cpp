@@ -21,7 +21,6 @@ uint32_t rows_beside_streams(const ModelPlan& plan) {
 Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting, Reporter& reporter,
                  std::function<void(const Job&)> on_end, std::function<void()> on_progress)
     : model_(model),
-      tokenizer_(model.encoder().tokenizer()),
       format_(format),
       most_open_(size_t{most_waiting} + model.concurrency()),
       on_progress_(std::move(on_progress)),
@@ -31,20 +30,25 @@ Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting, 
                   .on_end = std::move(on_end)},
                  model.engine().speculator()),
       disk_(model.engine().runner().weights().files_in_use(), reporter),
-      counts_(scheduler_.counts()) {}
+      counts_(scheduler_.counts()) {
+  model.encoder().tokenizer();  // Refuses if there is none.
+}
 
 JobOrder Service::make_order(const Request& request, std::vector<TokenId> prompt) {
   JobOrder order = snug::make_order(model_, request, std::move(prompt));
   const uint32_t vocabulary_size = model_.description().vocabulary_size;
   std::unique_ptr<Constraint> constraint;
+  const Tokenizer& tokenizer = this->tokenizer(request.adapter);
+  const ChatFormat& format = this->format(request.adapter);
   if (request.grammar) {
-    if (!enforcer_) enforcer_.emplace(tokenizer_, format_.markers, vocabulary_size);
-    constraint = enforcer_->begin(request.grammar, order.end_tokens);
+    const auto enforcer =
+        enforcers_.try_emplace(&tokenizer, tokenizer, format.markers, vocabulary_size).first;
+    constraint = enforcer->second.begin(request.grammar, order.end_tokens);
   }
   const Thought thought =
-      request.most_thought_tokens ? format_.thought_after(order.prompt, tokenizer_) : Thought::impossible;
+      request.most_thought_tokens ? format.thought_after(order.prompt, tokenizer) : Thought::impossible;
   if (thought != Thought::impossible)
-    constraint = limit_thought(*request.most_thought_tokens, thought, format_, tokenizer_, vocabulary_size,
+    constraint = limit_thought(*request.most_thought_tokens, thought, format, tokenizer, vocabulary_size,
                                std::move(constraint));
   order.constraint = std::move(constraint);
   return order;

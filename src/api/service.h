@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -25,10 +26,15 @@ class Service {
           std::function<void(const Job&)> on_end, std::function<void()> on_progress);
 
   [[nodiscard]] Model& model() const { return model_; }
-  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
-  [[nodiscard]] const ChatFormat& format() const { return format_; }
   // The embedders and rerankers: the model itself if it is one, and its side models.
   [[nodiscard]] PoolingService& pooling() const { return *pooling_; }
+  [[nodiscard]] const Tokenizer& tokenizer(AdapterId adapter = 0) const {
+    return model_.encoder(adapter).tokenizer();
+  }
+  [[nodiscard]] const ChatFormat& format(AdapterId adapter = 0) const {
+    PromptEncoder& encoder = model_.encoder(adapter);
+    return &encoder == &model_.encoder() ? format_ : encoder.format_for(Messages());
+  }
 
   // As in job_order.h, and with its grammar and its limit on reasoning.
   [[nodiscard]] JobOrder make_order(const Request& request, std::vector<TokenId> prompt);
@@ -47,9 +53,8 @@ class Service {
 
  private:
   Model& model_;
-  const Tokenizer& tokenizer_;
   const ChatFormat& format_;
-  std::optional<GrammarEnforcer> enforcer_;  // From the first request that needs it.
+  std::map<const Tokenizer*, GrammarEnforcer> enforcers_;  // Each from the first request that needs it.
   size_t most_open_;
   std::function<void()> on_progress_;
   Scheduler scheduler_;

@@ -19,12 +19,15 @@ class Dispatcher {
   // Within the plan's pass_rows and logit_rows. Returns the GPU that has the results, or null if the logits
   // are in RAM. Allocates nothing.
   Backend* run(const Pass& pass);
+  // Call it before each pass. True if what has been read ahead was for other adapters than this one's.
+  [[nodiscard]] bool note_adapters(const Pass& pass);
   // Whether one GPU does all of a decoder's pass, and so can feed its choices to the next.
   [[nodiscard]] bool can_run_ahead() const;
 
  private:
   // From one operation on, up to the end of the part or, if it `stops_early`, the last attention.
   void prefetch(OperationId first, size_t end_stage, bool stops_early);
+  void prefetch(const Adapt& action, bool is_narrow);
   [[nodiscard]] bool pauses_prefetching(OperationId id) const;
 
   const ModelDescription& model_;
@@ -36,6 +39,9 @@ class Dispatcher {
   WeightSource& weights_;
   Programs programs_;
   OperationId last_stateful_;
+  bool streams_adapters_ = false;
+  // If so, in order: those of the pass, of its logit rows, and of the pass before.
+  std::vector<AdapterId> adapters_, narrow_adapters_, last_adapters_;
 };
 
 }  // namespace snug

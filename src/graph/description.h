@@ -70,6 +70,10 @@ struct PositionBias {
 };
 
 struct Pooling;
+struct Adapter {
+  std::string name;
+  uint32_t vocabulary_size = 0;  // Its own. The model's is the largest of them.
+};
 
 // The stages that one pass runs.
 enum class Part { encoder, decoder, draft };
@@ -93,6 +97,7 @@ struct ModelDescription {
   std::vector<Graph> stages;
   // Empty unless the model drafts for itself: those again, with copies for matrices and the same state.
   std::vector<Graph> draft_stages;
+  std::vector<Adapter> adapters;  // Empty if it has none.
   // Only if images were asked for. The encoder's stages and weights are then the tower's.
   std::optional<VisionTower> vision;
   std::string why_no_images;  // Empty if it takes them, or could have.
@@ -110,6 +115,9 @@ struct ModelDescription {
   [[nodiscard]] std::pair<size_t, size_t> stages_of(Part part) const;
   [[nodiscard]] bool is_head(size_t index) const {
     return index + 1 == first_draft_stage() || index + 1 == stage_count();
+  }
+  [[nodiscard]] uint32_t vocabulary_of(AdapterId adapter) const {
+    return adapters.empty() ? vocabulary_size : adapters[adapter].vocabulary_size;
   }
   [[nodiscard]] bool makes_logits(WeightId matrix) const;
   // These three leave copies out.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -259,10 +260,17 @@ struct ReadFeatures {
   bool adds;
 };
 
+struct AdaptedLayer;
+
+// (y) or (y, x), where the base model made y from x: what each row's own adapter makes of it. See adapters.h.
+struct Adapt {
+  std::shared_ptr<const AdaptedLayer> layer;
+};
+
 struct Operation {
   using Action =
-      std::variant<Lookup, Linear, LinearByHead, MixtureOfExperts, Norm, Activate, Gate, Cap, Add, Scale,
-                   Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule, Affine, ScaleByPosition,
+      std::variant<Lookup, Linear, Adapt, LinearByHead, MixtureOfExperts, Norm, Activate, Gate, Cap, Add,
+                   Scale, Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule, Affine, ScaleByPosition,
                    SelectiveScan, Clamp, PatchPixels, PatchPositions, WritePatches, ReadPatches,
                    WriteFeatures, ReadFeatures, MixStreams, WeighStreams>;
   Action action;

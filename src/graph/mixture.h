@@ -36,6 +36,8 @@ struct Expert {
   WeightId end_weight = 0;
 };
 
+struct AdaptedExperts;
+
 // One layer's experts.
 struct Mixture {
   // How the rows of gate and up lie if they are one matrix. Gate's come first. With `same`, every row is
@@ -52,7 +54,8 @@ struct Mixture {
   std::optional<WeightId> gate_bias;
   std::optional<WeightId> up_bias;
   std::optional<WeightId> down_bias;
-  float limit = 0;  // See Activate.
+  std::shared_ptr<const AdaptedExperts> adapted;  // Null unless an adapter changes them.
+  float limit = 0;                                // See Activate.
 
   [[nodiscard]] bool is_fused() const { return fusion == Fusion::halves || fusion == Fusion::alternate; }
   // That any of so many rows chooses a given expert, if routing is even.

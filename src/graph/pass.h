@@ -46,6 +46,7 @@ struct Segment {
   const Image* tower_image = nullptr;
   uint32_t first_seen_patch = 0;
   uint32_t second_text_start = UINT32_MAX;  // The first position whose token type is 1.
+  AdapterId adapter = 0;
 };
 
 // Rows of floats in RAM that someone else owns.

@@ -12,6 +12,9 @@ namespace snug {
 // Indexes ModelDescription::weights.
 using WeightId = uint32_t;
 
+// Indexes ModelDescription::adapters. 0 is the model as its own name serves it, with or without an adapter.
+using AdapterId = uint32_t;
+
 enum class WeightRole {
   vector,     // A norm's scale or a bias: small, and always in memory.
   matrix,     // Read whole in a pass. It may serve as a table too.
@@ -82,6 +85,7 @@ struct Weight {
   const Encoding* narrowed_from = nullptr;
   // A second, narrower reading of a matrix, for ModelDescription::draft_stages. Never left on disk.
   bool is_copy = false;
+  std::optional<AdapterId> adapter;  // If it is read only for that adapter's rows.
 
   [[nodiscard]] const Encoding& stored_encoding() const {
     return narrowed_from != nullptr ? *narrowed_from : *encoding;

@@ -16,6 +16,7 @@ struct ModelLocation {
   std::string weights;  // The folder again, or the file that the user named.
   bool from_hub = false;
   bool is_gguf = false;
+  std::string adapter;  // The folder of one that came with it, or that it is the base of. May be empty.
 
   [[nodiscard]] std::string config_path() const;
 };
@@ -35,5 +36,7 @@ using BeforeDownload = std::function<void(const ModelHeaders& headers, uint64_t 
 // `name` is a folder, a file in one, or a Hub id. Weights are downloaded only if `before_download` is given.
 ModelLocation locate_model(const std::string& name, Reporter& reporter,
                            const BeforeDownload& before_download);
+// Fetches an adapter, named in the same ways, and returns its folder.
+std::string locate_adapter(const std::string& name, Reporter& reporter, bool with_weights);
 
 }  // namespace snug

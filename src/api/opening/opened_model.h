@@ -23,6 +23,8 @@ struct OpenedModel {
   std::vector<StampedPath> files;
   std::optional<GenerationDefaults> defaults;  // Always there.
   std::optional<DraftModel> draft;
+  std::vector<std::string>
+      adapter_folders;  // By adapter. The first is empty if the model has none of its own.
 };
 
 }  // namespace snug

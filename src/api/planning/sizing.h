@@ -32,6 +32,12 @@ struct Backlog {
 // Whether a model's vision tower is loaded. `if_room` means only where that costs text nothing.
 enum class ImageUse { none, if_room, required };
 
+// A PEFT adapter, named as a model is.
+struct AdapterOption {
+  std::string name;  // By which requests choose it. Without one, it serves all that choose no other.
+  std::string path;
+};
+
 struct ModelOptions {
   std::string model;  // A folder, a weights file or a Hub id.
   std::optional<uint64_t> ram_bytes;
@@ -57,6 +63,7 @@ struct ModelOptions {
   // Further models that a server holds within the same budget, named as the first is.
   std::optional<std::string> embedder;
   std::optional<std::string> reranker;
+  std::vector<AdapterOption> adapters;
 };
 
 // What a server holds for its clients, if its context has so many tokens.

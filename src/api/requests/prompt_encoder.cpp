@@ -20,12 +20,14 @@ const Tokenizer& PromptEncoder::tokenizer() {
         "--token-ids.",
         folder_);
   }
-  if (!tokenizer_) tokenizer_ = Tokenizer::load(folder_);
+  if (!tokenizer_) tokenizer_ = Tokenizer::load(tokenizer_folder());
   return *tokenizer_;
 }
 
 const std::optional<ChatTemplate>& PromptEncoder::chat_template() {
-  if (!template_is_loaded_) template_ = ChatTemplate::load(folder_, options_);
+  if (template_is_loaded_) return template_;
+  if (!adapter_folder_.empty()) template_ = ChatTemplate::load(adapter_folder_, options_);
+  if (!template_) template_ = ChatTemplate::load(folder_, options_);
   template_is_loaded_ = true;
   return template_;
 }

@@ -19,10 +19,16 @@ class ImageProcessor;
 // folder is not needed.
 class PromptEncoder {
  public:
-  explicit PromptEncoder(std::string folder, ChatOptions options = {}, std::optional<uint32_t> most_image_tokens = std::nullopt)
+  explicit PromptEncoder(std::string folder, ChatOptions options = {},
+                         std::optional<uint32_t> most_image_tokens = std::nullopt)
       : folder_(std::move(folder)), options_(std::move(options)), most_image_tokens_(most_image_tokens) {}
 
-  [[nodiscard]] bool has_tokenizer() const { return tokenizer_ || Tokenizer::exists(folder_); }
+  // Call it first. Where that folder has a tokenizer or a template, it takes the place of the model's.
+  void use_adapter(std::string folder) { adapter_folder_ = std::move(folder); }
+  [[nodiscard]] const std::string& tokenizer_folder() const {
+    return !adapter_folder_.empty() && Tokenizer::exists(adapter_folder_) ? adapter_folder_ : folder_;
+  }
+  [[nodiscard]] bool has_tokenizer() const { return tokenizer_ || Tokenizer::exists(tokenizer_folder()); }
   [[nodiscard]] bool has_template() { return chat_template().has_value(); }
   const std::optional<ChatTemplate>& chat_template();
   // Refuses if there is none.
@@ -45,6 +51,7 @@ class PromptEncoder {
  private:
   std::string folder_;
   ChatOptions options_;
+  std::string adapter_folder_;
   std::optional<uint32_t> most_image_tokens_;
   std::optional<Tokenizer> tokenizer_;
   std::shared_ptr<const ImageProcessor> image_processor_;

@@ -13,6 +13,7 @@
 #include "base/byte_size.h"
 #include "base/json.h"
 #include "base/token.h"
+#include "graph/weight.h"
 
 namespace snug {
 
@@ -80,6 +81,7 @@ struct Request {
   // For a Service.
   std::shared_ptr<const grammar::Grammar> grammar;  // Of the answer. May be null.
   std::optional<uint32_t> most_thought_tokens;
+  AdapterId adapter = 0;
 };
 
 enum class FinishReason { length, eos, stop };

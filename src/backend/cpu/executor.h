@@ -52,6 +52,7 @@ class Executor final : public Backend, private Interpreter {
   void run(const MixtureOfExperts& action, const Operation& operation);
   void run(const MixStreams& action, const Operation& operation);
   void run(const WeighStreams& action, const Operation& operation);
+  void run(const Adapt& action, const Operation& operation);
   void run(const Gate& action, const Operation& operation);
   void run(const Cap& action, const Operation& operation);
   void run(const Join& action, const Operation& operation);

@@ -14,6 +14,7 @@
 #include "engine/sampling/constraint.h"
 #include "engine/sampling/token_rules.h"
 #include "graph/image.h"
+#include "graph/weight.h"
 
 namespace snug {
 
@@ -56,6 +57,7 @@ struct JobOrder {
   Beams beams;                      // Not together with completes_stop, a constraint or top_count.
   uint64_t cache_salt = 0;          // See Sequence::set_salt().
   std::vector<PromptImage> images;  // In order. None has more tokens than the plan's image_tokens.
+  AdapterId adapter = 0;
 };
 
 // An order and its results, in a few bytes a token that are all reserved at the start. The engine's thread

@@ -137,7 +137,7 @@ bool Roster::start(Place entry) {
   ++entry->party->slots;
   if (entry->search) ++entry->search->slots;
   entry->slot->history.clear();
-  entry->sequence().set_salt(entry->job->order().cache_salt);
+  entry->sequence().set_salt(entry->job->order().cache_salt, entry->job->order().adapter);
   // A parked beam only keeps a slot ready.
   if (!entry->is_parked()) {
     if (!find_pages(*entry)) {

@@ -71,8 +71,10 @@ void Sequence::give_back(uint32_t& recurrent_page) {
   if (recurrent_page != kNoPage) recurrent_pool_->give_back(std::exchange(recurrent_page, kNoPage));
 }
 
-void Sequence::set_salt(uint64_t salt) {
-  if (std::exchange(salt_, salt) != salt) clear();
+void Sequence::set_salt(uint64_t salt, AdapterId adapter) {
+  salt += adapter * 0x9e3779b97f4a7c15;
+  const bool is_other = std::exchange(adapter_, adapter) != adapter;
+  if (std::exchange(salt_, salt) != salt || is_other) clear();
 }
 
 bool Sequence::restart_for_encoder(size_t count) {

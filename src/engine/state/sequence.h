@@ -19,8 +19,8 @@ class Sequence {
 
   [[nodiscard]] std::span<const TokenId> tokens() const { return tokens_; }
 
-  // It then shares pages only with sequences of the same salt. Clears it, if that is a change.
-  void set_salt(uint64_t salt);
+  // It then shares pages only with sequences of the same salt and adapter. Clears it, if that is a change.
+  void set_salt(uint64_t salt, AdapterId adapter = 0);
   // Those of the tokens to come. They are borrowed until the next call, and are part of a prefix's name.
   // Rolls back to before any image, old or new.
   void set_images(std::span<const PromptImage> images);
@@ -84,6 +84,7 @@ class Sequence {
   size_t short_tokens_;
   bool is_long_ = false;
   uint64_t salt_ = 0;
+  AdapterId adapter_ = 0;
   uint32_t encoded_tokens_ = 0;
   size_t published_pages_ = 0;
   PagePool::PrefixId prefix_ = PagePool::root(0, false);  // That those make.

@@ -37,6 +37,8 @@ class WeightStore final : public WeightSource {
   void load(cpu::Device& device, Reporter& reporter);
 
   [[nodiscard]] const float* vector(WeightId weight) const override;
+  // For one that is worked out from other weights, before any back end has seen it.
+  [[nodiscard]] float* vector_to_fill(WeightId weight) { return reinterpret_cast<float*>(blocks_[weight]); }
   void prefetch(WeightId weight) override;
   Tile acquire(WeightId weight, uint32_t first_line) override;
   void release(WeightId weight, const Tile& tile) override;

@@ -28,6 +28,13 @@ struct Context {
   MessageAdapter adapter;
   Json task_settings;  // The config's task_specific_params for the server's task. An object, or null.
   ResponseStore* responses = nullptr;  // Null if none are stored.
+  AdapterId lora = 0;
+  std::vector<Context> loras;  // The same again for each named adapter, in the model's own context only.
+
+  // Use these, not the service's: an adapter may have its own.
+  [[nodiscard]] PromptEncoder& encoder() const { return service.model().encoder(lora); }
+  [[nodiscard]] const Tokenizer& tokenizer() const { return service.tokenizer(lora); }
+  [[nodiscard]] const ChatFormat& format() const { return service.format(lora); }
 };
 
 // One request's jobs, and all else that is kept while it is answered. They are cancelled when it ends.
@@ -62,7 +69,7 @@ class Work {
   [[nodiscard]] uint64_t progress_count() const;
 
   [[nodiscard]] const Context& context() const { return context_; }
-  [[nodiscard]] const Tokenizer& tokenizer() const { return context_.service.tokenizer(); }
+  [[nodiscard]] const Tokenizer& tokenizer() const { return context_.tokenizer(); }
   [[nodiscard]] size_t size() const { return jobs_.size(); }
   [[nodiscard]] const Job& job(size_t index) const { return *jobs_[index]; }
   [[nodiscard]] size_t answers_each() const { return jobs_.size() / texts_.size(); }
