@@ -241,11 +241,13 @@ struct PatchPositions {
 // (x): keeps each patch's row in a tower's state. Its output has no columns.
 struct WritePatches {
   StateSlot state;
+  uint32_t first_column;  // Of those that the state has for a patch.
 };
 
 // No inputs: those rows. Where a row is a token's, its patches' lie side by side, or are averaged.
 struct ReadPatches {
   StateSlot state;
+  uint32_t first_column;
   bool averages = false;
 };
 

@@ -92,8 +92,9 @@ class Roster {
   uint64_t pauses_ = 0;
   size_t encoder_rows_ = 0;  // Of the jobs that this admit() has started.
   bool is_for_throughput_ = false;
-  double usual_answer_tokens_ = 256;  // Follows the answers that end.
-  size_t kept_pages_ = 0;             // Which a job that starts must leave free.
+  double usual_answer_tokens_ = 256;     // Follows the answers that end.
+  size_t kept_pages_ = 0;                // Which a job that starts must leave free.
+  std::shared_ptr<const Job> last_job_;  // Whose images the last sequence has borrowed, if it is kept.
 };
 
 }  // namespace snug
