@@ -40,7 +40,7 @@ std::string_view TextStream::finish() {
 
 void TextStream::decode(TokenId token) {
   const std::optional<AddedTokens::Decoded> added = pipeline_->added_tokens.decode(token);
-  if (added ? added->special : !pipeline_->vocabulary.contains(token)) return;
+  if (added ? added->special && !shows_special_ : !pipeline_->vocabulary.contains(token)) return;
   const Decoder& decoder = pipeline_->decoder;
   decoder.spell(added ? added->text : pipeline_->vocabulary.text(token), std::exchange(is_first_, false),
                 spelling_);

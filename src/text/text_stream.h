@@ -20,6 +20,8 @@ class TextStream {
   // since one bad byte turns all of it into U+FFFD.
   std::string_view push(TokenId token);
   std::string_view finish();
+  // From now on, special tokens have their text too.
+  void show_special_tokens() { shows_special_ = true; }
 
  private:
   void decode(TokenId token);
@@ -37,6 +39,7 @@ class TextStream {
   size_t replacements_in_context_ = 0;  // Already in the prompt's text, if it ends within a character.
   bool is_first_ = true;
   bool in_invalid_run_ = false;
+  bool shows_special_ = false;
 };
 
 }  // namespace snug

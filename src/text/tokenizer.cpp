@@ -82,6 +82,12 @@ std::string Tokenizer::bytes_of(TokenId token) const {
   return byte ? std::string(1, *byte) : bytes;
 }
 
+std::string Tokenizer::name_of(TokenId token) const {
+  if (const std::optional<AddedTokens::Decoded> added = pipeline_->added_tokens.decode(token))
+    return std::string(added->text);
+  return pipeline_->vocabulary.contains(token) ? std::string(pipeline_->vocabulary.text(token)) : "";
+}
+
 uint64_t Tokenizer::encoding_peak_bytes(uint64_t text_bytes) {
   return scratch_bytes(text_bytes) + RegexMatcher::kMostBytes;
 }

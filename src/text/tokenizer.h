@@ -49,6 +49,8 @@ class Tokenizer {
   [[nodiscard]] bool is_special(TokenId token) const;
   // What it stands for in the middle of a text, special or not. It may be part of a character.
   [[nodiscard]] std::string bytes_of(TokenId token) const;
+  // As the vocabulary lists it, such as "▁the".
+  [[nodiscard]] std::string name_of(TokenId token) const;
 
  private:
   friend class TextStream;
