@@ -28,6 +28,7 @@ struct Backlog {
   uint32_t usual_new_tokens = UINT32_MAX;  // The longest answer to a request that sets no limit.
   uint64_t bytes_each = 0;                 // What the caller holds for each sequence that runs at once.
   bool chooses_concurrency = true;
+  uint64_t held_bytes = 0;  // What the caller holds whatever the concurrency.
 };
 // Whether a model's vision tower is loaded. `if_room` means only where that costs text nothing.
 enum class ImageUse { none, if_room, required };
