@@ -28,6 +28,40 @@ uint16_t round_to_q8(const float* from, size_t count, std::byte* codes, size_t s
   return half;
 }
 
+// Element i is the array's first + i * spacing.
+struct Strided {
+  std::byte* array;
+  size_t first;
+  size_t spacing;
+
+  template <typename Element>
+  void set(size_t index, Element element) const {
+    std::memcpy(array + (first + index * spacing) * sizeof(element), &element, sizeof(element));
+  }
+};
+
+// Only q8 has scales.
+void store_numbers(const float* from, size_t width, CacheType type, const Strided& numbers,
+                   const Strided& scales) {
+  constexpr size_t kRun = state_costs::kQ8RunColumns;
+  if (type == CacheType::q8) {
+    for (size_t column = 0; column < width; column += kRun) {
+      std::byte* const codes = numbers.array + numbers.first + column * numbers.spacing;
+      scales.set(column / kRun,
+                 round_to_q8(from + column, std::min(kRun, width - column), codes, numbers.spacing));
+    }
+  } else if (type == CacheType::f32) {
+    for (size_t i = 0; i < width; ++i) numbers.set(i, from[i]);
+  } else {
+    for (size_t i = 0; i < width; ++i) numbers.set(i, round_to_f16(from[i]));
+  }
+}
+
+// A sparse kind's cell.
+void store_whole(const float* from, size_t width, CacheType type, std::byte* cell) {
+  store_numbers(from, width, type, {cell, 0, 1}, {cell + padded_width(width), 0, 1});
+}
+
 void add_position_bias(const void* context, const AttentionJob::Row& row, size_t first_position, size_t count,
                        float* scores) {
   const ScoreBias& bias = *static_cast<const ScoreBias*>(context);
@@ -48,6 +82,10 @@ void add_position_bias(const void* context, const AttentionJob::Row& row, size_t
 
 }  // namespace
 
+void SparseLayer::store(const float* from, std::byte* cell) const {
+  store_whole(from, kind->head_width, type, cell);
+}
+
 KvCache::KvCache(const StateKind& kind, CacheType type, uint32_t page_count, Arena& arena)
     : kind_(kind),
       type_(type),
@@ -64,29 +102,27 @@ std::byte* KvCache::values_of(uint32_t layer, size_t head) const {
   return kind_.latent_width > 0 ? nullptr : keys_of(layer, head) + page_count_ * page_bytes_;
 }
 
+SparseLayer KvCache::sparse_layer(const StateSlot& slot) const {
+  const size_t array_bytes = page_count_ * page_bytes_;
+  const size_t values_offset = kind_.latent_width > 0 ? 0 : array_bytes;
+  return {&kind_,
+          slot.kind,
+          type_,
+          keys_of(slot.layer, 0),
+          array_bytes + values_offset,
+          values_offset,
+          page_bytes_,
+          state_costs::cell_bytes(kind_, type_)};
+}
+
 // See kernels/cache_formats.h.
 void KvCache::store_head(const float* from, std::byte* page, size_t cell, bool is_key) const {
   const size_t width = kind_.head_width;
-  const size_t first = is_key ? cell : cell * padded_width(width);
-  const size_t spacing = is_key ? kPageTokens : 1;
-  if (type_ == CacheType::q8) {
-    std::byte* const codes = page + state_costs::q8_scale_bytes(kind_) + first;
-    for (size_t column = 0, run = 0; column < width; column += state_costs::kQ8RunColumns, ++run) {
-      const uint16_t scale =
-          round_to_q8(from + column, std::min<size_t>(state_costs::kQ8RunColumns, width - column),
-                      codes + column * spacing, spacing);
-      std::memcpy(page + (run * kPageTokens + cell) * sizeof(scale), &scale, sizeof(scale));
-    }
-    return;
-  }
-  for (size_t i = 0; i < width; ++i) {
-    if (type_ == CacheType::f32) {
-      std::memcpy(page + (first + i * spacing) * sizeof(float), from + i, sizeof(float));
-    } else {
-      const uint16_t half = round_to_f16(from[i]);
-      std::memcpy(page + (first + i * spacing) * sizeof(half), &half, sizeof(half));
-    }
-  }
+  if (kind_.is_sparse) return store_whole(from, width, type_, page + cell * (page_bytes_ / kPageTokens));
+  std::byte* const numbers = page + (type_ == CacheType::q8 ? state_costs::q8_scale_bytes(kind_) : 0);
+  store_numbers(from, width, type_,
+                {numbers, is_key ? cell : cell * padded_width(width), is_key ? kPageTokens : 1},
+                {page, cell, kPageTokens});
 }
 
 void KvCache::store(Device& device, const StateSlot& slot, std::span<const Segment> segments,

@@ -10,9 +10,16 @@ uint64_t q8_scale_bytes(const StateKind& kind) {
   return ceil_div(kind.head_width, kQ8RunColumns) * kPageTokens * sizeof(uint16_t);
 }
 
+uint64_t cells_per_page(const StateKind& kind) { return ceil_div(kPageTokens, kind.group_tokens); }
+
+uint64_t cell_bytes(const StateKind& kind, CacheType type) {
+  const uint64_t count = padded_width(kind.head_width);
+  return type == CacheType::q8 ? q8_scale_bytes(kind) / kPageTokens + count
+                               : count * (type == CacheType::f32 ? 4 : 2);
+}
+
 uint64_t head_page_bytes(const StateKind& kind, CacheType type) {
-  const uint64_t count = kPageTokens * padded_width(kind.head_width);
-  return type == CacheType::q8 ? q8_scale_bytes(kind) + count : count * (type == CacheType::f32 ? 4 : 2);
+  return cells_per_page(kind) * cell_bytes(kind, type);
 }
 
 uint64_t pool_bytes(const StateKind& kind, CacheType type, uint64_t page_count) {

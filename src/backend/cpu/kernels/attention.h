@@ -8,6 +8,32 @@
 
 namespace snug::cpu {
 
+// Turns a block's scores into weights, and rescales what has been gathered so far to the new maximum.
+template <typename Lanes>
+void weigh_scores(float* scores, size_t count, RunningSoftmax& softmax, float* sums, size_t padded_sums) {
+  using Floats = typename Lanes::Floats;
+  Floats highest = splat<Lanes>(softmax.largest);
+  for (size_t at = 0; at < count; at += Lanes::kCount) {
+    const Floats visible = keep_first<Lanes>(load<Floats>(scores + at), count - at, -__builtin_inff());
+    store(visible, scores + at);
+    highest = larger(highest, visible);
+  }
+  const float largest = largest_lane<Lanes>(highest);
+  Floats total{};
+  for (size_t at = 0; at < count; at += Lanes::kCount) {
+    const Floats exponent = load<Floats>(scores + at) - largest;
+    // A weight too small to matter could make its products subnormal, and slow.
+    const Floats weights = exponent < -60.0F ? Floats{} : exponential<Lanes>(exponent);
+    store(weights, scores + at);
+    total += weights;
+  }
+  const Floats shrink = exponential<Lanes>(splat<Lanes>(softmax.largest - largest));
+  softmax.largest = largest;
+  softmax.total = softmax.total * shrink[0] + sum_of_lanes<Lanes>(total);
+  for (size_t at = 0; at < padded_sums; at += Lanes::kCount)
+    store(load<Floats>(sums + at) * shrink, sums + at);
+}
+
 // Softmax attention, a block of positions at a time, with a running maximum and sum for each row. Blocks
 // are aligned to absolute positions, and a row's arithmetic never depends on the rows beside it, so the
 // result is the same however a prompt is cut into passes.
@@ -42,8 +68,8 @@ class Attention {
   void attend() {
     std::memset(sums_, 0, job_.row_count * padded_width_ * sizeof(float));
     for (size_t row = 0; row < job_.row_count; ++row) {
-      largest_[row] = job_.sinks != nullptr ? job_.sinks[job_.rows[row].head] : -kInfinity;
-      total_[row] = job_.sinks != nullptr ? 1 : 0;
+      softmax_[row].largest = job_.sinks != nullptr ? job_.sinks[job_.rows[row].head] : -kInfinity;
+      softmax_[row].total = job_.sinks != nullptr ? 1 : 0;
     }
     size_t first_row = 0;
     for (start_ = job_.rows[0].first / block_tokens_ * block_tokens_;
@@ -55,7 +81,7 @@ class Attention {
     }
     for (size_t row = 0; row < job_.row_count; ++row) {
       const float* const sums = sums_ + row * padded_width_;
-      const float inverse = 1 / total_[row];
+      const float inverse = 1 / softmax_[row].total;
       for (size_t column = 0; column < job_.value_width; ++column)
         job_.rows[row].out[column] = sums[column] * inverse;
     }
@@ -155,33 +181,12 @@ class Attention {
     }
   }
 
-  // Turns a row's scores into weights, and rescales what it has gathered so far to the new maximum.
   void weigh(size_t row, float* scores) {
     const size_t seen = seen_by(row);
     if (job_.cap != 0) cap_row<Lanes>(scores, job_.cap, seen, scores);
     if (job_.add_bias != nullptr) job_.add_bias(job_.bias_context, job_.rows[row], start_, seen, scores);
     for (size_t at = 0; at < skipped_by(row); ++at) scores[at] = -kInfinity;
-    Floats highest = splat<Lanes>(largest_[row]);
-    for (size_t at = 0; at < seen; at += Lanes::kCount) {
-      const Floats visible = keep_first<Lanes>(load<Floats>(scores + at), seen - at, -kInfinity);
-      store(visible, scores + at);
-      highest = larger(highest, visible);
-    }
-    const float largest = largest_lane<Lanes>(highest);
-    Floats total{};
-    for (size_t at = 0; at < seen; at += Lanes::kCount) {
-      const Floats exponent = load<Floats>(scores + at) - largest;
-      // A weight too small to matter could make its products subnormal, and slow.
-      const Floats weights = exponent < -60.0F ? Floats{} : exponential<Lanes>(exponent);
-      store(weights, scores + at);
-      total += weights;
-    }
-    const Floats shrink = exponential<Lanes>(splat<Lanes>(largest_[row] - largest));
-    largest_[row] = largest;
-    total_[row] = total_[row] * shrink[0] + sum_of_lanes<Lanes>(total);
-    float* const sums = sums_ + row * padded_width_;
-    for (size_t at = 0; at < padded_width_; at += Lanes::kCount)
-      store(load<Floats>(sums + at) * shrink, sums + at);
+    weigh_scores<Lanes>(scores, seen, softmax_[row], sums_ + row * padded_width_, padded_width_);
   }
 
   // Adds the weighted values of the block's positions from `first` to `end`.
@@ -265,8 +270,7 @@ class Attention {
   float* const latent_values_;
   size_t start_ = 0;    // The block's first position.
   size_t end_row_ = 0;  // The first whose window begins after the block.
-  float largest_[kMostRows] = {};
-  float total_[kMostRows] = {};
+  RunningSoftmax softmax_[kMostRows] = {};
 };
 
 }  // namespace snug::cpu

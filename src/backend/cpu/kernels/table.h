@@ -8,6 +8,7 @@
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/packed_product.h"
 #include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/sparse.h"
 
 namespace snug::cpu {
 
@@ -28,7 +29,8 @@ Kernels kernels_for(const char* name) {
           add_rows<Lanes>,
           add_scaled_row<Lanes>,
           gate_row<Lanes>,
-          cap_row<Lanes>};
+          cap_row<Lanes>,
+          {decode_cell<Lanes>, weigh_scores<Lanes>, sum_rectified<Lanes>}};
 }
 
 }  // namespace snug::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cmath>
+
+#include "graph/description.h"
+
+namespace snug::cpu {
+
+// A cosine for each pair of columns, and then a sine for each.
+inline void find_rotations(const Rope& rope, size_t position, bool is_long, float* to) {
+  const std::vector<float>& frequencies =
+      is_long && !rope.long_frequencies.empty() ? rope.long_frequencies : rope.frequencies;
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    const float angle = static_cast<float>(position) * frequencies[pair];
+    to[pair] = std::cos(angle) * rope.magnitude;
+    to[frequencies.size() + pair] = std::sin(angle) * rope.magnitude;
+  }
+}
+
+// In place, by what find_rotations() wrote.
+inline void rotate(const Rope& rope, const float* rotations, float* columns) {
+  const size_t pairs = rope.frequencies.size();
+  const size_t spacing = rope.pairs_neighbours ? 2 : 1;
+  const size_t distance = rope.pairs_neighbours ? 1 : pairs;
+  for (size_t pair = 0; pair < pairs; ++pair) {
+    float* const at = columns + pair * spacing;
+    const float first = at[0];
+    const float second = at[distance];
+    at[0] = first * rotations[pair] - second * rotations[pairs + pair];
+    at[distance] = second * rotations[pair] + first * rotations[pairs + pair];
+  }
+}
+
+}  // namespace snug::cpu
