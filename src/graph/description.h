@@ -34,6 +34,11 @@ struct StateKind {
   // If not 0, it is a vision tower's, which no sequence holds, and also keeps so many floats for each patch.
   uint32_t patch_floats = 0;
 
+  // For sparse attention, which only the processor has: each key lies whole, so that any can be read alone.
+  bool is_sparse = false;
+  // A sparse kind may have one key for a group of tokens, in the page of their last. A power of two.
+  uint32_t group_tokens = 1;
+
   // The first position that a token sees.
   [[nodiscard]] uint32_t first_seen(uint32_t position) const {
     if (window == 0) return 0;

@@ -15,6 +15,9 @@ MaybeWeights members_of(const Norm& action) { return {action.scale, action.bias}
 MaybeWeights members_of(const Affine& action) { return {action.scale, action.bias}; }
 MaybeWeights members_of(const WeighStreams& action) { return {action.scales, action.biases}; }
 MaybeWeights members_of(const Attend& action) { return {action.sinks}; }
+MaybeWeights members_of(const Compress& action) { return {action.biases, action.norm}; }
+MaybeWeights members_of(const AttendSparsely& action) { return {action.sinks}; }
+MaybeWeights members_of(const LookupNgrams& action) { return {action.shards.begin(), action.shards.end()}; }
 MaybeWeights members_of(const Convolve& action) { return {action.weights}; }
 MaybeWeights members_of(const DeltaRule& action) { return {action.rates, action.biases}; }
 MaybeWeights members_of(const SelectiveScan& action) { return {action.rates, action.biases, action.skips}; }

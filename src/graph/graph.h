@@ -173,6 +173,7 @@ struct Convolve {
   WeightId weights;
   uint32_t taps;
   uint32_t first_float = 0;  // Of the slot's, if its rows start later.
+  uint32_t dilation = 1;     // The taps are so many tokens apart, and so many times the rows are kept.
 };
 
 // (queries, keys and values side by side; decays; strengths): the gated delta rule. Each head of values has a
@@ -269,12 +270,67 @@ struct Adapt {
   std::shared_ptr<const AdaptedLayer> layer;
 };
 
+// No inputs: each token that ends a group, of the kind's `group_tokens`, writes the group's key. Each column
+// is the mean of that column of the keys in `recent` or, if those have values, their sum weighted by the
+// softmax of the values. The key is then normed, and rotated to the group's first position. The output has no
+// columns. If `recent` has two heads, groups overlap: the group before gives its first head, and this one its
+// second. Both kinds are sparse.
+struct Compress {
+  StateSlot state;
+  StateSlot recent;
+  std::optional<WeightId> biases;  // Added to the values, as [token of its group][column].
+  std::optional<WeightId> norm;    // An RMS norm's scale.
+  float epsilon = 0;
+  std::optional<uint32_t> rope;  // Indexes ModelDescription::ropes.
+  uint32_t first_rotated = 0;    // A column.
+};
+
+// (queries) or (queries, a weight for each head): the indexer of sparse attention. Scores each key that the
+// token sees in a sparse kind as the sum over heads of weight * relu(query . key). Gives the numbers of the
+// best in rising order, and -1 in any columns that are left. Ties go to the lower number.
+struct ChooseKeys {
+  static constexpr uint32_t kMostChosen = 16384;
+  static constexpr uint32_t kMostHeads = 256;
+  static constexpr uint32_t kMostQueryFloats = 32768;
+  StateSlot state;
+};
+
+// (queries, numbers from ChooseKeys): softmax attention over the chosen keys of a sparse kind. With (queries)
+// alone, over all that the token sees there.
+struct AttendSparsely {
+  StateSlot state;
+  float scale;
+  uint32_t run = 1;                 // Number n stands for so many keys, from n * run on.
+  bool sees_tail = false;           // The keys after the last whole run count as chosen.
+  std::optional<StateSlot> window;  // A sparse kind of the same shape. All that it shows joins the softmax.
+  std::optional<WeightId> sinks;    // As in Attend.
+};
+
+// No inputs: for each head, the row of a table that a hash of the last few tokens picks.
+struct LookupNgrams {
+  struct Head {
+    uint32_t tokens;
+    uint64_t first_row;
+    uint64_t rows;
+  };
+  std::vector<WeightId> shards;  // The table's rows in order. Only the last shard may have fewer.
+  std::vector<Head> heads;
+  // The hash is the exclusive or of each token times its multiplier, the newest first.
+  std::vector<uint64_t> multipliers;
+  uint32_t separator;  // Stands for every token before the last such one, and before the sequence.
+};
+
+// (x, y): for each head, the square root of scale * (x . y), with that product's sign.
+struct RootOfDot {
+  float scale;
+};
+
 struct Operation {
-  using Action =
-      std::variant<Lookup, Linear, Adapt, LinearByHead, MixtureOfExperts, Norm, Activate, Gate, Cap, Add,
-                   Scale, Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule, Affine, ScaleByPosition,
-                   SelectiveScan, Clamp, PatchPixels, PatchPositions, WritePatches, ReadPatches,
-                   WriteFeatures, ReadFeatures, MixStreams, WeighStreams>;
+  using Action = std::variant<Lookup, Linear, Adapt, LinearByHead, MixtureOfExperts, Norm, Activate, Gate,
+                              Cap, Add, Scale, Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule,
+                              Affine, ScaleByPosition, SelectiveScan, Clamp, PatchPixels, PatchPositions,
+                              WritePatches, ReadPatches, WriteFeatures, ReadFeatures, MixStreams,
+                              WeighStreams, Compress, ChooseKeys, AttendSparsely, LookupNgrams, RootOfDot>;
   Action action;
   std::vector<Value> inputs;
   Value output;

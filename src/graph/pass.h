@@ -47,6 +47,7 @@ struct Segment {
   uint32_t first_seen_patch = 0;
   uint32_t second_text_start = UINT32_MAX;  // The first position whose token type is 1.
   AdapterId adapter = 0;
+  std::span<const TokenId> earlier_tokens;  // The sequence's, before these.
 };
 
 // Rows of floats in RAM that someone else owns.

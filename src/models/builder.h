@@ -84,6 +84,16 @@ class ModelBuilder {
   // The same, of whole numbers.
   WeightId declare_index_table(std::string_view tensor, uint32_t rows, uint32_t columns);
   WeightId declare_small_table(std::string_view layer, uint32_t rows, uint32_t columns);
+  // A short tensor of I64 that sets how the model works. Empty with no checkpoint, or if it has none.
+  std::vector<uint64_t> read_integers(std::string_view tensor, uint32_t count) {
+    return binder_.read_integers(scoped(tensor), count);
+  }
+  [[nodiscard]] const Weight& weight(WeightId id) const { return model_.weights[id]; }
+  // A table that may be in FP8. Its rows then need a scale, which the caller applies.
+  WeightId declare_unscaled_table(std::string_view layer, uint32_t rows, uint32_t columns) {
+    return binder_.bind_unscaled_table({scoped(layer), WeightRole::table, rows, columns});
+  }
+  [[nodiscard]] const StateKind& state(StateSlot slot) const { return model_.states[slot.kind]; }
   // The embedding table and the output layer, each by its spellings. They may be one tensor.
   void declare_vocabulary(const std::vector<std::string>& table, const std::vector<std::string>& head,
                           uint32_t vocabulary_size, uint32_t width, bool tied);

@@ -1,11 +1,13 @@
 #include "models/weight_binder.h"
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 #include <tuple>
 
 #include "base/error.h"
 #include "base/string_util.h"
+#include "checkpoint/model_path.h"
 #include "models/model_class.h"
 
 namespace snug {
@@ -221,6 +223,28 @@ WeightId WeightBinder::bind_slice(Weight weight, uint32_t index, uint32_t count)
   std::vector<uint64_t> shape = {weight.outputs, weight.inputs};
   if (weight.input_major) std::swap(shape[0], shape[1]);
   return add_slice(std::move(weight), shape, "", Slice{index, count});
+}
+
+WeightId WeightBinder::bind_unscaled_table(Weight weight) {
+  const Entry* const entry = find(weight.name + ".weight");
+  if (entry == nullptr || entry->second.dtype != "F8_E4M3") return bind_layer(std::move(weight));
+  const std::vector<uint64_t> shape = {weight.outputs, weight.inputs};
+  weight.name += ".weight";
+  weight.encoding = &kFp8;
+  return add(std::move(weight), shape, entry->second.dtype);
+}
+
+std::vector<uint64_t> WeightBinder::read_integers(const std::string& name, uint32_t count) {
+  if (!has(name)) return {};
+  const StoredTensor& tensor = take({name}, {count});
+  if (tensor.dtype != "I64" || !tensor.strides.empty())
+    refuse_tensor(tensor, name, fmt::format("must be a plain list of I64. {}", mismatch_advice()));
+  std::vector<uint64_t> numbers(count);
+  const size_t bytes = count * sizeof(uint64_t);
+  std::memcpy(numbers.data(),
+              model_path::open(checkpoint_->files[tensor.file]).read(tensor.offset_bytes, bytes).data(),
+              bytes);
+  return numbers;
 }
 
 bool WeightBinder::is_in_used_layer(std::string_view name) const {

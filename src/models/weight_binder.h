@@ -44,6 +44,10 @@ class WeightBinder {
   WeightId bind_indices(Weight weight);
   // One of the `count` matrices that the tensor `weight.name` holds along its first axis.
   WeightId bind_slice(Weight weight, uint32_t index, uint32_t count);
+  // A table that may be in FP8, without its scale.
+  WeightId bind_unscaled_table(Weight weight);
+  // Empty if the tensor is not there.
+  std::vector<uint64_t> read_integers(const std::string& name, uint32_t count);
 
   // Refuses tensors that no weight came from, but for further parts of a model whose class generates text,
   // such as a value head.

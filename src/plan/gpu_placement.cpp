@@ -58,7 +58,9 @@ class Placer {
       share.weight_bytes = share.state_bytes = share.first_head_row = share.head_rows = 0;
     plan.sliced_head.reset();
     keep_on_host([&](size_t stage, const Operation::Action& action) {
-      return plan.refused_stages.contains(stage) || !plan.costs->has_operation(action);
+      const std::optional<StateSlot> slot = slot_of(action);
+      return (slot && model.states[slot->kind].is_sparse) || plan.refused_stages.contains(stage) ||
+             !plan.costs->has_operation(action);
     });
     // An operation runs where its state is, and so its weights must be there too.
     keep_on_host([&](size_t /*stage*/, const Operation::Action& action) {

@@ -76,6 +76,12 @@ class Executor final : public Backend, private Interpreter {
   void run(const ReadPatches& action, const Operation& operation);
   void run(const WriteFeatures& action, const Operation& operation);
   void run(const ReadFeatures& action, const Operation& operation);
+  void run(const Compress& action, const Operation& operation);
+  void run(const ChooseKeys& action, const Operation& operation);
+  void run(const AttendSparsely& action, const Operation& operation);
+  void run(const LookupNgrams& action, const Operation& operation);
+  void run(const RootOfDot& action, const Operation& operation);
+  [[nodiscard]] SparseLayer sparse_layer(StateSlot slot) const;
 
   const ModelDescription& model_;
   const ModelPlan& plan_;

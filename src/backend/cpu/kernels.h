@@ -188,6 +188,24 @@ struct DeltaStep {
   bool corrects = true;  // Whether what the matrix already gives for the key is taken from the value.
 };
 
+// A softmax that takes its scores a block at a time.
+struct RunningSoftmax {
+  float largest;
+  float total;
+};
+
+// The parts of sparse attention that are no product.
+struct SparseKernels {
+  // One key, or its values, to floats. Each 16 columns go `spacing` floats after the last.
+  void (*decode_cell)(const std::byte* cell, CacheType type, size_t cell_width, size_t columns,
+                      size_t spacing, float* out);
+  // Turns scores into weights, and rescales the sums that earlier blocks gave.
+  void (*weigh)(float* scores, size_t count, RunningSoftmax& softmax, float* sums, size_t padded_sums);
+  // For each of `count` rows of `padded_heads`, the sum of weight * relu(product).
+  void (*sum_rectified)(const float* products, size_t count, const float* weights, size_t padded_heads,
+                        float* out);
+};
+
 struct Kernels {
   const char* name;
   size_t strips_at_once;  // By a product with several tokens.
@@ -207,6 +225,7 @@ struct Kernels {
   void (*add_scaled)(const float* x, float factor, size_t width, float* sums);
   void (*gate)(const float* x, const float* gates, bool is_one_gate, size_t width, float* out);
   void (*cap)(const float* x, float limit, size_t width, float* out);
+  SparseKernels sparse;
 
   [[nodiscard]] const MatrixKernels& for_weights(const Encoding& encoding) const;
 };

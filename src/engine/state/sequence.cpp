@@ -124,6 +124,7 @@ Segment Sequence::begin_pass(std::span<const TokenId> tokens) {
   const bool has_room = resize_tables(Sort::window, start + tokens.size());
   SNUG_CHECK(has_room);
   Segment segment{tokens, static_cast<uint32_t>(start), 0, pages_, encoded_tokens_, is_long_};
+  segment.earlier_tokens = tokens_;
   if (recurrent_pool_ == nullptr) return segment;
   Recurrence& recurrence = segment.recurrence;
   recurrence.to_page = state_page_;

@@ -40,6 +40,7 @@ std::string why_unsupported(const ModelDescription& model) {
   if (!model.mixtures.empty()) return "they have no mixture of experts";
   for (const StateKind& kind : model.states) {
     if (kind.is_recurrent()) return "they have no recurrent layers";
+    if (kind.is_sparse) return "they have no sparse attention";
     if (kind.latent_width > 0) return "they have no latent attention";
     if (kind.is_chunked) return "they have no chunked attention";
   }
