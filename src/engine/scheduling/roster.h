@@ -34,6 +34,8 @@ class Roster {
   [[nodiscard]] Entries& running() { return running_; }
   [[nodiscard]] size_t running_count() const { return running_.size(); }
   [[nodiscard]] size_t waiting_count() const { return waiting_.size(); }
+  // How long its answer will probably be.
+  [[nodiscard]] size_t expected_tokens(const Job& job) const;
   [[nodiscard]] uint64_t pauses() const { return pauses_; }
 
   void drop_ended(const std::function<void(const Job&)>& on_end);

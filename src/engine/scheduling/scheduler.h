@@ -59,6 +59,11 @@ class Scheduler {
   // How many rows a job can take if it is offered `rows`, of the `free_rows` that the pass has left. It stops
   // before an image that the tower has not read, and may take more so as not to cut one that looks both ways.
   [[nodiscard]] size_t rows_with_images(const Entry& entry, size_t rows, size_t free_rows) const;
+  // For throughput, in throughput.cpp.
+  void prepare_to_pace();
+  // The most tokens of prompts that are to go beside so many of answers.
+  [[nodiscard]] size_t paced_rows(size_t answer_rows) const;
+  void note_pass(double seconds);
   void add_guesses();
   [[nodiscard]] bool has_no_lead(const Entry& entry) const;
   void add_step(Entry& entry, const Step& step);
@@ -80,6 +85,8 @@ class Scheduler {
   std::optional<PassId> started_;  // A pass whose results are yet to be taken.
   std::vector<Draft> drafts_;
   Counts counts_;
+  double disk_seconds_ = 0;     // For each pass, if prompts are paced.
+  double rows_per_second_ = 0;  // In the fastest pass.
 };
 
 }  // namespace snug
