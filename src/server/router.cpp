@@ -6,6 +6,7 @@
 #include "base/string_util.h"
 #include "server/monitoring/status.h"
 #include "server/protocols/protocols.h"
+#include "server/protocols/responses/input.h"
 #include "server/routes.h"
 
 namespace snug::server {
@@ -23,22 +24,43 @@ bool is_health(std::string_view path) {
   return is_among(path, {"/", "/health", "/ping", "/v1/health/ready", "/v1/health/live"});
 }
 
+constexpr std::string_view kModelPath = "/v1/models/";
+constexpr std::string_view kResponsePath = "/v1/responses/";
+
+bool is_stored_response(std::string_view path) {
+  return path.starts_with(kResponsePath) &&
+         path.substr(kResponsePath.size()).starts_with(responses::kIdPrefix) &&
+         path.find('/', kResponsePath.size()) == std::string_view::npos;
+}
+
 bool is_quick(std::string_view path) {
-  return is_health(path) || is_among(path, {"/info", "/metrics", "/v1/metrics", "/v1/models", "/version",
-                                            "/v1/version", "/status", "/openapi.json"});
+  return is_health(path) || path.starts_with(kModelPath) || is_stored_response(path) ||
+         is_among(path, {"/info", "/metrics", "/v1/metrics", "/v1/models", "/version", "/v1/version",
+                         "/status", "/openapi.json"});
 }
 
 bool has_body(const HttpRequest& request) { return request.method == "POST" && request.path != "/ping"; }
 
+Dialect dialect_of(const HttpRequest& request, const Route* route) {
+  if (route != nullptr) return route->dialect;
+  if (request.is_anthropic || request.path.starts_with("/v1/messages")) return Dialect::anthropic;
+  if (request.path.starts_with(kResponsePath)) return Dialect::responses;
+  return request.path.starts_with("/v1/") ? Dialect::openai : Dialect::tgi;
+}
+
 // In a time that does not depend on how much of it is right.
-bool is_authorised(std::string_view header, std::string_view key) {
-  constexpr std::string_view kScheme = "bearer ";
-  if (to_lower(header.substr(0, kScheme.size())) != kScheme) return false;
-  const std::string_view given = trim(header.substr(kScheme.size()));
+bool is_key(std::string_view given, std::string_view key) {
   size_t differences = given.size() ^ key.size();
   for (size_t i = 0; i < given.size(); ++i)
     differences |= static_cast<unsigned char>(given[i] ^ key[i % key.size()]);
   return differences == 0;
+}
+
+bool is_authorised(const HttpRequest& request, std::string_view key) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view header = request.authorization;
+  const bool has_bearer = to_lower(header.substr(0, kScheme.size())) == kScheme;
+  return (has_bearer && is_key(trim(header.substr(kScheme.size())), key)) || is_key(request.api_key, key);
 }
 
 }  // namespace
@@ -47,20 +69,19 @@ uint64_t Router::admit(Exchange& exchange) {
   const HttpRequest& request = exchange.request;
   const std::string& path = request.path;
   const Route* const route = find_route(path);
-  exchange.dialect = route != nullptr           ? route->dialect
-                     : path.starts_with("/v1/") ? Dialect::openai
-                                                : Dialect::tgi;
+  exchange.dialect = dialect_of(request, route);
   origins_.admit(exchange);
   if (OriginGuard::is_preflight(request)) return kPieceBytes;
   const bool is_open = is_health(path) && !has_body(request);
-  if (!is_open && !settings_.api_key.empty() && !is_authorised(request.authorization, settings_.api_key))
-    throw Rejection{Kind::unauthorised,
-                    "this server needs the header 'Authorization: Bearer KEY', with its --api-key."};
+  if (!is_open && !settings_.api_key.empty() && !is_authorised(request, settings_.api_key))
+    throw Rejection{
+        Kind::unauthorised,
+        "this server needs the header 'Authorization: Bearer KEY' or 'x-api-key: KEY', with its --api-key."};
   if (!is_quick(path) && route == nullptr) throw no_such_route();
   const bool is_allowed = has_body(request)
                               ? route != nullptr
                               : is_quick(path) && is_among(request.method, {"GET", "HEAD", "POST"});
-  if (!is_allowed)
+  if (!is_allowed && !(request.method == "DELETE" && is_stored_response(path)))
     throw Rejection{Kind::wrong_method, is_quick(path) ? "this route takes GET." : "this route takes POST."};
 
   const bool is_static = (path == "/" && request.wants_html && !has_body(request)) ||
@@ -102,6 +123,10 @@ void Router::answer_quickly(Exchange& exchange) {
   } else if (path == "/openapi.json") {
     exchange.begin_json();
     exchange.output = kOpenApi;
+  } else if (path.starts_with(kModelPath)) {
+    exchange.answer(models::find(*context, exchange.dialect, path.substr(kModelPath.size())));
+  } else if (is_stored_response(path)) {
+    responses::answer_for_stored(*context, exchange, path.substr(kResponsePath.size()));
   } else if (path.starts_with("/v1/health/")) {
     exchange.answer(
         Json::Object{{"object", "health.response"},
@@ -116,7 +141,7 @@ void Router::answer_quickly(Exchange& exchange) {
   } else {
     exchange.answer(path == "/info"     ? tgi::info(*context, kVersion)
                     : path == "/status" ? status_of(*context)
-                                        : openai::models(*context));
+                                        : models::list(*context, exchange.dialect));
   }
 }
 

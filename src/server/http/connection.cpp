@@ -27,7 +27,8 @@ const char* reason_for(int status) {
                                                       {422, "Unprocessable Content"},
                                                       {424, "Failed Dependency"},
                                                       {429, "Too Many Requests"},
-                                                      {503, "Service Unavailable"}};
+                                                      {503, "Service Unavailable"},
+                                                      {529, "Overloaded"}};
   for (const auto& [known, reason] : kReasons) {
     if (known == status) return reason;
   }

@@ -69,7 +69,7 @@ void OriginGuard::answer_preflight(Exchange& exchange) {
   // The wildcard does not cover Authorization.
   exchange.begin(
       200, "text/plain",
-      "Access-Control-Allow-Methods: GET, POST\r\nAccess-Control-Allow-Headers: Authorization, *\r\n"
+      "Access-Control-Allow-Methods: GET, POST, DELETE\r\nAccess-Control-Allow-Headers: Authorization, *\r\n"
       "Access-Control-Allow-Private-Network: true\r\nAccess-Control-Max-Age: 600\r\n");
 }
 

@@ -2,9 +2,12 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
-#include "server/http/exchange.h"
 
 namespace snug::server {
+
+Rejection too_many_values(size_t most_values) {
+  return {Rejection::Kind::too_large, fmt::format("the body holds more than {} JSON values.", most_values)};
+}
 
 Json parse_body(std::string_view body, size_t most_values) {
   size_t count = 0;
@@ -12,8 +15,7 @@ Json parse_body(std::string_view body, size_t most_values) {
   try {
     value = Json::parse(body, "the body", [&](const std::vector<std::string>& /*path*/, Json& /*value*/) {
       if (++count <= most_values) return false;
-      throw Rejection{Rejection::Kind::too_large,
-                      fmt::format("the body holds more than {} JSON values.", most_values)};
+      throw too_many_values(most_values);
     });
   } catch (const Error& error) {
     const std::string_view message = error.what();  // Its last sentence is advice about files.
@@ -26,8 +28,9 @@ Json parse_body(std::string_view body, size_t most_values) {
 Json parse_inner(std::string_view text, std::string_view name, size_t& values_left) {
   try {
     return Json::parse(text, "it", [&](const std::vector<std::string>& /*path*/, Json& /*value*/) {
-      if (values_left-- == 0)
+      if (values_left == 0)
         reject_field(name, "holds too many JSON values, counting those inside its strings");
+      --values_left;
       return false;
     });
   } catch (const Error&) {

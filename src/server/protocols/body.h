@@ -3,8 +3,11 @@
 #include <string_view>
 
 #include "api/requests/fields.h"
+#include "server/http/exchange.h"
 
 namespace snug::server {
+
+Rejection too_many_values(size_t most_values);
 
 // A JSON object with at most so many values in all. Throws Rejection.
 Json parse_body(std::string_view body, size_t most_values);

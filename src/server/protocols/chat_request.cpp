@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMostTools = 128;
 constexpr size_t kMostCalls = 128;  // In one message.
-constexpr size_t kMostNameBytes = 128;
+constexpr std::string_view kEfforts[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
 
 bool is_text(const Json& value, std::string_view text) { return value.is_string() && value.string() == text; }
 
@@ -91,16 +91,11 @@ Json read_message(const Context& context, const Json& message, size_t& values_le
 Json read_variables(const Context& context, const Fields& body) {
   const Fields given(body["chat_template_kwargs"], "chat_template_kwargs");
   if (!body.has("reasoning_effort")) return body["chat_template_kwargs"];
-  constexpr std::string_view kEfforts[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
-  const Json& effort = body["reasoning_effort"];
-  const size_t level =
-      std::ranges::find_if(kEfforts, [&](auto known) { return is_text(effort, known); }) - kEfforts;
-  if (level == std::size(kEfforts))
-    reject_field("reasoning_effort", "must be none, minimal, low, medium, high, xhigh or max");
-  const ChatFormat& format = context.service.format();
+  const size_t level = read_effort(body["reasoning_effort"], "reasoning_effort");
+  const ChatFormat& format = context.format();
   if (level > 0 && !format.reasons())
     reject_field("reasoning_effort", "cannot be heeded, since this model does not reason. Leave it out");
-  if (level == 0 && format.reasons() && (format.has_channels() || !context.adapter.can_skip_reasoning()))
+  if (level == 0 && !can_skip_reasoning(context))
     reject_field("reasoning_effort", "cannot be none, since this model always reasons");
   // The later of two variables with one name counts.
   const std::string nearest(kEfforts[format.has_channels() ? std::clamp<size_t>(level, 2, 4) : level]);
@@ -126,11 +121,11 @@ std::vector<const Json*> read_functions(const Json& tools) {
     const Json& function = tool["function"];
     const std::string_view name =
         function["name"].is_string() ? std::string_view(function["name"].string()) : "";
-    if (name.empty() || name.size() > kMostNameBytes || !std::ranges::all_of(name, is_in_function_name)) {
+    if (name.empty() || name.size() > kMostToolNameBytes || !std::ranges::all_of(name, is_in_function_name)) {
       reject_field(
           "tools",
           fmt::format("must each have a `function` whose `name` is at most {} letters, digits and _-.:/",
-                      kMostNameBytes));
+                      kMostToolNameBytes));
     }
     if (!names.insert(name).second) reject_field("tools", fmt::format("has two functions named '{}'", name));
     if (!function["parameters"].is_null() && !function["parameters"].is_object())
@@ -196,8 +191,29 @@ Messages read_chat_prompt(const Context& context, const Fields& body, bool shows
   check_prompt_size(context, bytes);
   Json tools = shows_tools ? body["tools"] : Json();
   context.adapter.adapt(messages, tools);
-  return {std::move(messages), read_variables(context, body),
-          body.flag("add_generation_prompt").value_or(true), std::move(tools)};
+  const bool continues = body.flag("continue_final_message").value_or(false);
+  const bool adds_prompt = body.flag("add_generation_prompt").value_or(!continues);
+  if (continues && adds_prompt)
+    reject_field("continue_final_message",
+                 "cannot be used with `add_generation_prompt`. Leave one of them out");
+  return {std::move(messages), read_variables(context, body), adds_prompt, std::move(tools), continues};
+}
+
+Messages read_chat(const Context& context, const Fields& body, size_t values_left) {
+  return read_chat_prompt(context, body, !read_tool_demands(context, body).functions.empty(), values_left);
+}
+
+size_t read_effort(const Json& effort, std::string_view name) {
+  const auto* const found =
+      std::ranges::find_if(kEfforts, [&](auto known) { return is_text(effort, known); });
+  if (found == std::end(kEfforts))
+    reject_field(name, "must be none, minimal, low, medium, high, xhigh or max");
+  return static_cast<size_t>(found - kEfforts);
+}
+
+bool can_skip_reasoning(const Context& context) {
+  const ChatFormat& format = context.format();
+  return !format.reasons() || (!format.has_channels() && context.adapter.can_skip_reasoning());
 }
 
 }  // namespace snug::server

@@ -20,7 +20,9 @@ struct ChatWork {
   bool shows_reasoning = true;
 };
 
-// Its work has yet to be submitted. Each answer may be taken apart by so many `parsers` at once.
-ChatWork prepare_chat(const Context& context, Dialect dialect, const Fields& body, size_t parsers);
+// Its work has yet to be submitted. `values_left` is for the JSON inside the body's strings. Each answer may
+// be taken apart by so many `parsers` at once.
+ChatWork prepare_chat(const Context& context, Dialect dialect, const Fields& body, size_t values_left,
+                      size_t parsers);
 
 }  // namespace snug::server

@@ -41,6 +41,14 @@ Reply write_prompt_text(std::string& out, const Work& work, size_t index) {
   append_escaped(out, stream.finish());
 }
 
+Reply write_json(std::string& out, std::string_view json) {
+  constexpr size_t kRunBytes = 2048;
+  for (size_t at = 0; at < json.size(); at += kRunBytes) {
+    out += json.substr(at, kRunBytes);
+    co_yield Reply::Pause::for_client;
+  }
+}
+
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a coroutine outlives its call.
 Reply write_list(std::string& out, size_t first, size_t end, std::function<Json(size_t)> item) {
   out += '[';

@@ -16,6 +16,9 @@ Reply write_answer_text(std::string& out, const Work& work, size_t index, bool k
 // As it was given, or spelt from its tokens.
 Reply write_prompt_text(std::string& out, const Work& work, size_t index);
 
+// Text that is JSON already.
+Reply write_json(std::string& out, std::string_view json);
+
 // A list of item(first) to item(end - 1).
 Reply write_list(std::string& out, size_t first, size_t end, std::function<Json(size_t)> item);
 

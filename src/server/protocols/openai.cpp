@@ -294,7 +294,8 @@ Reply start(Exchange& exchange, ChatWork chat, Shape shape) {
 Reply chat(const Context& context, Exchange& exchange, const Fields& body) {
   Shape shape = read_shape(context, body, true);
   shape.has_logprobs = body.flag("logprobs").value_or(false);
-  return start(exchange, prepare_chat(context, exchange.dialect, body, 1), std::move(shape));
+  const size_t values_left = body.values_left_of(context.limits.json_values);
+  return start(exchange, prepare_chat(context, exchange.dialect, body, values_left, 1), std::move(shape));
 }
 
 Reply complete(const Context& context, Exchange& exchange, const Fields& body) {
@@ -323,20 +324,6 @@ Reply complete(const Context& context, Exchange& exchange, const Fields& body) {
     work->add(request, count, shape.echoes, read_fit(body));
   }
   return start(exchange, {.work = std::move(work), .keeps_stop = keeps_stop(body)}, std::move(shape));
-}
-
-Json models(const Context& context) {
-  Json::Array list;
-  for (const ServedModel& model : served_models(context)) {
-    list.emplace_back(Json::Object{{"id", model.name},
-                                   {"object", "model"},
-                                   {"created", 0},
-                                   {"owned_by", "snug"},
-                                   {"root", model.name},
-                                   {"parent", model.parent.empty() ? Json() : model.parent},
-                                   {"max_model_len", model.context_tokens}});
-  }
-  return Json::Object{{"object", "list"}, {"data", std::move(list)}};
 }
 
 }  // namespace snug::server::openai

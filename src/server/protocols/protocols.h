@@ -2,8 +2,8 @@
 
 #include "server/protocols/work.h"
 
-// One file for each protocol. Those that take a body run on the preparing thread: they check it and submit
-// the work, or throw Rejection, and return what will write the response.
+// One file or folder for each protocol. Those that take a body run on the preparing thread: they check it and
+// submit the work, or throw Rejection, and return what will write the response.
 namespace snug::server {
 
 namespace tgi {
@@ -11,15 +11,38 @@ Reply generate(const Context& context, Exchange& exchange, const Fields& body);
 Reply generate_stream(const Context& context, Exchange& exchange, const Fields& body);
 // POST /
 Reply generate_either(const Context& context, Exchange& exchange, const Fields& body);
-Reply tokenize(const Context& context, Exchange& exchange, const Fields& body);
+const std::string& inputs_of(const Fields& body);
 Json info(const Context& context, const char* version);
 }  // namespace tgi
 
 namespace openai {
 Reply chat(const Context& context, Exchange& exchange, const Fields& body);
 Reply complete(const Context& context, Exchange& exchange, const Fields& body);
-Json models(const Context& context);
 }  // namespace openai
+
+namespace responses {
+Reply create(const Context& context, Exchange& exchange, const Fields& body);
+Reply count_tokens(const Context& context, Exchange& exchange, const Fields& body);
+// GET or DELETE.
+void answer_for_stored(const Context& context, Exchange& exchange, std::string_view id);
+}  // namespace responses
+
+namespace messages {
+Reply create(const Context& context, Exchange& exchange, const Fields& body);
+Reply count_tokens(const Context& context, Exchange& exchange, const Fields& body);
+}  // namespace messages
+
+namespace models {
+Json list(const Context& context, Dialect dialect);
+Json find(const Context& context, Dialect dialect, std::string_view escaped_name);
+}  // namespace models
+
+namespace tokens {
+// With TGI's body or vLLM's.
+Reply tokenize(const Context& context, Exchange& exchange, const Fields& body);
+Reply tokenize_chat(const Context& context, Exchange& exchange, const Fields& body);
+Reply detokenize(const Context& context, Exchange& exchange, const Fields& body);
+}  // namespace tokens
 
 // The Hugging Face toolkits of SageMaker and Inference Endpoints, which call a transformers pipeline.
 namespace toolkit {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/string_util.h"
 #include "server/protocols/common_fields.h"
 #include "server/protocols/json_pieces.h"
 #include "server/protocols/known_fields.h"
@@ -21,12 +20,6 @@ struct Shape {
   bool has_details = false;
   size_t characters = 0;
 };
-
-const std::string& inputs_of(const Fields& body) {
-  if (!body["inputs"].is_string()) reject_field("inputs", "must be a string");
-  if (body["inputs"].string().empty()) reject_field("inputs", "cannot be empty");
-  return body["inputs"].string();
-}
 
 // As in TGI, the model's generation_config.json has no say in these.
 SamplingOptions read_sampling(const Fields& parameters, bool samples_anyway) {
@@ -232,32 +225,13 @@ Reply start(const Context& context, Exchange& exchange, const Fields& body, Shap
   return (shape.streams ? write_events : write_whole)(exchange, std::move(work), shape);
 }
 
-// The tokenizer keeps no offsets, so each token's text is looked for where the last one's ended.
-Reply write_tokens(Exchange& exchange, const Tokenizer& tokenizer, std::string text,
-                   std::vector<TokenId> tokens) {
-  size_t at = 0;
-  size_t characters = 0;
-  const auto item = [&](size_t index) -> Json {
-    const std::string bytes = tokenizer.bytes_of(tokens[index]);
-    const std::string_view rest = std::string_view(text).substr(at);
-    const std::string_view wanted = rest.starts_with(bytes) ? bytes : trim(bytes);
-    const size_t found = rest.substr(0, wanted.size() + 16).find(wanted);
-    const bool is_added = tokenizer.is_special(tokens[index]) && found == std::string_view::npos;
-    const std::string_view taken =
-        found == std::string_view::npos ? "" : rest.substr(0, found + wanted.size());
-    const size_t start = characters;
-    at += taken.size();
-    characters += count_characters(taken);
-    return Json::Object{{"id", tokens[index]},
-                        {"text", std::string(taken)},
-                        {"start", is_added ? 0 : start},
-                        {"stop", is_added ? 0 : characters}};
-  };
-  exchange.begin_json();
-  co_yield write_list(exchange.output, 0, tokens.size(), item);
-}
-
 }  // namespace
+
+const std::string& inputs_of(const Fields& body) {
+  if (!body["inputs"].is_string()) reject_field("inputs", "must be a string");
+  if (body["inputs"].string().empty()) reject_field("inputs", "cannot be empty");
+  return body["inputs"].string();
+}
 
 Reply generate(const Context& context, Exchange& exchange, const Fields& body) {
   body.reject_unless("stream", {false});  // That is /generate_stream.
@@ -271,14 +245,6 @@ Reply generate_stream(const Context& context, Exchange& exchange, const Fields& 
 Reply generate_either(const Context& context, Exchange& exchange, const Fields& body) {
   return start(context, exchange, body,
                {.streams = body.flag("stream").value_or(false), .in_list = true, .has_prompt = true});
-}
-
-Reply tokenize(const Context& context, Exchange& exchange, const Fields& body) {
-  const std::string& text = inputs_of(body);
-  std::vector<TokenId> tokens =
-      encode(context, RawText{text, body.flag("add_special_tokens").value_or(true)});
-  if (!exchange.body_lease.resize(text.size() + tokens.capacity() * sizeof(TokenId))) throw out_of_room();
-  return write_tokens(exchange, context.service.tokenizer(), text, std::move(tokens));
 }
 
 Json info(const Context& context, const char* version) {

@@ -113,39 +113,12 @@ bool cleans_spaces(const Fields& parameters) {
   return parameters.flag("clean_up_tokenization_spaces").value_or(false);
 }
 
-// The chat up to the end of its last message's own text, so that the model goes on with that.
-RawText left_open(const Context& context, Messages chat) {
-  constexpr std::string_view kMark = "SNUG_GOES_ON_HERE ";
-  if (!context.has_chat_template) static_cast<void>(encode(context, chat));  // Which says why not.
-  Json::Array messages = chat.list.array();
-  Json::Object last = messages.back().object();
-  for (auto& [name, value] : last) {
-    if (name == "content") value = (value.is_string() ? value.string() : "") + std::string(kMark);
-  }
-  messages.back() = std::move(last);
-  chat.list = std::move(messages);
-  chat.adds_generation_prompt = false;
-  std::string text = context.service.model().encoder().text_of(chat);
-  const size_t end = text.rfind(trim(kMark));
-  if (end == std::string::npos)
-    reject_field("continue_final_message", "cannot be heeded, since the chat template drops that message");
-  // A template that trims a message took the mark's space, and would have taken the message's own.
-  const bool trims = text.compare(end, kMark.size(), kMark) != 0;
-  text.resize(end);
-  if (trims) text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  return {std::move(text), false};
-}
-
 Prompt read_prompt(const Context& context, const Fields& body) {
   if (!body.has("messages")) {
     if (!body["inputs"].is_string()) reject_field("inputs", "must be a string, unless `messages` is given");
     return RawText{body["inputs"].string(), body.flag("add_special_tokens").value_or(true)};
   }
-  const bool shows_tools = !read_tool_demands(context, body).functions.empty();
-  Messages chat =
-      read_chat_prompt(context, body, shows_tools, body.values_left_of(context.limits.json_values));
-  if (body.flag("continue_final_message").value_or(false)) return left_open(context, std::move(chat));
-  return chat;
+  return read_chat(context, body, body.values_left_of(context.limits.json_values));
 }
 
 // An answer's text as a pipeline gives it.
