@@ -58,6 +58,7 @@ Host::Host(const Settings& settings, const LimitsFor& limits_for, Ledger& ledger
       settings.served_name.empty() ? settings.model.model : settings.served_name, has_template,
       has_template ? MessageAdapter(*encoder.chat_template(), service_->format().calls) : MessageAdapter(),
       std::move(task_settings)});
+  context_->responses = &responses_.emplace(context_->limits.stored_bytes);
   ledger.set_limit(context_->limits.ledger_bytes);
 }
 

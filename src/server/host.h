@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 
+#include "server/protocols/responses/store.h"
 #include "server/protocols/work.h"
 
 namespace snug::server {
@@ -24,6 +25,7 @@ class Host {
  private:
   Model model_;
   std::optional<Service> service_;
+  std::optional<ResponseStore> responses_;
   std::optional<Context> context_;
 };
 

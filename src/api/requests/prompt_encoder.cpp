@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "chat/final_message.h"
 
 namespace snug {
 namespace {
@@ -55,6 +56,7 @@ std::string PromptEncoder::text_of(const Prompt& prompt) {
   input.add_generation_prompt = messages.adds_generation_prompt;
   input.most_bytes = rendering_bytes(size_bytes(prompt));
   try {
+    if (messages.continues_final_message) return render_left_open(*template_, std::move(input));
     return template_->render(input);
   } catch (const Error& error) {
     // Its allowance follows the prompt, so no budget would help.
