@@ -71,6 +71,7 @@ struct ModelFacts {
   std::shared_ptr<const ModelDescription> description;
   std::shared_ptr<const ModelDescription> draft;  // For snug, if --draft is to be used.
   std::string why_unsupported;
+  std::vector<ModelFacts> side_models;    // For snug: --embedder and --reranker.
   std::optional<ModelLocation> location;  // If its files are on this machine.
   std::vector<std::string> files;         // Of weights, likewise.
   bool is_pickle = false;

@@ -31,8 +31,9 @@ class Model {
   void load_for_serving(const ClientBytes& client_bytes);
   // For measure_perplexity().
   void load_for_scoring();
-  // For a few texts that a pooling model is to read, of so many bytes in all.
-  void load_for_pooling(uint64_t text_bytes, size_t text_count);
+  // For a few texts that a pooling model is to read. `encode` tokenizes them, and returns the longest's
+  // length.
+  void load_for_pooling(uint64_t text_bytes, size_t text_count, const std::function<uint32_t()>& encode);
 
   // Refuses a prompt that the model cannot read, or that leaves its answer no room in so many tokens.
   void check_prompt(const std::vector<TokenId>& tokens, const Request& request,
@@ -90,6 +91,7 @@ class Model {
   ModelOptions options_;
   Reporter& reporter_;
   Planner planner_;
+  std::shared_ptr<SideModels> side_models_;  // Opened first, so that no fault of theirs waits for a download.
   OpenedModel opened_;
   PromptEncoder encoder_;
   std::vector<std::shared_ptr<PromptEncoder>> adapter_encoders_;  // By adapter. Null where that one serves.
@@ -98,7 +100,6 @@ class Model {
   uint64_t image_room_bytes_ = 0;
   std::string image_processor_fault_;
   uint32_t usual_new_tokens_ = UINT32_MAX;
-  std::shared_ptr<SideModels> side_models_;
   std::optional<LoadedEngine> engine_;
 };
 

@@ -24,8 +24,6 @@ class GpuSet {
   void open(const Budget& ram, const ModelDescription* model);
   [[nodiscard]] const GpuRequest& request() const { return request_; }
 
-  // For when models share a GPU.
-  void set_budget(size_t gpu, uint64_t bytes) { request_.gpus[gpu].bytes = bytes; }
   // For when RAM is too short for the driver. Changes request(). False if it is too late, or the user
   // insists.
   bool give_up(const Budget& ram);

@@ -60,7 +60,8 @@ struct ModelOptions {
   std::optional<Backlog> backlog;  // A Service is then planned and scheduled for throughput.
   ImageUse images = ImageUse::none;
   std::optional<uint32_t> image_tokens;  // Images are scaled down to so many. 0 turns them off.
-  bool embeds = false;                   // Even if it could generate.
+  bool pools = false;                    // It is to embed or rerank, even if it could generate.
+  bool is_side_model = false;            // It runs on the processor, within a share of another's budget.
   // Further models that a server holds within the same budget, named as the first is.
   std::optional<std::string> embedder;
   std::optional<std::string> reranker;
