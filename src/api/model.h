@@ -64,8 +64,6 @@ class Model {
   [[nodiscard]] uint32_t usual_new_tokens() const { return usual_new_tokens_; }
   // What a server may hold for its clients' images.
   [[nodiscard]] uint64_t image_room_bytes() const { return image_room_bytes_; }
-  // Empty if it takes them.
-  [[nodiscard]] std::string why_no_images() const;
   [[nodiscard]] const Plan& plan() const { return planner_.planned().plan; }
   [[nodiscard]] uint64_t budget_bytes() const { return planner_.budget().bytes(); }
   [[nodiscard]] const GpuSet& gpus() const { return planner_.gpus(); }
@@ -98,7 +96,6 @@ class Model {
   bool makes_text_ = true;
   uint32_t beam_slots_ = 1;
   uint64_t image_room_bytes_ = 0;
-  std::string image_processor_fault_;
   uint32_t usual_new_tokens_ = UINT32_MAX;
   std::optional<LoadedEngine> engine_;
 };
