@@ -7,14 +7,20 @@
 namespace snug {
 
 OpenedModel::OpenedModel(ModelOptions& options, Reporter& reporter, const OnDownload& on_download)
-    : location(locate_model(options.model, reporter, [&](const ModelHeaders& headers, uint64_t bytes) {
-        Reporter silent;
-        ModelDescription model =
-            describe_model(headers.config, headers.checkpoint ? &*headers.checkpoint : nullptr, silent);
-        narrow(model, options.narrowing);
-        model.has_q8_cache = options.has_q8_cache;
-        on_download(model, bytes);
-      })) {
+    : OpenedModel(locate_model(options.model, reporter,
+                               [&](const ModelHeaders& headers, uint64_t bytes) {
+                                 Reporter silent;
+                                 ModelDescription model = describe_model(
+                                     headers.config, headers.checkpoint ? &*headers.checkpoint : nullptr,
+                                     silent);
+                                 narrow(model, options.narrowing);
+                                 model.has_q8_cache = options.has_q8_cache;
+                                 on_download(model, bytes);
+                               }),
+                  options, reporter) {}
+
+OpenedModel::OpenedModel(ModelLocation place, ModelOptions& options, Reporter& reporter)
+    : location(std::move(place)) {
   auto [config, checkpoint] = read_config(location);
   if (!checkpoint) {
     // An unsupported model is refused as that, before its files are looked at.

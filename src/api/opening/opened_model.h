@@ -17,6 +17,8 @@ struct OpenedModel {
 
   // Downloads it if need be, and its draft. Corrects or refuses the options that do not suit it.
   OpenedModel(ModelOptions& options, Reporter& reporter, const OnDownload& on_download);
+  // The same, once its files are here.
+  OpenedModel(ModelLocation place, ModelOptions& options, Reporter& reporter);
 
   ModelLocation location;
   ModelDescription description;

@@ -22,8 +22,7 @@ class Sequence {
   // It then shares pages only with sequences of the same salt and adapter. Clears it, if that is a change.
   void set_salt(uint64_t salt, AdapterId adapter = 0);
   // Those of the tokens to come. They are borrowed until the next call, and are part of a prefix's name.
-  // Rolls
-  // back to before the first that differs from the last call's.
+  // Rolls back to before the first that differs from the last call's.
   void set_images(std::span<const PromptImage> images);
   // Starts afresh, with pages for an encoder's prompt. False if a pool is too short.
   [[nodiscard]] bool restart_for_encoder(size_t count);
