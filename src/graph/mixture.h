@@ -12,6 +12,7 @@ namespace snug {
 struct Routing {
   enum class Scoring { softmax, logistic, root_of_softplus };
   static constexpr uint32_t kMostExperts = 2048;
+  static constexpr uint32_t kMostListed = 128;  // In a row of `table`.
 
   uint32_t chosen = 0;
   Scoring scoring = Scoring::softmax;

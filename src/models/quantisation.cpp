@@ -88,7 +88,6 @@ void read_block_shape(const Config& settings, std::string_view key, Scheme& sche
 Scheme fp8_scheme(const Config& settings, bool is_per_channel) {
   const std::string format = to_lower(settings.text("fmt", "e4m3"));
   if (!format.ends_with("e4m3") && !format.ends_with("e4m3fn")) refuse_scheme(settings, "fmt");
-  if (to_lower(settings.text("expert_dtype", "fp8")) != "fp8") refuse_scheme(settings, "expert_dtype");
   // ModelOpt has then quantised some layers further.
   if (settings.has("quantized_layers"))
     refuse_scheme(settings, settings.spelling({"moe_quant_algo", "quant_algo", "quantized_layers"}));
@@ -103,6 +102,15 @@ Scheme fp4_scheme(const Config& settings, const Encoding& encoding) {
   if (settings.size("group_size", encoding.block_inputs()) != encoding.block_inputs())
     refuse_scheme(settings, "group_size");
   return {.encoding = &encoding, .group_size = encoding.block_inputs(), .is_symmetric = true};
+}
+
+// DeepSeek-V4's experts may be MXFP4 in a checkpoint that is otherwise FP8.
+std::optional<Scheme> scheme_of_experts(const Config& config, const Config& settings) {
+  const Config& with_key = settings.has("expert_dtype") ? settings : config;
+  const std::string dtype = to_lower(with_key.text("expert_dtype", "fp8"));
+  if (dtype == "fp8") return std::nullopt;
+  if (dtype != "fp4") refuse_scheme(with_key, "expert_dtype");
+  return fp4_scheme(settings, kMxfp4Split);
 }
 
 Scheme modelopt_scheme(const Config& settings) {
@@ -261,7 +269,8 @@ bool Quantisation::skips(std::string_view layer) const {
         return true;
     }
   }
-  return is_router(layer);
+  // DeepSeek-V4 and GLM-5.3 keep these in floating point, and need not say so.
+  return is_router(layer) || holds_any(name, {".compressor.", ".weights_proj.", "_kpool_"});
 }
 
 std::string quantisation_method(const Config& settings) {
@@ -294,6 +303,7 @@ std::optional<Quantisation> read_quantisation(const Config& config) {
     read_gptq_or_awq(settings, beside, method == "awq", quantisation);
   } else if (method == "fp8" || method == "fbgemm_fp8") {
     quantisation = {Method::fp8, {fp8_scheme(settings, method == "fbgemm_fp8")}};
+    quantisation.of_experts = scheme_of_experts(config, settings);
   } else if (method.starts_with("modelopt")) {
     quantisation = {Method::fp8, modelopt_schemes(settings)};
   } else if (method == "compressed-tensors") {
@@ -316,7 +326,7 @@ std::optional<Quantisation> read_quantisation(const Config& config) {
 bool is_router(std::string_view layer) {
   if (layer.ends_with(".weight")) layer.remove_suffix(std::string_view(".weight").size());
   return layer.ends_with(".gate") || layer.ends_with(".router") || layer.ends_with(".router.proj") ||
-         layer.ends_with(".shared_expert_gate");
+         layer.ends_with(".shared_expert_gate") || layer.ends_with(".tid2eid") || layer.ends_with("_fn") || layer.ends_with("_hc.fn");
 }
 
 }  // namespace snug

@@ -32,6 +32,8 @@ std::vector<uint64_t> grid_shape(const Weight& layer, const Scheme& scheme) {
           ceil_div(layer.inputs, group_size_in(layer, scheme))};
 }
 
+bool is_of_expert(const Weight& layer) { return layer.name.find(".experts.") != std::string::npos; }
+
 bool is_fp4(const Encoding& encoding) { return &encoding == &kNvfp4 || &encoding == &kMxfp4Split; }
 
 std::string_view dtype_of(const Encoding& encoding) {
@@ -58,18 +60,18 @@ std::optional<WeightId> WeightBinder::bind_if_quantised(const Weight& layer) {
     if (has(name + ".qweight")) return bind_gptq_or_awq(layer);
     if (has(plain + ".absmax") || has(name + ".SCB")) return bind_bitsandbytes(layer);
     const std::string_view dtype = has(plain) ? std::string_view(find(plain)->second.dtype) : "";
-    const bool has_fp4 = dtype == dtype_of(kNvfp4) && has(plain + "_scale");
+    const bool has_fp4 = dtype == dtype_of(kNvfp4) && has(scales_of(name));
     if (!has(plain + "_packed") && !has_fp4 && dtype != dtype_of(kFp8) && dtype != dtype_of(kInt8))
       return std::nullopt;
   }
   const Scheme& scheme = scheme_for(layer);
   if (layer.input_major) refuse_packing(layer, *scheme.encoding, group_size_in(layer, scheme));
-  if (is_fp4(*scheme.encoding)) return bind_fp4(layer, scheme);
-  if (scheme.encoding->codes != nullptr) return bind_packed_rows(layer, scheme);
   Weight weight = layer;
   weight.name = plain;
-  return bind_bytes(std::move(weight), plain + (has(plain + "_scale_inv") ? "_scale_inv" : "_scale"), scheme,
-                    std::nullopt);
+  if (quantisation_->of_experts && is_of_expert(layer)) return bind_fp4_experts(std::move(weight), scales_of(name), std::nullopt);
+  if (is_fp4(*scheme.encoding)) return bind_fp4(layer, scheme);
+  if (scheme.encoding->codes != nullptr) return bind_packed_rows(layer, scheme);
+  return bind_bytes(std::move(weight), scales_of(name), scheme, std::nullopt);
 }
 
 std::optional<WeightId> WeightBinder::bind_slice_if_quantised(const Weight& tensor, Slice slice) {
@@ -82,10 +84,19 @@ std::optional<WeightId> WeightBinder::bind_slice_if_quantised(const Weight& tens
     return bind_mxfp4(tensor, slice);
   const std::string scales = tensor.name + "_scale_inv";
   if (tensor.input_major || !(has(scales) || is_said(Method::fp8))) return std::nullopt;
-  const Scheme& scheme = settings_for(scales, {Method::fp8}).schemes[0];
+  const Quantisation& settings = settings_for(scales, {Method::fp8});
+  const Scheme& scheme = settings.of_experts ? *settings.of_experts : settings.schemes[0];
   // ModelOpt saves each expert as a layer of its own.
   if (checkpoint_ == nullptr && is_fp4(*scheme.encoding)) return bind_fp4(tensor, scheme);
+  if (settings.of_experts) return bind_fp4_experts(tensor, scales, slice);
   return bind_bytes(tensor, scales, scheme, slice);
+}
+
+std::string WeightBinder::scales_of(const std::string& layer) const {
+  for (const char* const ending : {".weight_scale_inv", ".scale"}) {
+    if (has(layer + ending)) return layer + ending;
+  }
+  return layer + ".weight_scale";
 }
 
 const Quantisation& WeightBinder::settings_for(const std::string& tensor,
@@ -107,6 +118,7 @@ const Quantisation& WeightBinder::settings_for(const std::string& tensor,
 
 // The first that agrees with the most of the layer's tensors. Binding it then names any that do not.
 const Scheme& WeightBinder::scheme_for(const Weight& layer) const {
+  if (quantisation_ && quantisation_->of_experts && is_of_expert(layer)) return *quantisation_->of_experts;
   if (checkpoint_ == nullptr) return quantisation_->schemes[0];
   const std::string name = layer.name + (has(layer.name + ".weight_packed") ? ".weight_packed" : ".weight");
   const StoredTensor& codes = find(name)->second;
@@ -160,8 +172,9 @@ Groups WeightBinder::bind_scale_grid(const Weight& layer, const std::string& nam
   const uint32_t size = group_size_in(layer, scheme);
   Groups groups{size, static_cast<uint32_t>(ceil_div(layer.inputs, size))};
   groups.outputs_per_scale = scheme.outputs_per_scale.value_or(layer.outputs);
-  if (entry != nullptr && entry->second.dtype == "F8_E8M0") {
-    groups.scales = add_companion(name, shape, &kE8m0, "F8_E8M0", slice);
+  const bool are_bytes = entry != nullptr && entry->second.dtype == "U8";
+  if (is_fp4(*scheme.encoding) || are_bytes || (entry != nullptr && entry->second.dtype == "F8_E8M0")) {
+    groups.scales = add_companion(name, shape, &kE8m0, are_bytes ? "U8" : "F8_E8M0", slice);
   } else {
     const bool is_f32 = checkpoint_ == nullptr && quantisation_->method == Method::fp8;
     groups.scales = add_companion(name, shape, is_f32 ? &kF32 : nullptr, "", slice);
@@ -237,6 +250,17 @@ WeightId WeightBinder::bind_fp4(Weight weight, const Scheme& scheme) {
   weight.groups = groups;
   const std::vector<uint64_t> shape = {weight.outputs, weight.inputs / 2};
   return add(std::move(weight), shape, "U8");
+}
+
+// DeepSeek-V4's: the bytes of MXFP4, under FP8's names.
+WeightId WeightBinder::bind_fp4_experts(Weight weight, const std::string& scales, std::optional<Slice> slice) {
+  const Scheme& scheme = *quantisation_->of_experts;
+  if (weight.inputs % *scheme.group_size != 0) refuse_packing(weight, *scheme.encoding, *scheme.group_size);
+  weight.groups = bind_scale_grid(weight, scales, scheme, slice);
+  weight.encoding = scheme.encoding;
+  const bool is_unsigned = has(weight.name) && find(weight.name)->second.dtype == "U8";
+  const std::vector<uint64_t> shape = {weight.outputs, weight.inputs / 2};
+  return add_slice(std::move(weight), shape, is_unsigned ? "U8" : "I8", slice);
 }
 
 WeightId WeightBinder::bind_bitsandbytes_int8(Weight weight) {

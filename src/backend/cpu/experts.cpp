@@ -4,9 +4,12 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/cpu/activation.h"
 #include "backend/cpu/executor.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/routing.h"
+#include "backend/cpu/tile_view.h"
+#include "base/error.h"
 
 namespace snug::cpu {
 namespace {
@@ -42,6 +45,19 @@ void take_apart(const Rows& fused, Mixture::Fusion fusion, size_t row, float* ga
   }
 }
 
+// From a token's row of Routing::table.
+void list_experts(const Weight& table, const Tile& line, size_t expert_count, std::span<ChosenExpert> chosen) {
+  std::array<float, Routing::kMostListed> numbers{};
+  TileView(table, line).read_row(numbers.data());
+  for (size_t rank = 0; rank < chosen.size(); ++rank) {
+    if (numbers[rank] < 0 || numbers[rank] >= static_cast<float>(expert_count)) {
+      refuse("the tensor '{}' sends the token {} to the expert {}, but there are {}. Download the model again.",
+             table.name, line.first_line, numbers[rank], expert_count);
+    }
+    chosen[rank].expert = static_cast<uint32_t>(numbers[rank]);
+  }
+}
+
 }  // namespace
 
 void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
@@ -64,14 +80,24 @@ void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
 
   const float* const choice_bias = vector_or_null(mixture.routing.choice_bias);
   const float* const expert_scales = vector_or_null(mixture.routing.scales);
+  const std::optional<WeightId> table = mixture.routing.table;
+  for (size_t row = 0; table && row < x.count; ++row)
+    list_experts(model_.weights[*table], weights_.line(*table, notes_[row].token), scores.width, choice_of(row));
   device_.for_each_row(x.count, 32 * scores.width, [&](size_t row) {
-    choose_experts(mixture.routing, {scores[row], scores.width}, choice_bias, choice_of(row));
-    scale_choices(expert_scales, choice_of(row));
+    if (table) {
+      weigh_experts(mixture.routing, {scores[row], scores.width}, choice_of(row));
+      merge_repeats(choice_of(row));
+    } else {
+      choose_experts(mixture.routing, {scores[row], scores.width}, choice_bias, choice_of(row));
+      scale_choices(expert_scales, choice_of(row));
+    }
     std::fill_n(out[row], out.width, 0.0F);
   });
   std::array<uint32_t, Routing::kMostExperts> row_counts{};
   for (size_t row = 0; row < x.count; ++row) {
-    for (const ChosenExpert& choice : choice_of(row)) ++row_counts[choice.expert];
+    for (const ChosenExpert& choice : choice_of(row)) {
+ if (choice.expert != ChosenExpert::kNone) ++row_counts[choice.expert];
+}
   }
   weights_.expect_experts(action.mixture, std::span(row_counts).first(scores.width));
 
@@ -105,8 +131,8 @@ void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
     if (has_own_up) project(expert.up, mixture.up_bias, gathered, up);
     device_.for_each_row(gate.count, gate.width, [&](size_t row) {
       if (is_fused) take_apart(fused, mixture.fusion, row, gate[row], up[row]);
-      device_.kernels().activate(mixture.activation, gate[row], is_fused || has_own_up ? up[row] : gate[row],
-                                 gate.width, gate[row]);
+      activate_within(device_.kernels(), {mixture.activation, mixture.limit}, gate[row],
+                      is_fused || has_own_up ? up[row] : gate[row], gate.width, gate[row]);
     });
     project(expert.down, mixture.down_bias, gate, gathered);
     for_each_chooser([&](size_t row, size_t place, float weight) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/cpu/costs/state_costs.h"
+#include "backend/cpu/scalars.h"
 #include "backend/cpu/tile_view.h"
 #include "graph/scratch_layout.h"
 
@@ -36,7 +37,9 @@ void scale_to_length(const float* from, size_t count, float length, float* to) {
   for (size_t i = 0; i < count; ++i) to[i] = from[i] * factor;
 }
 
-float softplus(float x) { return x > 20 ? x : std::log1p(std::exp(x)); }
+void scale_floats(float* values, size_t count, float factor) {
+  for (size_t i = 0; i < count; ++i) values[i] *= factor;
+}
 
 // One too strong to leave anything could make the products subnormal, and slow.
 float decay_of(float exponent) { return exponent < -40 ? 0 : std::exp(exponent); }
@@ -54,29 +57,30 @@ float* RecurrentCache::floats_of(uint32_t page, uint32_t layer, size_t first) co
 
 void RecurrentCache::convolve(Device& device, const Convolve& action, const float* weights,
                               std::span<const Segment> segments, const Rows& x, const Rows& out) const {
-  constexpr size_t kColumnsPerPart = 1024;
-  const size_t kept = action.taps - 1;
+  const size_t kept = size_t{action.taps - 1} * action.dilation;
+  const size_t part_columns =
+      std::min<size_t>(1024, cpu_costs::kThreadWorkspaceBytes / sizeof(float) / std::max<size_t>(kept, 1));
   for_each_part(
-      device, segments, ceil_div(x.width, kColumnsPerPart),
+      device, segments, ceil_div(x.width, part_columns),
       [&](const Segment& segment, size_t first_row, size_t part, size_t thread) {
-        const Range columns = piece(part, kColumnsPerPart, x.width);
+        const Range columns = piece(part, part_columns, x.width);
         const Recurrence& pages = segment.recurrence;
         const auto kept_row = [&](uint32_t page, size_t row) {
-          return floats_of(page, action.state.layer, row * x.width + columns.first);
+          return floats_of(page, action.state.layer, action.first_float + row * x.width + columns.first);
         };
         auto* const history = reinterpret_cast<float*>(device.workspace(thread));
         for (size_t row = 0; row < kept; ++row)
-          copy_state(kept_row(pages.from_page, row), columns.count, history + row * kColumnsPerPart);
+          copy_state(kept_row(pages.from_page, row), columns.count, history + row * part_columns);
         // Counted from the oldest that was kept.
         const auto input = [&](size_t row) {
-          return row < kept ? history + row * kColumnsPerPart : x[first_row + row - kept] + columns.first;
+          return row < kept ? history + row * part_columns : x[first_row + row - kept] + columns.first;
         };
 
         for (size_t token = 0; token < segment.tokens.size(); ++token) {
           float* const sums = out[first_row + token] + columns.first;
           std::fill_n(sums, columns.count, 0.0F);
-          for (size_t tap = 0; tap <= kept; ++tap) {
-            const float* const row = input(token + tap);
+          for (size_t tap = 0; tap < action.taps; ++tap) {
+            const float* const row = input(token + tap * action.dilation);
             const float* const factors = weights + columns.first * action.taps + tap;
             for (size_t i = 0; i < columns.count; ++i) sums[i] += row[i] * factors[i * action.taps];
           }
@@ -91,7 +95,7 @@ void RecurrentCache::convolve(Device& device, const Convolve& action, const floa
 
 void RecurrentCache::apply_delta_rule(Device& device, const DeltaRule& action, const DeltaInputs& inputs,
                                       std::span<const Segment> segments, const Rows& out) const {
-  const size_t heads = inputs.decays.width;
+  const size_t heads = inputs.strengths.width;
   const size_t key_width = action.key_width;
   const size_t value_width = out.width / heads;
   const size_t padded = padded_width(value_width);
@@ -119,9 +123,15 @@ void RecurrentCache::apply_delta_rule(Device& device, const DeltaRule& action, c
                           query);
           scale_to_length(x + all_keys_width + key_head * key_width, key_width, 1, key);
           std::copy_n(x + 2 * all_keys_width + head * value_width, value_width, value);
-          const float decay =
-              decay_of(inputs.rates[head] * softplus(inputs.decays[row][head] + inputs.biases[head]));
-          const float strength = 1 / (1 + std::exp(-inputs.strengths[row][head]));
+          const auto decay_at = [&](size_t index) {
+            const float step = inputs.decays[row][index] + inputs.biases[index];
+            return decay_of(action.least_exponent != 0 ? action.least_exponent * logistic(-inputs.rates[head] * step)
+                                                       : inputs.rates[head] * softplus(step));
+          };
+          for (size_t line = 0; action.decays_by_key && line < key_width; ++line)
+            scale_floats(matrix + line * padded, padded, decay_at(head * key_width + line));
+          const float decay = action.decays_by_key ? 1 : decay_at(head);
+          const float strength = logistic(inputs.strengths[row][head]);
           device.kernels().delta_step(
               {matrix, key_width, padded, query, key, value, decay, strength, result});
           std::copy_n(result, value_width, out[row] + head * value_width);

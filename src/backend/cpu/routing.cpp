@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/cpu/scalars.h"
+
 namespace snug::cpu {
 namespace {
 
@@ -38,38 +40,55 @@ size_t keep_best_groups(const Routing& routing, const ByExpert<float>& merits,
   return routing.kept_groups * size;
 }
 
+// Of a softmax, the numerator.
+float weight_of(const Routing& routing, float score, float largest) {
+  if (routing.scoring == Routing::Scoring::softmax) return std::exp(score - largest);
+  return routing.scoring == Routing::Scoring::logistic ? logistic(score) : std::sqrt(softplus(score));
+}
+
 }  // namespace
 
 void choose_experts(const Routing& routing, std::span<const float> scores, const float* bias,
                     std::span<ChosenExpert> chosen) {
   const bool is_softmax = routing.scoring == Routing::Scoring::softmax;
-  const float largest = std::ranges::max(scores);
-  const auto weight_of = [&](float score) {
-    return is_softmax ? std::exp(score - largest) : 1 / (1 + std::exp(-score));
-  };
   ByExpert<float> merits{};
   ByExpert<uint32_t> all{};
   for (uint32_t expert = 0; expert < scores.size(); ++expert) {
     merits[expert] = orderly(is_softmax ? scores[expert]
-                                        : weight_of(scores[expert]) + (bias != nullptr ? bias[expert] : 0));
+                                        : weight_of(routing, scores[expert], 0) + (bias != nullptr ? bias[expert] : 0));
     all[expert] = expert;
   }
   std::span<uint32_t> candidates = std::span(all).first(scores.size());
   if (routing.kept_groups < routing.groups)
     candidates = candidates.first(keep_best_groups(routing, merits, candidates));
   bring_best_forward(candidates, merits, chosen.size());
+  for (size_t rank = 0; rank < chosen.size(); ++rank) chosen[rank].expert = candidates[rank];
+  weigh_experts(routing, scores, chosen);
+}
 
+void weigh_experts(const Routing& routing, std::span<const float> scores, std::span<ChosenExpert> chosen) {
+  const float largest = std::ranges::max(scores);
   float total = 1e-20F;
-  for (size_t rank = 0; rank < chosen.size(); ++rank) {
-    chosen[rank] = {candidates[rank], weight_of(scores[candidates[rank]])};
-    total += chosen[rank].weight;
+  for (ChosenExpert& choice : chosen) {
+    choice.weight = weight_of(routing, scores[choice.expert], largest);
+    total += choice.weight;
   }
   if (!routing.normalises) {
-    total = is_softmax ? std::accumulate(scores.begin(), scores.end(), 0.0F,
-                                         [&](float sum, float score) { return sum + weight_of(score); })
-                       : 1;
+    total = routing.scoring == Routing::Scoring::softmax
+                ? std::accumulate(scores.begin(), scores.end(), 0.0F,
+                                  [&](float sum, float score) { return sum + weight_of(routing, score, largest); })
+                : 1;
   }
   for (ChosenExpert& choice : chosen) choice.weight = choice.weight / total * routing.factor;
+}
+
+void merge_repeats(std::span<ChosenExpert> chosen) {
+  for (ChosenExpert& choice : chosen) {
+    ChosenExpert& first = *std::ranges::find(chosen, choice.expert, &ChosenExpert::expert);
+    if (&first == &choice) continue;
+    first.weight += choice.weight;
+    choice.expert = ChosenExpert::kNone;
+  }
 }
 
 void scale_choices(const float* scales, std::span<ChosenExpert> chosen) {

@@ -4,11 +4,10 @@
 #include <cmath>
 
 #include "backend/cpu/executor.h"
+#include "backend/cpu/scalars.h"
 
 namespace snug::cpu {
 namespace {
-
-float logistic(float x) { return 1 / (1 + std::exp(-x)); }
 
 // Divides each of a square matrix's lines by its sum. Its rows have the strides n and 1, its columns 1 and n.
 void normalise_lines(float* matrix, size_t n, size_t line_stride, size_t stride, float epsilon) {

@@ -6,6 +6,7 @@ Family deepseek_family() {
   static constexpr Architecture kArchitectures[] = {
       {"deepseek_v3", "deepseekv3forcausallm", kUsualNaming, build_deepseek_v3},
       {"deepseek_v32", "deepseekv32forcausallm", kUsualNaming, build_deepseek_v32},
+      {"deepseek_v4", "deepseekv4forcausallm", kUsualNaming, build_deepseek_v4},
       {"glm4_moe", "glm4moeforcausallm", kUsualNaming, build_glm4_moe},
       {"glm4_moe_lite", "glm4moeliteforcausallm", kUsualNaming, build_glm4_moe_lite},
       {"glm_moe_dsa", "glmmoedsaforcausallm", kUsualNaming, build_glm_moe_dsa},

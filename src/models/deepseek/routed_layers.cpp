@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/string_util.h"
 #include "models/deepseek/latent_attention.h"
 #include "models/experts.h"
 
@@ -34,6 +35,20 @@ ExpertShape read_routed_experts(const Config& config, const RoutedDefaults& defa
 
 }  // namespace
 
+std::vector<size_t> read_layer_types(const Config& config, std::string_view key, uint32_t layers,
+                                     std::initializer_list<std::string_view> names) {
+  const Json& list = config.values()[key];
+  std::vector<size_t> types;
+  for (size_t layer = 0; layer < layers; ++layer) {
+    const bool is_named = list.is_array() && layer < list.array().size() && list.array()[layer].is_string();
+    types.push_back(std::ranges::find(names, is_named ? list.array()[layer].string() : "") - names.begin());
+    if (types.back() < names.size()) continue;
+    config.refuse_value(key, fmt::format(R"(but snug supports only "{}" for each of the {} layers. Use another model.)",
+                                         join({names.begin(), names.end()}, R"(" or ")"), layers));
+  }
+  return types;
+}
+
 std::vector<bool> leading_dense_layers(const Decoder& decoder, uint32_t count) {
   std::vector<bool> is_dense(std::min(count, decoder.layers), true);
   is_dense.resize(decoder.layers, false);
@@ -41,28 +56,16 @@ std::vector<bool> leading_dense_layers(const Decoder& decoder, uint32_t count) {
 }
 
 std::vector<bool> listed_dense_layers(const Config& config, const Decoder& decoder, uint32_t usual_count) {
-  const Json& types = config.values()["mlp_layer_types"];
-  if (types.is_null()) return leading_dense_layers(decoder, usual_count);
-  const auto is_known = [](const Json& type) {
-    return type.is_string() && (type.string() == "dense" || type.string() == "sparse");
-  };
-  if (!types.is_array() || types.array().size() < decoder.layers ||
-      !std::ranges::all_of(types.array(), is_known)) {
-    config.refuse_value(
-        "mlp_layer_types",
-        fmt::format(R"(but must say "dense" or "sparse" for each of the {} layers. Correct it.)",
-                    decoder.layers));
-  }
-  std::vector<bool> is_dense(decoder.layers);
-  for (uint32_t layer = 0; layer < decoder.layers; ++layer)
-    is_dense[layer] = types.array()[layer].string() == "dense";
-  return is_dense;
+  if (!config.has("mlp_layer_types")) return leading_dense_layers(decoder, usual_count);
+  const std::vector<size_t> types = read_layer_types(config, "mlp_layer_types", decoder.layers, {"sparse", "dense"});
+  return {types.begin(), types.end()};
 }
 
 Decoder::Sublayer routed_layers(const Config& config, ModelBuilder& model, Decoder& decoder,
                                 const RoutedDefaults& defaults, std::vector<bool> is_dense) {
   ExpertShape experts = read_routed_experts(config, defaults);
   experts.activation = decoder.activation;
+  experts.limit = decoder.activation_limit;
   const uint64_t shared_width = uint64_t{experts.inner_width} * config.size("n_shared_experts", 1);
   if (shared_width > Config::kMostSize) config.refuse_unsupported("n_shared_experts");
   return [&model, &decoder, experts, shared_width, is_dense = std::move(is_dense)](uint32_t layer,

@@ -14,6 +14,10 @@ struct RoutedDefaults {
   double factor = 2.5;
 };
 
+// For each layer, which of the names the list under `key` gives it. The list may go on beyond the layers.
+std::vector<size_t> read_layer_types(const Config& config, std::string_view key, uint32_t layers,
+                                     std::initializer_list<std::string_view> names);
+
 // Whether each layer has a plain MLP in place of experts.
 std::vector<bool> leading_dense_layers(const Decoder& decoder, uint32_t count);
 // The same by `mlp_layer_types`, if the config has it.
