@@ -29,7 +29,7 @@ Runner::Runner(const ModelDescription& model, const ModelPlan& plan, WeightFiles
     const StateKind kind = index < model.states.size() ? model.states[index] : StateKind{};
     Sort sort = kind.of_encoder ? Sort::of_encoder : kind.is_recurrent() ? Sort::recurrent : Sort::whole;
     if (plan.workload.keeps_only_window(model, kind, plan.pass_rows)) sort = Sort::window;
-    pools_.emplace_back(plan.state_pages[index], sort, kind.window);
+    pools_.emplace_back(plan.state_pages[index], sort, kind.window, page_spacing(kind));
   }
   SNUG_CHECK(arena_.unused_bytes() == 0);
   segments_.reserve(plan.pass_rows);

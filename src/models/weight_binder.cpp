@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "checkpoint/model_path.h"
+#include "encoding/integers.h"
 #include "models/model_class.h"
 
 namespace snug {
@@ -186,9 +187,8 @@ WeightId WeightBinder::bind_layer(Weight weight) {
 }
 
 WeightId WeightBinder::bind_indices(Weight weight) {
-  static constexpr Encoding kLongWords = {"i64", 64};
   const bool is_short = has(weight.name) && find(weight.name)->second.dtype == "I32";
-  weight.encoding = is_short ? &kWords : &kLongWords;
+  weight.encoding = is_short ? &kI32 : &kI64;
   const std::vector<uint64_t> shape = {weight.outputs, weight.inputs};
   return add(std::move(weight), shape, is_short ? "I32" : "I64");
 }

@@ -80,6 +80,8 @@ class WeightBinder {
   // The settings, which the presence of this tensor calls for.
   [[nodiscard]] const Quantisation& settings_for(const std::string& tensor,
                                                  std::initializer_list<Quantisation::Method> methods) const;
+  // The name of the tensor that has a layer's scales.
+  [[nodiscard]] std::string scales_of(const std::string& layer) const;
   [[nodiscard]] const Scheme& scheme_for(const Weight& layer) const;
   [[noreturn]] void refuse_packing(const Weight& layer, const Encoding& encoding, uint32_t group_size) const;
   WeightId add_companion(std::string name, const std::vector<uint64_t>& shape,
@@ -92,6 +94,7 @@ class WeightBinder {
   WeightId bind_packed_rows(Weight weight, const Scheme& scheme);
   WeightId bind_mxfp4(Weight weight, Slice slice);
   WeightId bind_fp4(Weight weight, const Scheme& scheme);
+  WeightId bind_fp4_experts(Weight weight, const std::string& scales, std::optional<Slice> slice);
   WeightId bind_bitsandbytes(Weight weight);
   WeightId bind_bitsandbytes_int8(Weight weight);
   // The JSON that bitsandbytes keeps in a tensor.

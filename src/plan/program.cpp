@@ -161,7 +161,11 @@ OperationId last_stateful_operation(const ModelDescription& model) {
     const std::vector<Operation>& operations = model.stage(stage).operations();
     for (size_t step = operations.size(); step-- > 0;) {
       const Operation::Action& action = operations[step].action;
-      if (slot_of(action)) return {static_cast<uint32_t>(stage), static_cast<uint32_t>(step)};
+      // Later rows no longer know their tokens and positions.
+      const auto* const experts_of = std::get_if<MixtureOfExperts>(&action);
+      const bool routes_by_token = experts_of != nullptr && model.mixtures[experts_of->mixture].routing.table;
+      if (slot_of(action) || routes_by_token || is_any_of<RoPE>(action))
+        return {static_cast<uint32_t>(stage), static_cast<uint32_t>(step)};
     }
   }
   abort_on_bug("a model has no state", __FILE__, __LINE__);

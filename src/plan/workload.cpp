@@ -31,6 +31,8 @@ uint64_t recurrent_pages(const Workload& workload) {
 
 }  // namespace
 
+uint32_t page_spacing(const StateKind& kind) { return std::max(kind.group_tokens / kPageTokens, 1U); }
+
 uint32_t Workload::fewest_pass_rows(const ModelDescription& model) const {
   // An encoder looks both ways, so it cannot take a prompt in chunks.
   if (model.has_encoder()) return std::max(encoder_tokens, all_logit_rows());
@@ -64,6 +66,8 @@ std::vector<uint32_t> Workload::state_pages(const ModelDescription& model, uint3
       count = recurrent_pages(*this);
     } else if (keeps_only_window(model, kind, rows)) {
       count = window_pages(*this, kind, rows);
+    } else if (page_spacing(kind) > 1) {
+      count = ceil_div(count, page_spacing(kind));
     } else {
       keeps_every_token = true;
     }

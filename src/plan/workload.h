@@ -49,4 +49,7 @@ struct Workload {
   bool operator==(const Workload&) const = default;
 };
 
+// A sequence needs only one in so many of the kind's pages, since a key stands for all their tokens.
+uint32_t page_spacing(const StateKind& kind);
+
 }  // namespace snug

@@ -4,8 +4,10 @@
 #include <array>
 #include <cmath>
 
+#include "backend/cpu/activation.h"
 #include "backend/cpu/executor.h"
 #include "backend/cpu/linear.h"
+#include "backend/cpu/rotation.h"
 #include "backend/cpu/tile_view.h"
 #include "base/error.h"
 
@@ -76,7 +78,7 @@ void Executor::run(const Activate& action, const Operation& operation) {
   const Rows factors = operation.inputs.size() > 1 ? rows_of(operation.inputs[1]) : Rows{};
   const Rows out = rows_of(operation.output);
   device_.for_each_row(x.count, x.width, [&](size_t row) {
-    device_.kernels().activate(action.function, x[row], factors[row], x.width, out[row]);
+    activate_within(device_.kernels(), action, x[row], factors[row], x.width, out[row]);
   });
 }
 
@@ -150,23 +152,12 @@ void Executor::run(const RoPE& action, const Operation& operation) {
   const Rows x = rows_of(operation.inputs[0]);
   const Rows out = rows_of(operation.output);
   if (!has_rotations_) compute_rotations();
-  const size_t pairs = model_.ropes[action.rope].frequencies.size();
-  const size_t spacing = model_.ropes[action.rope].pairs_neighbours ? 2 : 1;
-  const size_t distance = spacing == 2 ? 1 : pairs;
   device_.for_each_row(x.count, 4 * x.width, [&](size_t row) {
     if (out.data != x.data) std::copy_n(x[row], x.width, out[row]);
-    const float* const cosines =
+    const float* const rotations =
         rotations_.data() + row * rotation_offsets_.back() + rotation_offsets_[action.rope];
-    const float* const sines = cosines + pairs;
-    for (float* head = out[row]; head != out[row] + out.width; head += action.head_width) {
-      for (size_t pair = 0; pair < pairs; ++pair) {
-        float* const at = head + pair * spacing;
-        const float first = at[0];
-        const float second = at[distance];
-        at[0] = first * cosines[pair] - second * sines[pair];
-        at[distance] = second * cosines[pair] + first * sines[pair];
-      }
-    }
+    for (size_t first = action.first_column; first < out.width; first += action.head_width)
+      rotate(model_.ropes[action.rope], rotations, out[row] + first, action.is_inverse);
   });
 }
 

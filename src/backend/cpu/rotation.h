@@ -18,7 +18,7 @@ inline void find_rotations(const Rope& rope, size_t position, bool is_long, floa
 }
 
 // In place, by what find_rotations() wrote.
-inline void rotate(const Rope& rope, const float* rotations, float* columns) {
+inline void rotate(const Rope& rope, const float* rotations, float* columns, bool is_inverse = false) {
   const size_t pairs = rope.frequencies.size();
   const size_t spacing = rope.pairs_neighbours ? 2 : 1;
   const size_t distance = rope.pairs_neighbours ? 1 : pairs;
@@ -26,8 +26,9 @@ inline void rotate(const Rope& rope, const float* rotations, float* columns) {
     float* const at = columns + pair * spacing;
     const float first = at[0];
     const float second = at[distance];
-    at[0] = first * rotations[pair] - second * rotations[pairs + pair];
-    at[distance] = second * rotations[pair] + first * rotations[pairs + pair];
+    const float sine = is_inverse ? -rotations[pairs + pair] : rotations[pairs + pair];
+    at[0] = first * rotations[pair] - second * sine;
+    at[distance] = second * rotations[pair] + first * sine;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "encoding/integers.h"
 
 namespace snug::cpu {
 
@@ -67,7 +68,7 @@ void TileView::pack_as_stored(const Kernels& kernels, Range strips, Range inputs
   const size_t line_bytes = weight_.line_stride_bytes();
   if (!weight_.input_major) {
     const std::byte* const data = raw_strip(strips.first) + encoding.bytes_for(inputs.first);
-    if (encoding.blocks != nullptr || encoding.codes != nullptr) {
+    if (encoding.blocks != nullptr || encoding.codes != nullptr || holds_integers(encoding)) {
       kernels.blocks.pack({data, line_bytes, rows, encoding.bytes_for(inputs.count)}, to, stride_bytes);
     } else {
       kernels.for_weights(encoding).pack_output_major({data, line_bytes, rows, inputs.count}, to,

@@ -112,6 +112,10 @@ void Executor::mixture_of_experts(const Mixture& mixture, const Operation& opera
     gate = weigh(gate, gate_address);
     up = weigh(up, up_address);
   }
+  if (mixture.limit != 0) {
+    gate = tape_.record(ggml_clamp(context, gate, std::numeric_limits<float>::lowest(), mixture.limit));
+    up = tape_.record(ggml_clamp(context, up, -mixture.limit, mixture.limit));
+  }
   gate = tape_.record(activated(mixture.activation, gate, up), gate_address);
   const Address terms = take(out.width);
   ggml_tensor* const results = project(first.down, mixture.down_bias, gate, terms);

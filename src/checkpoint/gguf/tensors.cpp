@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "checkpoint/gguf/metadata.h"
+#include "encoding/integers.h"
 
 namespace snug::gguf {
 namespace {
@@ -46,7 +47,9 @@ StoredTensor read_entry(FieldReader& reader, const std::string& name) {
   const uint32_t type = reader.u32();
   tensor.dtype =
       type < std::size(kTypeNames) ? std::string(kTypeNames[type]) : fmt::format("ggml type {}", type);
-  tensor.encoding = find_ggml_encoding(type);
+  // Only DeepSeek-V4's tables of experts may be whole numbers.
+  const bool lists_experts = tensor.dtype == "I32" && name.ends_with("_tid2eid.weight");
+  tensor.encoding = lists_experts ? &kI32 : find_ggml_encoding(type);
   tensor.offset_bytes = reader.u64();
   if (tensor.offset_bytes > kMostElements) refuse_entry("lies far beyond the end of the file");
   if (tensor.encoding == nullptr) return tensor;

@@ -119,7 +119,7 @@ bool Roster::find_pages(const Entry& entry) {
   // each running job, or this one would often be paused again at once.
   const size_t needed = ceil_div(entry.known().size(), kPageTokens) - sequence.tokens().size() / kPageTokens;
   for (const PagePool& pool : runner_.pools()) {
-    if (pool.sort() == PagePool::Sort::whole && !running_.empty() &&
+    if (pool.sort() == PagePool::Sort::whole && pool.spacing() == 1 && !running_.empty() &&
         pool.free_count() < needed + running_.size())
       return false;
   }

@@ -49,7 +49,9 @@ Scheduler::Counts Scheduler::counts() const {
     counts.accepted_tokens = speculator_->counts().accepted;
   }
   for (const PagePool& pool : runner_.pools()) {
-    if (pool.sort() == PagePool::Sort::window || pool.sort() == PagePool::Sort::recurrent) continue;
+    if (pool.sort() == PagePool::Sort::window || pool.sort() == PagePool::Sort::recurrent ||
+        pool.spacing() > 1)
+      continue;
     counts.pages = pool.page_count();
     counts.held_pages = std::max(counts.held_pages, pool.page_count() - pool.free_count());
   }

@@ -29,7 +29,8 @@ Sequence::Sequence(std::span<PagePool> pools, uint32_t most_tokens, uint32_t sho
   tokens_.reserve(most_tokens);
   for (PageTable& table : pages_) table.reserve(ceil_div(most_tokens, kPageTokens));
   const auto first_of = [&](Sort sort) {
-    const auto pool = std::ranges::find(pools, sort, &PagePool::sort);
+    const auto pool = std::ranges::find_if(
+        pools, [&](const PagePool& one) { return one.sort() == sort && one.spacing() == 1; });
     return pool == pools.end() ? nullptr : &*pool;
   };
   recurrent_pool_ = first_of(Sort::recurrent);
@@ -40,13 +41,16 @@ bool Sequence::resize_tables(Sort sort, size_t tokens) {
   const size_t needed = ceil_div(tokens, kPageTokens);
   if (tokens > most_tokens_) return false;
   for (size_t index = 0; index < pools_.size(); ++index) {
-    if (pools_[index].sort() == sort && pages_[index].size() + pools_[index].free_count() < needed)
+    const PagePool& pool = pools_[index];
+    if (pool.sort() == sort &&
+        pages_[index].size() / pool.spacing() + pool.free_count() < needed / pool.spacing())
       return false;
   }
   for (size_t index = 0; index < pools_.size(); ++index) {
     PageTable& table = pages_[index];
     if (pools_[index].sort() != sort) continue;
-    while (table.size() < needed) table.push_back(pools_[index].take());
+    while (table.size() < needed)
+      table.push_back(pools_[index].needs_page(table.size()) ? pools_[index].take() : kNoPage);
     for (; table.size() > needed; table.pop_back()) {
       if (table.back() != kNoPage) pools_[index].give_back(table.back());
     }
@@ -207,7 +211,8 @@ size_t Sequence::count_reusable_pages(std::span<const TokenId> wanted) {
     if (!longer) break;
     bool has_all = true;
     for (size_t index = 0; index < pools_.size(); ++index) {
-      if (!pools_[index].find(prefix, tokens)) run_starts_[index] = page + 1;
+      if (pools_[index].needs_page(page) && !pools_[index].find(prefix, tokens))
+        run_starts_[index] = page + 1;
       const size_t first =
           &pools_[index] == recurrent_pool_ ? page : first_page_seen(index, (page + 1) * kPageTokens);
       has_all = has_all && run_starts_[index] <= first;
@@ -232,7 +237,9 @@ size_t Sequence::reuse_pages(std::span<const TokenId> wanted) {
       if (&pools_[index] == recurrent_pool_) continue;
       PageTable& table = pages_[index];
       if (table.size() == published_pages_) table.push_back(kNoPage);
-      if (published_pages_ < first_page_seen(index, end * kPageTokens)) continue;
+      if (published_pages_ < first_page_seen(index, end * kPageTokens) ||
+          !pools_[index].needs_page(published_pages_))
+        continue;
       const uint32_t own = std::exchange(table[published_pages_], pools_[index].share(prefix_, tokens));
       if (own != kNoPage) pools_[index].give_back(own);
     }
@@ -266,10 +273,12 @@ bool Sequence::follow(const Sequence& other, size_t common_tokens) {
       while (first > 0 && theirs[first - 1] != kNoPage) --first;
       table.resize(first, kNoPage);
     }
-    for (; pool.sort() == Sort::whole && table.size() > kept_pages; table.pop_back())
-      pool.give_back(table.back());
-    while (table.size() < (pool.sort() == Sort::of_encoder ? theirs.size() : whole_pages))
-      pool.hold(table.emplace_back(theirs[table.size()]));
+    for (; pool.sort() == Sort::whole && table.size() > kept_pages; table.pop_back()) {
+      if (table.back() != kNoPage) pool.give_back(table.back());
+    }
+    while (table.size() < (pool.sort() == Sort::of_encoder ? theirs.size() : whole_pages)) {
+      if (table.emplace_back(theirs[table.size()]) != kNoPage) pool.hold(table.back());
+    }
   }
   tokens_.resize(common);
   std::ranges::copy(other.tokens().first(whole_pages * kPageTokens).subspan(common),

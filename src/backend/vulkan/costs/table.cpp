@@ -14,11 +14,18 @@ Pass Table::pass_of(const GpuPlan& plan) const {
 }
 
 bool Table::has_operation(const Operation::Action& action) const {
-  return is_any_of<Lookup, Linear, LinearByHead, MixtureOfExperts, Norm, Activate, Gate, Cap, Add, Scale,
-                   Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule, Affine>(action);
+  if (const auto* const activate = std::get_if<Activate>(&action)) return activate->limit == 0;
+  if (const auto* const rope = std::get_if<RoPE>(&action)) return rope->is_plain();
+  if (const auto* const convolve = std::get_if<Convolve>(&action))
+    return convolve->first_float == 0 && convolve->dilation == 1;
+  if (const auto* const rule = std::get_if<DeltaRule>(&action))
+    return !rule->decays_by_key && rule->least_exponent == 0;
+  return is_any_of<Lookup, Linear, LinearByHead, MixtureOfExperts, Norm, Gate, Cap, Add, Scale, Select, Join,
+                   KvWrite, Attend, Affine>(action);
 }
 
 bool Table::takes_experts(const ModelDescription& model, const Mixture& mixture) const {
+  if (mixture.routing.table) return false;
   return std::ranges::all_of(kExpertMatrices, [&](const auto matrix) {
     const auto form = [&](const Expert& expert) { return form_of(model.weights[expert.*matrix], trust_); };
     return std::ranges::count(mixture.experts, form(mixture.experts[0]), form) == std::ssize(mixture.experts);
