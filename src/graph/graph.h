@@ -7,17 +7,14 @@
 #include <variant>
 #include <vector>
 
+#include "graph/sparse_operations.h"
+#include "graph/value.h"
+#include "graph/vision_operations.h"
 #include "graph/weight.h"
 
 namespace snug {
 
 // The vocabulary that models are written in. It says what to compute, and nothing of how or where.
-
-// A matrix of f32 with one row for each token in the pass. It is written once, by one operation.
-struct Value {
-  uint32_t id = 0;
-  uint32_t width = 0;
-};
 
 // No inputs: each token's row of a table.
 struct Lookup {
@@ -141,14 +138,6 @@ struct RoPE {
   [[nodiscard]] bool is_plain() const { return first_column == 0 && !is_inverse; }
 };
 
-// One layer's share of a pool of state.
-struct StateSlot {
-  uint32_t kind;   // Indexes ModelDescription::states.
-  uint32_t layer;  // Counts only the layers with that kind.
-
-  bool operator==(const StateSlot&) const = default;
-};
-
 // (keys, values), or (keys) for a latent kind: writes them to the cache, at their tokens' positions. Its
 // output has no columns.
 struct KvWrite {
@@ -217,93 +206,11 @@ struct Clamp {
   WeightId most;
 };
 
-// No inputs: each patch's pixels, normalised, times `factor` and plus `offset`. They lie as
-// [channel][frame][row][column], where all the frames are the same, or else as [row][column][channel].
-struct PatchPixels {
-  bool channels_last = false;
-  uint32_t frames = 1;
-  float factor = 1;
-  float offset = 0;
-};
-
-// No inputs: each patch's position embedding.
-struct PatchPositions {
-  enum class Table {
-    square,         // It has a row for each patch.
-    stretched,      // A square, which is stretched bilinearly over the image.
-    by_axis,        // `side` rows by column and then as many by row, of which two are added.
-    axes_in_turns,  // The same, but the two sorts of row take turns.
-  };
-  WeightId table;
-  Table form;
-  uint32_t side;
-};
-
-// (x): keeps each patch's row in a tower's state. Its output has no columns.
-struct WritePatches {
-  StateSlot state;
-  uint32_t first_column;  // Of those that the state has for a patch.
-};
-
-// No inputs: those rows. Where a row is a token's, its patches' lie side by side, or are averaged.
-struct ReadPatches {
-  StateSlot state;
-  uint32_t first_column;
-  bool averages = false;
-};
-
-// (x): makes each token's row a part of the image's features. Its output has no columns.
-struct WriteFeatures {
-  uint32_t first_column;
-};
-
-// (x): x, but that an image's tokens get a part of their features, in place of their rows or added to them.
-struct ReadFeatures {
-  uint32_t first_column;
-  bool adds;
-};
-
 struct AdaptedLayer;
 
 // (y) or (y, x), where the base model made y from x: what each row's own adapter makes of it. See adapters.h.
 struct Adapt {
   std::shared_ptr<const AdaptedLayer> layer;
-};
-
-// No inputs: each token that ends a group, of the kind's `group_tokens`, writes the group's key. Each column
-// is the mean of that column of the keys in `recent` or, if those have values, their sum weighted by the
-// softmax of the values. The key is then normed, and rotated to the group's first position. The output has no
-// columns. If `recent` has two heads, groups overlap: the group before gives its first head, and this one its
-// second. Both kinds are sparse.
-struct Compress {
-  StateSlot state;
-  StateSlot recent;
-  std::optional<WeightId> biases;  // Added to the values, as [token of its group][column].
-  std::optional<WeightId> norm;    // An RMS norm's scale.
-  float epsilon = 0;
-  std::optional<uint32_t> rope;  // Indexes ModelDescription::ropes.
-  uint32_t first_rotated = 0;    // A column.
-};
-
-// (queries) or (queries, a weight for each head): the indexer of sparse attention. Scores each key that the
-// token sees in a sparse kind as the sum over heads of weight * relu(query . key). Gives the numbers of the
-// best in rising order, and -1 in any columns that are left. Ties go to the lower number.
-struct ChooseKeys {
-  static constexpr uint32_t kMostChosen = 16384;
-  static constexpr uint32_t kMostHeads = 256;
-  static constexpr uint32_t kMostQueryFloats = 32768;
-  StateSlot state;
-};
-
-// (queries, numbers from ChooseKeys): softmax attention over the chosen keys of a sparse kind. With (queries)
-// alone, over all that the token sees there.
-struct AttendSparsely {
-  StateSlot state;
-  float scale;
-  uint32_t run = 1;                 // Number n stands for so many keys, from n * run on.
-  bool sees_tail = false;           // The keys after the last whole run count as chosen.
-  std::optional<StateSlot> window;  // A sparse kind of the same shape. All that it shows joins the softmax.
-  std::optional<WeightId> sinks;    // As in Attend.
 };
 
 // No inputs: for each head, the row of a table that a hash of the last few tokens picks.

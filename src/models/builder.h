@@ -37,7 +37,7 @@ class ModelBuilder {
                TensorNaming naming);
   ModelDescription finish(Reporter& reporter) &&;
 
-  // For what lies outside the stages, such as a pooling model's head.
+  // For what lies outside the text model's stages: a pooling model's head, or a vision tower.
   [[nodiscard]] ModelDescription& description() { return model_; }
   [[nodiscard]] WeightBinder& binder() { return binder_; }
 
@@ -102,9 +102,6 @@ class ModelBuilder {
   Value next_stage(std::string scope = "");
   // Makes all the stages so far the encoder, and starts again.
   void start_decoder();
-  // See models/vision/towers.h, which adds a tower to a text model that is complete.
-  [[nodiscard]] ModelDescription& description() { return model_; }
-  [[nodiscard]] WeightBinder& binder() { return binder_; }
 
   // Any operation, to the current stage.
   Value append(const Operation::Action& action, std::vector<Value> inputs, uint32_t width);
