@@ -270,7 +270,9 @@ bool Quantisation::skips(std::string_view layer) const {
     }
   }
   // DeepSeek-V4 and GLM-5.3 keep these in floating point, and need not say so.
-  return is_router(layer) || holds_any(name, {".compressor.", ".weights_proj.", "_kpool_"});
+  return is_router(layer) ||
+         std::ranges::any_of(std::array{".compressor.", ".weights_proj.", "_kpool_"},
+                             [&](const char* part) { return name.find(part) != std::string::npos; });
 }
 
 std::string quantisation_method(const Config& settings) {
