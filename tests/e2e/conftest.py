@@ -14,7 +14,7 @@ pytest.register_assert_rewrite("gpus", "program", "reference")
 
 import disk_cache  # noqa: E402
 from memory_limit import NoCgroupError, memory_limit  # noqa: E402
-from program import KERNEL_PATHS, Snug, can_run  # noqa: E402
+from program import Snug, kernel_paths  # noqa: E402
 from serving import serve  # noqa: E402
 
 # Otherwise transformers and bitsandbytes would download compiled kernels and run them.
@@ -152,11 +152,9 @@ def editable(tiny, tmp_path):
     return lambda *args, **options: shutil.copytree(tiny(*args, **options), tmp_path / "my model")
 
 
-@pytest.fixture(params=KERNEL_PATHS)
+@pytest.fixture(params=kernel_paths())
 def kernel_path(request, monkeypatch):
     """Repeats a test with the program forced onto each kernel path."""
-    if not can_run(request.param):
-        pytest.skip(f"this processor cannot run the {request.param} kernels")
     monkeypatch.setenv("SNUG_CPU", request.param)
     return request.param
 

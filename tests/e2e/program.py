@@ -30,6 +30,12 @@ def can_run(kernel_path):
     return KERNEL_PATHS[kernel_path] <= set(flags)
 
 
+def kernel_paths():
+    """AVX2 and the fastest, or with SNUG_EVERY_PATH all that this processor has. Unit tests try them all."""
+    paths = list(filter(can_run, KERNEL_PATHS))
+    return paths if os.environ.get("SNUG_EVERY_PATH") else [p for p in paths if p in ("avx2", paths[-1])]
+
+
 def _refuse_constant(name):
     raise AssertionError(f"{name} is not JSON")
 

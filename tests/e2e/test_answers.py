@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from packing import dequantised
-from program import KERNEL_PATHS, can_run
+from program import kernel_paths
 from reference import Reference
 from tiny_models import (
     CONTEXT_TOKENS,
@@ -35,7 +35,7 @@ def check(snug, folder, dtype, prompt_tokens=PROMPT, new_tokens=24):
 @pytest.mark.parametrize("dtype", ["f32", "bf16", pytest.param("f16", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_on_every_kernel_path(snug, tiny, subtests, monkeypatch, variant, dtype):
-    for kernel_path in filter(can_run, KERNEL_PATHS):
+    for kernel_path in kernel_paths():
         monkeypatch.setenv("SNUG_CPU", kernel_path)
         with subtests.test(kernel_path):
             check(snug, tiny(variant, dtype), dtype)
@@ -146,7 +146,7 @@ def test_the_greedy_text_is_that_of_transformers(snug, request, subtests, model,
     skipped = 1 if reference.model.config.is_encoder_decoder else inputs.input_ids.shape[1]
     tokens = reference.model.generate(**inputs, do_sample=False, max_new_tokens=20)[0, skipped:].tolist()
     expected = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-    for kernel_path in filter(can_run, KERNEL_PATHS):
+    for kernel_path in kernel_paths():
         with subtests.test(kernel_path):
             command = ("run", folder, text, "--temperature", 0, "--max-new-tokens", 20)
             result = snug.json(*command, env={"SNUG_CPU": kernel_path})

@@ -94,6 +94,7 @@ def test_a_real_model_runs(cuda, smollm2):
     )
 
 
+@pytest.mark.slow
 def test_a_real_model_serves(cuda, smollm2):
     messages = [
         {"role": "system", "content": "Be brief."},

@@ -9,7 +9,7 @@ import torch
 
 import gpus
 from checkpoints import assert_same_answer
-from program import KERNEL_PATHS, can_run
+from program import kernel_paths
 from quantisers import QUANTISERS
 from reference import Reference
 from test_bad_input import model_refused
@@ -36,7 +36,7 @@ def quantised(tiny, tmp_path_factory):
 def check_on_every_path(snug, packed, plain):
     """Nothing is rounded further than f16, so that tolerance applies."""
     reference = Reference(plain)
-    for kernel_path in filter(can_run, KERNEL_PATHS):
+    for kernel_path in kernel_paths():
         reference.check(snug.under("env", f"SNUG_CPU={kernel_path}").generate(packed, PROMPT, 8), "f16")
 
 

@@ -10,7 +10,7 @@ import torch
 import gpus
 from checkpoints import assert_same_answer
 from gguf_files import Type, contents, write
-from program import KERNEL_PATHS, can_run
+from program import kernel_paths
 from reference import TOLERANCES, Reference
 from test_gpu_answers import assert_agrees, room
 from tiny_models import llama, mixtral, prompt, save
@@ -54,7 +54,7 @@ def files(tmp_path_factory):
 
 def test_on_every_kernel_path(snug, files):
     expected = snug.generate(files[1], *REQUEST)
-    for kernel_path in filter(can_run, KERNEL_PATHS):
+    for kernel_path in kernel_paths():
         result = snug.under("env", f"SNUG_CPU={kernel_path}").generate(files[0], *REQUEST)
         assert result["tokens"] == expected["tokens"]
         assert result["logprobs"] == pytest.approx(expected["logprobs"], abs=TOLERANCES["f32"])

@@ -22,7 +22,11 @@ def llama(lavapipe, tiny):
     ("variant", "dtype"),
     [("larger-llama", "bf16"), ("larger-gpt2", "f32"), ("larger-t5", "f32"), ("larger-awq", "f16")],
 )
-@pytest.mark.parametrize("percents", [(15,), (33,), (50,), (20, 30), (90, 45)], ids=str)
+@pytest.mark.parametrize(
+    "percents",
+    [(15,), (90, 45), *(pytest.param(some, marks=pytest.mark.slow) for some in [(33,), (50,), (20, 30)])],
+    ids=str,
+)
 def test_device_bytes_stay_within_the_budget_and_constant(snug, tiny, variant, dtype, percents):
     folder = tiny(variant, dtype)
     model_bytes = (folder / "model.safetensors").stat().st_size

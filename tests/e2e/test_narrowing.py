@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gpus
-from program import KERNEL_PATHS, can_run
+from program import kernel_paths
 from quantisers import Quantiser
 from reference import Reference
 from test_bad_input import ONE_TOKEN, refused
@@ -49,7 +49,7 @@ def rounded(source, folder, option, value):
 def test_the_answer_is_the_rounded_models(snug, tiny, tmp_path, variant, dtype, option, value):
     folder = tiny(variant, dtype)
     reference = Reference(rounded(folder, tmp_path, option, value))
-    for kernel_path in filter(can_run, KERNEL_PATHS):
+    for kernel_path in kernel_paths():
         result = snug.under("env", f"SNUG_CPU={kernel_path}").generate(folder, *REQUEST, option, value)
         reference.check(result, "bf16" if value == "bf16" else "f16")
 

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoTokenizer
 
 from packing import Packing, dequantised
-from program import KERNEL_PATHS, can_run
+from program import kernel_paths
 from reference import Reference
 from test_bad_input import model_refused
 from tiny_models import QUANTISED, edit_json, edit_tensors, prompt, without_indices
@@ -18,7 +18,7 @@ PROMPT = prompt(83)
 
 def check_on_every_path(snug, subtests, folder, prompt_tokens=PROMPT, new_tokens=16):
     reference = Reference(dequantised(folder))
-    for kernel_path in filter(can_run, KERNEL_PATHS):
+    for kernel_path in kernel_paths():
         with subtests.test(kernel_path):
             on_path = snug.under("env", f"SNUG_CPU={kernel_path}")
             reference.check_greedy_and_hot(on_path, folder, "quantised", prompt_tokens, new_tokens)
