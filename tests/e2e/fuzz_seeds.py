@@ -138,6 +138,69 @@ def answer(_):
     return (f"{name}\n{script}".encode() for name, (_, scripts) in FORMS.items() for script in scripts)
 
 
+def _agents_bodies(rules):
+    function = {"type": "function", "name": "f", "parameters": rules, "strict": True}
+    items = [
+        {"role": "developer", "content": [{"type": "input_text", "text": "a"}]},
+        {"role": "user", "content": "é"},
+        {"type": "reasoning", "summary": [{"text": "a"}], "content": [{"text": "b"}]},
+        {"type": "function_call", "call_id": "1", "name": "f", "namespace": "n", "arguments": "{"},
+        {"type": "function_call_output", "call_id": "1", "output": "b"},
+    ]
+    responses = [
+        {"input": items, "instructions": "a", "reasoning": {"effort": "low"}, "stream": True},
+        {"input": "a", "text": {"format": {"type": "json_schema", "schema": rules}}, "include": ["a"]},
+        {"input": [{"type": "item_reference", "id": "msg_1"}], "previous_response_id": None},
+        {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]},
+        {
+            "input": "a",
+            "tools": [{"type": "namespace", "name": "n", "tools": [function]}],
+            "tool_choice": {
+                "type": "allowed_tools",
+                "mode": "required",
+                "tools": [function | {"namespace": "n"}],
+            },
+        },
+    ]
+    tool = {"name": "f", "input_schema": rules, "input_examples": [{}]}
+    text = {"type": "text", "text": "a"}
+    document = {"type": "document", "title": "a", "source": {"type": "content", "content": [text]}}
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
+    result = {
+        "type": "tool_result",
+        "tool_use_id": "1",
+        "content": [{"type": "tool_reference", "tool_name": "f"}],
+    }
+    thinking = {"type": "thinking", "thinking": "", "signature": "snug:a"}
+    addition = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}}
+    turns = [
+        {"role": "user", "content": [document]},
+        {
+            "role": "assistant",
+            "content": [thinking, {"type": "tool_use", "id": "1", "name": "f", "input": {}}],
+        },
+        {"role": "user", "content": [result | {"is_error": True}]},
+        {"role": "system", "content": [addition], "clear_at": "never"},
+    ]
+    messages = [
+        {"messages": turns, "system": [text], "thinking": {"type": "enabled", "budget_tokens": 1}},
+        {
+            "messages": [turns[0], {"role": "assistant", "content": "a"}],
+            "stop_sequences": ["a"],
+            "stream": True,
+        },
+        {"messages": turns[:1], "tools": [tool], "tool_choice": {"type": "any"}, "stream": True},
+        {"messages": turns[:1], "output_config": {"format": {"type": "json_schema", "schema": rules}}},
+        {"messages": [{"role": "user", "content": [image]}], "context_management": {"edits": []}},
+    ]
+    return {
+        "/v1/responses": [body | {"max_output_tokens": 4} for body in responses],
+        "/v1/responses/input_tokens": responses[:1],
+        "/v1/messages": [body | {"max_tokens": 4} for body in messages],
+        "/v1/messages/count_tokens": messages[:1],
+    }
+
+
 def request(_):
     rules = {"type": "object", "properties": {"a": {"enum": [1, "b"]}}, "required": ["a"]}
     call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
@@ -225,9 +288,17 @@ def request(_):
             {"inputs": messages[:2], "parameters": {"max_new_tokens": 2, "return_full_text": False}}
         ],
         "/pipeline": [{"inputs": "a", "parameters": {"max_new_tokens": 2}}],
-        "/tokenize": [{"inputs": TEXT}],
-    }
+        "/tokenize": [
+            {"inputs": TEXT},
+            {"prompt": TEXT, "return_token_strs": True},
+            {"messages": messages[:2], "continue_final_message": True, "add_special_tokens": True},
+        ],
+        "/chat_tokenize": [tools | {"messages": messages}],
+        "/detokenize": [{"tokens": [1, 2, 200]}],
+    } | _agents_bodies(rules)
     yield from (route.encode() + _compact(body) for route, some in bodies.items() for body in some)
+    yield b"GET /v1/models/a%2Fb%2 HTTP/1.1\r\nAnthropic-Version: 1\r\nX-Api-Key: a\r\n\r\n"
+    yield b"DELETE /v1/responses/resp_1 HTTP/1.1\r\n\r\n"
     yield b"GET /status?a HTTP/1.1\r\nAccept: text/html\r\n\r\nHEAD /metrics HTTP/1.0\r\n\r\n"
     yield b"POST / HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"
 

@@ -178,6 +178,16 @@ def test_every_route_of_the_openapi_description_answers_as_described(smollm2_ser
     bodies = {
         "/v1/chat/completions": {"messages": QUESTION, "max_tokens": 2},
         "/v1/completions": {"prompt": "Hi"},
+        "/v1/responses": {"input": "Hi", "max_output_tokens": 2},
+        "/v1/responses/input_tokens": {"input": "Hi"},
+        "/v1/messages": {"messages": QUESTION, "max_tokens": 2},
+        "/v1/messages/count_tokens": {"messages": QUESTION},
+        "/chat_tokenize": {"messages": QUESTION},
+        "/detokenize": {"tokens": [5]},
+    }
+    ids = {
+        "/v1/models/{id}": smollm2_server.status()["model"],
+        "/v1/responses/{id}": smollm2_server.call("/v1/responses", bodies["/v1/responses"]).json()["id"],
     }
 
     def check(value, content):
@@ -188,7 +198,7 @@ def test_every_route_of_the_openapi_description_answers_as_described(smollm2_ser
     for path, methods in description["paths"].items():
         for method, operation in methods.items():
             body = bodies.get(path, tgi) if method == "post" else None
-            response = smollm2_server.call(path, body)
+            response = smollm2_server.call(path.format(id=ids.get(path)), body)
             assert response.status == 200, path
             content = operation["responses"]["200"].get("content", {})
             assert not content or response.headers.get_content_type() in content
