@@ -30,7 +30,9 @@ bool Dispatcher::can_run_ahead() const {
 Backend* Dispatcher::run(const Pass& pass) {
   SNUG_CHECK(pass.rows <= plan_.pass_rows && pass.logit_rows <= plan_.logit_rows);
   SNUG_CHECK(pass.part != Part::draft || pass.logit_rows == pass.rows);
-  const auto [first, end] = model_.stages_of(pass.part);
+  const bool is_of_tower = pass.part == Part::encoder && model_.vision;
+  const auto [first, end] = is_of_tower ? std::pair<size_t, size_t>(pass.tower_stage, pass.tower_stage + 1)
+                                        : model_.stages_of(pass.part);
   const OperationId start{static_cast<uint32_t>(first), 0};
   const bool stops_early = pass.logit_rows == 0;
   const bool uses_disk = !can_run_ahead() || pass.part == Part::encoder;
@@ -39,7 +41,8 @@ Backend* Dispatcher::run(const Pass& pass) {
   // A draft prefetches nothing: the ring stays filled for the true pass that follows.
   if (uses_disk && pass.part != Part::draft) prefetch(start, end, stops_early);
 
-  const Program& program = programs_.for_pass(pass.part, pass.rows, pass.logit_rows);
+  const Program& program = is_of_tower ? programs_.for_tower(first, pass.rows)
+                                       : programs_.for_pass(pass.part, pass.rows, pass.logit_rows);
   for (const Run& run : program.runs) {
     if (values_.rows_at_start(run) == 0) break;
     (run.site == kHost ? host_ : *gpus_[run.site]).execute(run, values_);

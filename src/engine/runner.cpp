@@ -27,10 +27,12 @@ Runner::Runner(const ModelDescription& model, const ModelPlan& plan, WeightFiles
   for (size_t index = 0; index < plan.state_pages.size(); ++index) {
     using Sort = PagePool::Sort;
     const StateKind kind = index < model.states.size() ? model.states[index] : StateKind{};
+    if (kind.is_of_tower()) continue;  // It is the last kind, and no sequence has pages of it.
     Sort sort = kind.of_encoder ? Sort::of_encoder : kind.is_recurrent() ? Sort::recurrent : Sort::whole;
     if (plan.workload.keeps_only_window(model, kind, plan.pass_rows)) sort = Sort::window;
     pools_.emplace_back(plan.state_pages[index], sort, kind.window, page_spacing(kind));
   }
+  if (model.vision) tower_.emplace(model, plan, dispatcher_, arena_);
   SNUG_CHECK(arena_.unused_bytes() == 0);
   segments_.reserve(plan.pass_rows);
 }
@@ -43,6 +45,7 @@ Backend* Runner::dispatch(Part part, std::span<const Query> queries) {
     pass.logit_rows += segment.logit_rows;
   }
   SNUG_CHECK(queries.empty() || queries.size() == pass.logit_rows);
+  if (tower_) pass.features = tower_->features();
   return dispatcher_.run(pass);
 }
 
@@ -84,6 +87,16 @@ Result Runner::result(PassId pass, size_t row, const Query& query) {
 Rows Runner::outputs(size_t rows) const {
   const auto head = static_cast<uint32_t>(model_.stages_of(last_part_).second - 1);
   return values_.rows_of({head, model_.stage(head).result()}, rows);
+}
+
+void Runner::read_image(const Image& image) {
+  weights_.forget_prefetches();  // As for an encoder.
+  try {
+    tower_->advance(image);
+  } catch (...) {
+    weights_.forget_prefetches();
+    throw;
+  }
 }
 
 void Runner::encode(std::span<const Step> steps) {

@@ -71,6 +71,7 @@ class ModelPlanner {
         gpu_(std::move(gpu)),
         scratch_(model_),
         cache_type_(model_.cache_type()),
+        tower_cache_type_(model_.vision ? model_.cache_type(model_.states.back()) : cache_type_),
         packs_(packs),
         has_companions_(std::ranges::any_of(
             model_.weights, [](const Weight& weight) { return weight.groups.has_value(); })) {}
@@ -90,7 +91,8 @@ class ModelPlanner {
       const std::optional<ModelPlan> plan = with_chunk(rows, room_bytes);
       if (!plan) break;
       // A longer chunk pays only by sparing the disk or the GPU's link, and must not starve the weights.
-      const bool streams = plan->streamed_bytes_per_pass > 0 || gpu_.stream_site != kHost;
+      const bool streams =
+          plan->streamed_bytes_per_pass + reread_tower_bytes(*plan) > 0 || gpu_.stream_site != kHost;
       if (rows > kUsualPassRows && (!streams || plan->scratch.arena_bytes() > room_bytes / 16)) break;
       if (cost_of(*plan) <= cost_of(best)) best = *plan;
     }
@@ -104,7 +106,7 @@ class ModelPlanner {
     bytes_off_gpus_ = decoder_bytes_ = 0;
     for (WeightId id = 0; id < model_.weights.size(); ++id) {
       const Weight& weight = model_.weights[id];
-      if (weight.is_copy) continue;
+      if (weight.is_copy || model_.is_in_tower(weight)) continue;
       const uint32_t lines = gpu_.lines_on_host(model_, id);
       const Placement whole{lines, std::max(lines, 1U), 1,
                             packs_ && lines > 0 && cpu_costs::can_pack(weight)};
@@ -112,6 +114,13 @@ class ModelPlanner {
       if (weight.is_read_whole() && !weight.in_encoder)
         decoder_bytes_ += cpu_costs::held_bytes(weight, whole, lines);
     }
+  }
+
+  // For a prompt that is known to have an image. A server's chunk is chosen for text.
+  [[nodiscard]] uint64_t reread_tower_bytes(const ModelPlan& plan) const {
+    if (!model_.vision || workload_.pool_tokens) return 0;
+    return plan.streamed_encoder_bytes *
+           ceil_div(uint64_t{workload_.image_tokens} * model_.vision->patches_per_token(), plan.pass_rows);
   }
 
   [[nodiscard]] double cost_of(const ModelPlan& plan) const {
@@ -125,7 +134,7 @@ class ModelPlanner {
       cost += chunks * (mixture.chance_of_use(plan.pass_rows) - mixture.chance_of_use(1)) *
               static_cast<double>(plan.uncached_expert_bytes) * kDiskCost;
     }
-    return cost;
+    return cost + static_cast<double>(reread_tower_bytes(plan)) * kDiskCost;
   }
 
   [[nodiscard]] std::optional<ModelPlan> with_chunk(uint32_t rows, uint64_t room_bytes) const {
@@ -166,9 +175,11 @@ class ModelPlanner {
     for (uint32_t index = 0; index < model_.states.size(); ++index) {
       StateKind kind = model_.states[index];
       kind.layer_count = gpu_.layers_on_host(model_, index);
-      plan.state_bytes +=
-          Arena::block_bytes(state_costs::pool_bytes(kind, cache_type_, plan.state_pages[index]));
+      plan.state_bytes += Arena::block_bytes(state_costs::pool_bytes(
+          kind, kind.is_of_tower() ? tower_cache_type_ : cache_type_, plan.state_pages[index]));
     }
+    if (model_.vision)
+      plan.feature_bytes = sizeof(float) * model_.vision->feature_width * workload_.image_tokens;
     // A matrix's companions hold their slots while its tiles pass through the others.
     plan.ring_slots = ring.slots + (has_companions_ ? 2 : 0);
     return plan;
@@ -179,6 +190,7 @@ class ModelPlanner {
   GpuPlan gpu_;
   cpu_costs::ScratchModel scratch_;
   CacheType cache_type_;
+  CacheType tower_cache_type_;
   bool packs_;
   bool has_companions_;
   uint64_t bytes_off_gpus_ = 0;
@@ -267,7 +279,7 @@ uint64_t budget_for(const Plan& plan) { return round_up(plan.peak_bytes, kMiB); 
 
 uint64_t ModelPlan::arena_bytes() const {
   return Arena::block_bytes(resident_bytes) + Arena::block_bytes(expert_cache_bytes()) + state_bytes +
-         scratch.arena_bytes() + stream_buffer_bytes();
+         scratch.arena_bytes() + stream_buffer_bytes() + Arena::block_bytes(feature_bytes);
 }
 
 uint64_t smallest_budget_bytes(const PlanRequest& request) { return budget_for(smallest_plan(request, 0)); }

@@ -25,9 +25,10 @@ class ProgramWriter {
         plan_(plan),
         finishes_passes_(plan.is_used() && plan.costs->traits().finishes_passes) {}
 
-  Program write(Part part, Variant variant, const std::array<Route, 2>& routes) && {
+  Program write(Part part, Variant variant, const std::array<Route, 2>& routes,
+                std::pair<size_t, size_t> stages) && {
     const OperationId last_stateful = last_stateful_operation(model_);
-    const auto [first, end] = model_.stages_of(part);
+    const auto [first, end] = stages;
     for (stage_ = static_cast<uint32_t>(first); stage_ < end; ++stage_) {
       const Graph& graph = model_.stage(stage_);
       values_.resize(1);
@@ -185,12 +186,24 @@ Programs::Programs(const ModelDescription& model, const GpuPlan& plan)
   for (const Part part : {Part::encoder, Part::decoder, Part::draft}) {
     const auto [first, end] = model.stages_of(part);
     for (const Variant variant : kVariants) {
-      if (first == end || (variant.streams_before && !may_stream)) continue;
+      if (first == end || (model.vision && part == Part::encoder) || (variant.streams_before && !may_stream))
+        continue;
       if (part == Part::decoder ? always_narrows_ && !variant.narrows : variant.narrows) continue;
       programs_[static_cast<size_t>(part)][variant.number()] =
-          ProgramWriter(model, plan).write(part, variant, routes);
+          ProgramWriter(model, plan).write(part, variant, routes, {first, end});
     }
   }
+  for (size_t stage = 0; model.vision && stage < model.encoder_stages.size(); ++stage) {
+    const auto write = [&](bool streams) {
+      return ProgramWriter(model, plan)
+          .write(Part::encoder, {false, streams, streams}, routes, {stage, stage + 1});
+    };
+    tower_programs_.push_back({write(false), may_stream ? write(true) : Program()});
+  }
+}
+
+const Program& Programs::for_tower(size_t stage, size_t rows) const {
+  return tower_programs_[stage][rows >= stream_from_rows_ ? 1 : 0];
 }
 
 const Program& Programs::for_pass(Part part, size_t rows, size_t logit_rows) const {

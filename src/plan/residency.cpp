@@ -23,9 +23,12 @@ uint32_t lines_per_tile(const Weight& weight, uint64_t tile_bytes) {
 
 // Lower ranks become resident first. Companions are small, and small reads are slow.
 constexpr int kExpertRank = 4;
-constexpr int kRankCount = 6;
-int rank_of(const Weight& weight) {
+constexpr int kTowerRank = 6;
+constexpr int kRankCount = 8;
+int rank_of(const ModelDescription& model, const Weight& weight) {
   if (weight.is_copy) return -1;
+  if (model.is_in_tower(weight) && weight.role != WeightRole::vector)
+    return kTowerRank + (weight.role == WeightRole::matrix ? 1 : 0);
   if (!weight.is_read_whole()) return weight.role == WeightRole::table ? 5 : -1;
   if (weight.mixture) return kExpertRank;
   return (weight.in_encoder ? 2 : 0) + (weight.role == WeightRole::matrix ? 1 : 0);
@@ -37,7 +40,7 @@ std::vector<WeightId> on_host_with_rank(const ModelDescription& model, const Mod
     const Weight& weight = model.weights[id];
     if (weight.mixture && rank != kExpertRank) {
       id = model.mixtures[*weight.mixture].experts.back().end_weight - 1;
-    } else if (rank_of(weight) == rank && plan.placements[id].line_count > 0) {
+    } else if (rank_of(model, weight) == rank && plan.placements[id].line_count > 0) {
       ids.push_back(id);
     }
   }
@@ -82,7 +85,7 @@ void count_bytes(const ModelDescription& model, ModelPlan& plan) {
     const uint64_t host_bytes = plan.placements[id].line_count * weight.line_bytes();
     const uint64_t disk_bytes = host_bytes - resident_bytes;
     plan.gpu_weight_bytes += weight.stored_bytes() - host_bytes;
-    if (!weight.is_read_whole()) {
+    if (!weight.is_read_whole() && !model.is_in_tower(weight)) {
       plan.table_bytes_on_disk += disk_bytes;
     } else if (weight.in_encoder) {
       plan.streamed_encoder_bytes += disk_bytes;

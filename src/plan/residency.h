@@ -11,8 +11,8 @@ namespace snug {
 void cut_into_tiles(const ModelDescription& model, uint64_t tile_bytes, ModelPlan& plan);
 
 // Then makes tiles that are on no GPU resident, until the plan's arena fills `room_bytes`. What is read for
-// every token comes before what is read for every prompt, that before experts, and those before tables;
-// within each, all get an equal share. Experts that do not all fit get a cache.
+// every token comes before what is read for every prompt, that before experts, those before tables, and
+// those before a vision tower; within each, all get an equal share. Experts that do not all fit get a cache.
 void make_resident(const ModelDescription& model, uint64_t room_bytes, ModelPlan& plan);
 
 // Sets aside what the packed weights could spill at worst, or as much as `spare_bytes` allow. Returns that.

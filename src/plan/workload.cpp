@@ -12,6 +12,7 @@ namespace {
 constexpr uint32_t kTokensPerRecurrence = 512;
 
 uint64_t whole_pages(const Workload& workload, const ModelDescription& model, const StateKind& kind) {
+  if (kind.is_of_tower()) return ceil_div(workload.tokens_of(model, kind), kPageTokens);
   return workload.pool_tokens ? ceil_div(*workload.pool_tokens, kPageTokens)
                               : ceil_div(workload.tokens_of(model, kind), kPageTokens) * workload.concurrency;
 }
@@ -29,6 +30,15 @@ uint64_t recurrent_pages(const Workload& workload) {
   return sequences + ceil_div(sequences, 4);
 }
 
+// A tower merges a token's patches in one pass. An image that looks both ways cannot be cut, and other
+// sequences go on beside it.
+uint32_t rows_for_images(const Workload& workload, const ModelDescription& model) {
+  if (!model.vision) return 0;
+  const bool is_whole = std::ranges::any_of(model.states, &StateKind::sees_image_ahead);
+  return std::max(model.vision->patches_per_token(),
+                  is_whole ? workload.image_tokens + workload.concurrency - 1 : 0);
+}
+
 }  // namespace
 
 uint32_t page_spacing(const StateKind& kind) { return std::max(kind.group_tokens / kPageTokens, 1U); }
@@ -38,7 +48,8 @@ uint32_t Workload::fewest_pass_rows(const ModelDescription& model) const {
   if (model.has_encoder()) return std::max(encoder_tokens, all_logit_rows());
   const uint64_t most_tokens = uint64_t{context_tokens} * concurrency;
   const uint64_t wanted = pass_rows.value_or(std::min(prompt_tokens, kFewestPassRows));
-  return std::max(static_cast<uint32_t>(std::min(wanted, most_tokens)), all_logit_rows());
+  return std::max({static_cast<uint32_t>(std::min(wanted, most_tokens)), all_logit_rows(),
+                   rows_for_images(*this, model)});
 }
 
 uint32_t Workload::pass_rows_within(const ModelDescription& model, uint32_t limit) const {
@@ -48,6 +59,7 @@ uint32_t Workload::pass_rows_within(const ModelDescription& model, uint32_t limi
 }
 
 uint32_t Workload::tokens_of(const ModelDescription& model, const StateKind& kind) const {
+  if (kind.is_of_tower()) return image_tokens * model.vision->patches_per_token();
   if (kind.of_encoder) return encoder_tokens;
   return model.has_encoder() ? decoder_tokens : context_tokens;
 }
@@ -68,7 +80,7 @@ std::vector<uint32_t> Workload::state_pages(const ModelDescription& model, uint3
       count = window_pages(*this, kind, rows);
     } else if (page_spacing(kind) > 1) {
       count = ceil_div(count, page_spacing(kind));
-    } else {
+    } else if (!kind.is_of_tower()) {
       keeps_every_token = true;
     }
     pages.push_back(static_cast<uint32_t>(count));

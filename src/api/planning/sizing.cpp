@@ -30,6 +30,7 @@ PlanRequest make_request(const Sizing& sizing, Workload workload, uint64_t promp
                          uint64_t request_bytes) {
   workload.concurrency = sizing.options.concurrency;
   workload.pass_rows = sizing.options.prefill_chunk;
+  workload.image_tokens = sizing.model.vision ? std::min(sizing.image_tokens, workload.context_tokens) : 0;
   const uint64_t hub_bytes = sizing.uses_hub ? kHubResidentBytes : 0;
   const uint64_t lasting_bytes = hub_bytes + sizing.tokenizer.resident_bytes;
   std::vector<ModelDemand> models = {{&sizing.model, workload}};

@@ -5,6 +5,7 @@
 
 #include "backend/vulkan/executor.h"
 #include "base/error.h"
+#include "graph/image_geometry.h"
 
 namespace snug::gpu {
 namespace {
@@ -67,7 +68,11 @@ void Executor::write_mask(const Attend& action) {
   uint32_t first_page = UINT32_MAX;
   uint32_t last_page = 0;
   for (const Segment& segment : segments_) {
-    for (const uint32_t page : segment.pages[kind]) {
+    std::span<const uint32_t> pages = segment.pages[kind];
+    if (segment.tower_image != nullptr)
+      pages = pages.first(ceil_div(segment.encoded_tokens, kPageTokens))
+                  .subspan(segment.first_seen_patch / kPageTokens);
+    for (const uint32_t page : pages) {
       if (page == kNoPage) continue;
       first_page = std::min(first_page, page);
       last_page = std::max(last_page, page);
@@ -78,6 +83,13 @@ void Executor::write_mask(const Attend& action) {
   cache.seen_cells =
       static_cast<uint32_t>(round_up((last_page + 1) * kPageTokens, cells_[kind].unit())) - cache.first_cell;
   if (tape_.is_dry()) return;
+  if (model_.states[kind].is_of_tower()) {
+    const uint32_t patches =
+        segments_.size() == 1 && segments_[0].first_seen_patch == 0 ? segments_[0].encoded_tokens : 0;
+    if (patches > 0 && patches == cache.masked_patches && row_count_ <= cache.masked_rows) return;
+    cache.masked_patches = patches;
+    cache.masked_rows = row_count_;
+  }
 
   // For each row: `unseen` in every cell, then entry(key's position less the query's) in those that it sees.
   const auto write = [&]<typename Entry>(Address to, Entry unseen, const auto& entry) {
@@ -86,10 +98,10 @@ void Executor::write_mask(const Attend& action) {
     memory_.write_rows(to, row_count_, cache.seen_cells * sizeof(Entry), [&](size_t row, std::byte* bytes) {
       while (row - first_row >= segment->tokens.size()) first_row += segment++->tokens.size();
       const auto query = static_cast<uint32_t>(segment->first_position + row - first_row);
-      const uint32_t end = model_.states[kind].end_seen(query, segment->encoded_tokens);
+      const Span seen = seen_from(model_.states[kind], *segment, query);
       auto* const entries = reinterpret_cast<Entry*>(bytes);
       std::fill_n(entries, cache.seen_cells, unseen);
-      for (uint32_t key = model_.states[kind].first_seen(query); key < end; ++key)
+      for (uint32_t key = seen.first; key < seen.end; ++key)
         entries[cell_of(*segment, kind, key) - cache.first_cell] =
             entry(static_cast<int32_t>(key) - static_cast<int32_t>(query));
     });

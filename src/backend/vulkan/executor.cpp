@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "graph/image_geometry.h"
 
 namespace snug::gpu {
 
@@ -75,10 +76,14 @@ void Executor::lay_out_scratch_and_state() {
   values_ = scratch(scratch_.value_bytes);
   temporaries_ = scratch(scratch_.temporary_bytes);
   if (plan_.stream_site == site_) stream_buffer_ = scratch(plan_.stream_buffer_bytes);
-  for (Address& numbers : row_numbers_) numbers = scratch(rows * sizeof(int32_t));
-  for (const Rope& rope : model_.ropes)
+  for (Address& numbers : std::span(row_numbers_).first(ggml_costs::row_number_lists(model_)))
+    numbers = scratch(rows * sizeof(int32_t));
+  for (const Rope& rope : model_.ropes) {
     rope_divisors_.push_back({scratch(rope.frequencies.size() * sizeof(float)),
                               scratch(rope.long_frequencies.size() * sizeof(float))});
+    for (Address& divisors : rope_divisors_.back().by_axis)
+      divisors = scratch(rope.axes.size() * sizeof(float));
+  }
   for (const PositionBias& bias : model_.position_biases)
     bias_tables_.push_back(scratch(bias.table ? model_.weights[*bias.table].inputs * sizeof(float) : 0));
 
@@ -93,6 +98,7 @@ void Executor::lay_out_scratch_and_state() {
       const uint64_t bytes = plan_.site_of(StateSlot{kind, layer}) == site_ ? cells.array_bytes : 0;
       cache.keys.push_back(memory_.reserve(Use::state, bytes));
       cache.values.push_back(memory_.reserve(Use::state, cells.array_count > 1 ? bytes : 0));
+      if (cells.patch_bytes > 0 && bytes > 0) cache.patches = memory_.reserve(Use::state, cells.patch_bytes);
     }
   }
 }
@@ -116,6 +122,10 @@ void Executor::begin_pass(const Pass& pass) {
   part_ = pass.part;
   segments_ = pass.segments;
   row_count_ = pass.rows;
+  features_ = pass.features;
+  has_image_rows_ = part_ == Part::encoder && model_.vision;
+  for_each_image_run(segments_, row_count_,
+                     [&](size_t /*row*/, size_t /*token*/, size_t /*count*/) { has_image_rows_ = true; });
 }
 
 bool Executor::is_sliced_head(const Operation& operation) const {

@@ -48,12 +48,16 @@ class Executor final : public Accelerator, private Interpreter {
     Address row_cells;
     Address mask;
     Address buckets;
+    Address patches;
 
     bool has_row_cells = false;
     bool has_mask = false;
     std::optional<uint32_t> masks_bias;
     uint32_t first_cell = 0;  // Attention reads only from the first cell in use to the last.
     uint32_t seen_cells = 0;
+    // A tower's passes mostly have the same mask: so many rows that all see so many patches.
+    size_t masked_rows = 0;
+    uint32_t masked_patches = 0;
   };
 
   struct HeldByHead {
@@ -64,6 +68,7 @@ class Executor final : public Accelerator, private Interpreter {
   struct RopeDivisors {
     Address usual;
     Address when_long;
+    Address by_axis[ggml_costs::kAxes];
   };
 
   // executor.cpp. Operations are queued, and run no later than when a value is asked for or the pass ends.
@@ -149,12 +154,27 @@ class Executor final : public Accelerator, private Interpreter {
   std::pair<ggml_tensor*, ggml_tensor*> keys_and_values_of(StateSlot slot);
   void attend_in_chunks(const Attend& action, const Operation& operation, float max_bias);
 
+  // vision.cpp
+  void run(const Clamp& action, const Operation& operation);
+  void run(const WritePatches& action, const Operation& operation);
+  void run(const ReadPatches& action, const Operation& operation);
+  void run(const ReadFeatures& action, const Operation& operation);
+  // Makes its output what its first input is.
+  void pass_on(const Operation& operation);
+  // Some columns of what a tower keeps for the pass's rows.
+  ggml_tensor* patches_of(StateSlot slot, size_t first_column, size_t width, size_t patches_per_row);
+
   // start_up.cpp
   // Calls after_stage(index) for each stage, of a made-up pass with a full cache.
   template <typename AfterStage>
   void run_made_up_pass(uint32_t rows, Part part, const AfterStage& after_stage);
   template <typename AfterStage>
   void run_extreme_passes(const AfterStage& after_stage);
+  // The same for each stage of a tower, with the largest image.
+  template <typename AfterStage>
+  void run_made_up_tower(const AfterStage& after_stage);
+  // The operations that are this GPU's.
+  void run_own_part(size_t stage, const std::vector<Site>& sites);
   void load_vectors();
   void load_matrix(WeightId id, std::span<std::byte> gather);
 
@@ -182,12 +202,14 @@ class Executor final : public Accelerator, private Interpreter {
   Address values_;
   Address temporaries_;
   Address stream_buffer_;
-  Address row_numbers_[ggml_costs::kRowNumberLists];
+  Address row_numbers_[ggml_costs::kMostRowNumberLists];
   std::set<size_t> refused_mixtures_;
 
   // The pass under way.
   std::span<const Segment> segments_;
-  bool has_row_numbers_[ggml_costs::kRowNumberLists] = {};
+  Rows features_;
+  bool has_image_rows_ = false;
+  bool has_row_numbers_[ggml_costs::kMostRowNumberLists] = {};
   Part part_ = Part::decoder;
   size_t stage_ = 0;
   size_t row_count_ = 0;

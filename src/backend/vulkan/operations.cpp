@@ -1,6 +1,7 @@
 // ggml's form of the simple operations in the graph vocabulary.
 
 #include "backend/vulkan/executor.h"
+#include "graph/image_geometry.h"
 
 namespace snug::gpu {
 namespace {
@@ -36,7 +37,9 @@ ggml_tensor* Executor::row_numbers(RowNumber list) {
   const auto index = static_cast<size_t>(list);
   if (!std::exchange(has_row_numbers_[index], true)) {
     write_for_each_row<int32_t>(row_numbers_[index], [&](const Segment& segment, uint32_t position) {
-      if (list == RowNumber::token) return segment.tokens[position - segment.first_position];
+      if (list == RowNumber::token) return looked_up_token(model_, segment, position);
+      if (list >= RowNumber::position)
+        return coordinates_of(model_, segment, position)[index - static_cast<size_t>(RowNumber::position)];
       return list == (segment.is_long ? RowNumber::short_position : RowNumber::long_position) ? 0 : position;
     });
   }
@@ -141,6 +144,17 @@ void Executor::run(const RoPE& action, const Operation& operation) {
                       static_cast<int>(2 * pairs), mode, 0, 1, 1, 0, magnitude, 0, 0));
   };
   const RopeDivisors& divisors = rope_divisors_[action.rope];
+  if (has_image_rows_ && !rope.axes.empty()) {
+    // In each axis's turn, the other axes' pairs stand still.
+    Value x = operation.inputs[0];
+    float magnitude = rope.magnitude;
+    for (const RowNumber list : {RowNumber::position, RowNumber::image_row, RowNumber::image_column}) {
+      const size_t axis = static_cast<size_t>(list) - static_cast<size_t>(RowNumber::position);
+      if (std::ranges::count(rope.axes, axis) > 0)
+        turn(std::exchange(x, operation.output), list, divisors.by_axis[axis], std::exchange(magnitude, 1));
+    }
+    return;
+  }
   const bool has_long = !rope.long_frequencies.empty();
   turn(operation.inputs[0], has_long ? RowNumber::short_position : RowNumber::position, divisors.usual,
        rope.magnitude);

@@ -10,6 +10,39 @@
 
 namespace snug::gpu {
 
+void Executor::run_own_part(size_t stage, const std::vector<Site>& sites) {
+  for (size_t step = 0; step < sites.size(); ++step) {
+    const Operation& operation = model_.stage(stage).operations()[step];
+    if (sites[step] == site_ || is_sliced_head(operation)) run(operation);
+  }
+}
+
+template <typename AfterStage>
+void Executor::run_made_up_tower(const AfterStage& after_stage) {
+  const VisionTower& tower = *model_.vision;
+  const uint32_t token_count = plan_.workload.image_tokens;
+  const uint32_t patch_count = token_count * tower.patches_per_token();
+  const Image image{token_count * tower.token_side(), tower.token_side()};
+  std::vector<PageTable> pages(model_.states.size());
+  pages.back().resize(ceil_div(patch_count, kPageTokens));
+  std::iota(pages.back().begin(), pages.back().end(), 0);
+  const std::vector<TokenId> tokens(plan_.pass_rows);
+  const Route routes[] = {make_route(model_, plan_, false), make_route(model_, plan_, true)};
+  for (size_t index = 0; index < tower.stages.size(); ++index) {
+    const uint32_t rows = std::min(tower.chunk_rows(index, plan_.pass_rows),
+                                   tower.stages[index].has_token_rows ? token_count : patch_count);
+    const Segment segment{.tokens = std::span(tokens).first(rows),
+                          .pages = pages,
+                          .encoded_tokens = patch_count,
+                          .tower_image = &image};
+    begin_pass({.part = Part::encoder, .segments = {&segment, 1}, .rows = rows});
+    begin_stage(index, rows);
+    run_own_part(index, routes[rows >= plan_.stream_from_rows ? 1 : 0][index]);
+    end_pass();
+    after_stage(index);
+  }
+}
+
 template <typename AfterStage>
 void Executor::run_made_up_pass(uint32_t rows, Part part, const AfterStage& after_stage) {
   const bool of_encoder = part == Part::encoder;
@@ -39,13 +72,9 @@ void Executor::run_made_up_pass(uint32_t rows, Part part, const AfterStage& afte
     if (model_.is_head(index)) set_rows(std::min<uint32_t>(row_count_, workload.all_logit_rows()));
     begin_stage(index, row_count_);
     const std::vector<Site>& sites = routes[row_count_ >= plan_.stream_from_rows ? 1 : 0][index];
-    const Graph& stage = model_.stage(index);
-    for (size_t step = 0; step < sites.size(); ++step) {
-      const Operation& operation = stage.operations()[step];
-      if (sites[step] == site_ || is_sliced_head(operation)) run(operation);
-    }
+    run_own_part(index, sites);
     if (sites.back() == site_ && index + 1 < end_stage) {
-      carry(stage.result());
+      carry(model_.stage(index).result());
     } else {
       submit();
     }
@@ -56,6 +85,7 @@ void Executor::run_made_up_pass(uint32_t rows, Part part, const AfterStage& afte
 
 template <typename AfterStage>
 void Executor::run_extreme_passes(const AfterStage& after_stage) {
+  if (model_.vision) run_made_up_tower(after_stage);
   if (model_.has_encoder()) run_made_up_pass(plan_.pass_rows, Part::encoder, after_stage);
   // A decoder with an encoder starts from one token.
   const uint32_t most_rows = model_.has_encoder() ? plan_.workload.all_logit_rows() : plan_.pass_rows;
@@ -89,6 +119,13 @@ bool Executor::allocate() {
   for (size_t index = 0; index < model_.ropes.size(); ++index) {
     write_divisors(rope_divisors_[index].usual, model_.ropes[index].frequencies);
     write_divisors(rope_divisors_[index].when_long, model_.ropes[index].long_frequencies);
+    const Rope& rope = model_.ropes[index];
+    for (size_t axis = 0; axis < ggml_costs::kAxes && !rope.axes.empty(); ++axis) {
+      std::vector<float> frequencies = rope.frequencies;
+      for (size_t pair = 0; pair < frequencies.size(); ++pair)
+        frequencies[pair] *= rope.axes[pair] == axis ? 1 : 0;
+      write_divisors(rope_divisors_[index].by_axis[axis], std::move(frequencies));
+    }
   }
   return true;
 }

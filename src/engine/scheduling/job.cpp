@@ -25,7 +25,8 @@ uint64_t Job::bytes_for(const JobOrder& order) {
   const uint64_t scored = order.scores_prompt ? length : order.most_new_tokens;
   return sizeof(Job) + (order.constraint ? order.constraint->bytes() : 0) +
          (order.prompt.size() + order.end_tokens.size() + order.shown_tokens.size()) * sizeof(TokenId) +
-         order.biases.size() * sizeof(TokenBias) + (length + scored * order.top_count) * sizeof(Choice) +
+         order.biases.size() * sizeof(TokenBias) + order.images.size() * sizeof(PromptImage) +
+         (length + scored * order.top_count) * sizeof(Choice) +
          (order.beams.count > 1 ? BeamSearch::bytes_for_each_beam(order) : 0);
 }
 

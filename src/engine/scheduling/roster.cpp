@@ -34,6 +34,7 @@ void Roster::release(Entry& entry) {
       entry.job->progress().ending == Ending::failed || entry.job->is_cancelled()) {
     if (speculator_ != nullptr) speculator_->forget(entry.sequence());
     entry.sequence().clear();
+    entry.sequence().set_images({});
   }
   spare_slots_.push_back(std::exchange(entry.slot, nullptr));
   entry.needs_encoding = false;
@@ -138,6 +139,8 @@ bool Roster::start(Place entry) {
   if (entry->search) ++entry->search->slots;
   entry->slot->history.clear();
   entry->sequence().set_salt(entry->job->order().cache_salt, entry->job->order().adapter);
+  entry->sequence().set_images(entry->job->order().images);
+  last_job_ = keeps_last_sequence_ && !entry->job->order().images.empty() ? entry->job : nullptr;
   // A parked beam only keeps a slot ready.
   if (!entry->is_parked()) {
     if (!find_pages(*entry)) {

@@ -24,9 +24,11 @@ void Scheduler::step() {
     roster_.make_room_to_decode();
     roster_.admit();
     encode_prompts();
+    read_image();
     drop_ended();
     if (std::ranges::all_of(running_, &Entry::is_parked)) return;
     share_out_rows();
+    if (std::ranges::none_of(running_, &Entry::rows)) return;  // All wait for the tower.
     add_guesses();
     start_pass();
   }
@@ -89,19 +91,21 @@ void Scheduler::share_out_rows() {
   bool has_streams = false;
   for (Entry& entry : running_) {
     entry.reuse_pages();
-    entry.rows = entry.unseen() == 1 && !entry.is_scoring() ? 1 : 0;
+    entry.rows = entry.unseen() == 1 && !entry.is_scoring() ? rows_with_images(entry, 1, 1) : 0;
     free_rows -= entry.rows;
     has_streams = has_streams || entry.rows > 0;
   }
+  size_t unused_rows = free_rows;
   if (has_streams) free_rows = std::min<size_t>(free_rows, settings_.rows_beside_streams);
 
   const auto give = [&](Entry& entry, size_t rows) {
-    entry.rows = rows;
+    entry.rows = rows_with_images(entry, rows, unused_rows);
     if (entry.is_scoring() && entry.logit_rows() > 0) {
       entry.rows -= entry.logit_rows() - std::min(entry.logit_rows(), spare_logit_rows + 1);
       spare_logit_rows -= entry.logit_rows() - 1;
     }
-    free_rows -= entry.rows;
+    free_rows -= std::min(free_rows, entry.rows);
+    unused_rows -= entry.rows;
   };
   // Half the pass may go to prompts that it finishes, so that a long one does not hold up all that follow.
   const size_t kept_rows = free_rows - free_rows / 2;

@@ -1,10 +1,12 @@
 #include "engine/state/sequence.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/sha256.h"
 
 namespace snug {
 namespace {
@@ -16,6 +18,10 @@ constexpr size_t kLeastForkPages = 2;
 
 PagePool::Tokens page_of(std::span<const TokenId> tokens, size_t page) {
   return tokens.subspan(page * kPageTokens).first<kPageTokens>();
+}
+
+bool are_same(const PromptImage& one, const PromptImage& other) {
+  return one.first_token == other.first_token && one.image->digest == other.image->digest;
 }
 
 }  // namespace
@@ -81,6 +87,32 @@ void Sequence::set_salt(uint64_t salt, AdapterId adapter) {
   if (std::exchange(salt_, salt) != salt || is_other) clear();
 }
 
+void Sequence::set_images(std::span<const PromptImage> images) {
+  const auto [old, fresh] = std::ranges::mismatch(images_, images, are_same);
+  const size_t common = std::min(old != images_.end() ? old->first_token : UINT32_MAX,
+                                 fresh != images.end() ? fresh->first_token : UINT32_MAX);
+  if (common < tokens_.size()) roll_back_to(common);
+  images_ = images;
+}
+
+std::array<TokenId, kPageTokens> Sequence::key_of(std::span<const TokenId> tokens, size_t page) const {
+  std::array<TokenId, kPageTokens> key{};
+  std::ranges::copy(page_of(tokens, page), key.begin());
+  const auto starting = std::ranges::equal_range(
+      images_, page, {}, [](const PromptImage& image) -> size_t { return image.first_token / kPageTokens; });
+  if (starting.empty()) return key;
+  Sha256 hash;
+  hash.add(key.data(), sizeof(key));
+  for (const PromptImage& image : starting) {
+    hash.add(&image.first_token, sizeof(image.first_token));
+    hash.add(image.image->digest.data(), image.image->digest.size());
+  }
+  const Sha256::Digest digest = hash.finish();
+  key.fill(UINT32_MAX);  // No token is that, so no text has this key.
+  std::memcpy(key.data(), digest.data(), digest.size());
+  return key;
+}
+
 bool Sequence::restart_for_encoder(size_t count) {
   clear();
   if (!resize_tables(Sort::of_encoder, count)) return false;
@@ -129,6 +161,7 @@ Segment Sequence::begin_pass(std::span<const TokenId> tokens) {
   SNUG_CHECK(has_room);
   Segment segment{tokens, static_cast<uint32_t>(start), 0, pages_, encoded_tokens_, is_long_};
   segment.earlier_tokens = tokens_;
+  segment.images = images_;
   if (recurrent_pool_ == nullptr) return segment;
   Recurrence& recurrence = segment.recurrence;
   recurrence.to_page = state_page_;
@@ -189,7 +222,7 @@ void Sequence::clear() {
 void Sequence::publish_pages() {
   for (; naming_pool_ != nullptr && published_pages_ < tokens_.size() / kPageTokens; ++published_pages_) {
     const PagePool::PrefixId before = prefix_;
-    const PagePool::Tokens tokens = page_of(tokens_, published_pages_);
+    const std::array tokens = key_of(tokens_, published_pages_);
     for (size_t index = 0; index < pools_.size(); ++index) {
       if (&pools_[index] == recurrent_pool_ || pages_[index][published_pages_] == kNoPage) continue;
       const PagePool::PrefixId name = pools_[index].publish(pages_[index][published_pages_], before, tokens);
@@ -206,7 +239,7 @@ size_t Sequence::count_reusable_pages(std::span<const TokenId> wanted) {
   size_t reusable = published_pages_;
   size_t page = published_pages_;
   for (PagePool::PrefixId prefix = prefix_; page < wanted.size() / kPageTokens; ++page) {
-    const PagePool::Tokens tokens = page_of(wanted, page);
+    const std::array tokens = key_of(wanted, page);
     const std::optional<PagePool::PrefixId> longer = naming_pool_->find(prefix, tokens);
     if (!longer) break;
     bool has_all = true;
@@ -232,7 +265,7 @@ size_t Sequence::reuse_pages(std::span<const TokenId> wanted) {
   for (size_t index = 0; index < pools_.size(); ++index)
     drop_pages_before(index, first_page_seen(index, end * kPageTokens));
   for (; published_pages_ < end; ++published_pages_) {
-    const PagePool::Tokens tokens = page_of(wanted, published_pages_);
+    const std::array tokens = key_of(wanted, published_pages_);
     for (size_t index = 0; index < pools_.size(); ++index) {
       if (&pools_[index] == recurrent_pool_) continue;
       PageTable& table = pages_[index];
@@ -248,7 +281,7 @@ size_t Sequence::reuse_pages(std::span<const TokenId> wanted) {
       borrowed_page_ = recurrent_pool_->share(prefix_, tokens);
     }
     prefix_ = *naming_pool_->find(prefix_, tokens);
-    tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+    std::ranges::copy(page_of(wanted, published_pages_), std::back_inserter(tokens_));
   }
   return tokens_.size() - before;
 }

@@ -18,6 +18,7 @@ struct Defaults {
   uint32_t positions;
   uint32_t window;
   uint32_t layer_input_width;
+  std::string_view looks_both_ways;  // Which tokens do.
 };
 
 struct AttentionShape {
@@ -48,7 +49,9 @@ class Gemma4 {
                                ? 0
                                : count_of(config, kLayerInputKey, defaults.layer_input_width)),
         sharing_layers_(count_of(config, kSharingKey, 0)),
-        values_are_keys_(config.flag("attention_k_eq_v", false)) {}
+        values_are_keys_(config.flag("attention_k_eq_v", false)),
+        sees_images_ahead_(model.description().vision && !is_set_to_null(config, kBothWaysKey) &&
+                           config.text(kBothWaysKey, defaults.looks_both_ways) == "vision") {}
 
   void build() {
     const std::vector<AttentionShape> shapes = read_attention_shapes();
@@ -56,7 +59,9 @@ class Gemma4 {
     model_.set_context_limit(decoder_.positions);
     model_.expect_activations_beyond_f16();
 
-    const Value embedded = model_.scale(decoder_.embed(), std::sqrt(decoder_.width));
+    Value embedded = model_.scale(decoder_.embed(), std::sqrt(decoder_.width));
+    if (model_.description().vision)
+      embedded = model_.append(ReadFeatures{0, false}, {embedded}, embedded.width);
     if (layer_input_width_ > 0) model_.join(embedded, embed_for_layers(embedded), 1);
     for (uint32_t layer = 0; layer < decoder_.layers; ++layer) add_layer(layer, shapes[layer]);
     model_.cap(decoder_.head(), limit_or_none(config_, "final_logit_softcapping", 0));
@@ -66,6 +71,7 @@ class Gemma4 {
   static constexpr uint32_t kUsualVocabulary = 262144;
   static constexpr std::string_view kLayerInputKey = "hidden_size_per_layer_input";
   static constexpr std::string_view kSharingKey = "num_kv_shared_layers";
+  static constexpr std::string_view kBothWaysKey = "use_bidirectional_attention";
 
   [[nodiscard]] AttentionShape read_shape(const Config& settings, std::string_view width_key,
                                           std::string_view heads_key, AttentionShape shape) const {
@@ -189,7 +195,8 @@ class Gemma4 {
     const StateSlot slot =
         model_.add_state({.heads = shape.kv_heads,
                           .head_width = shape.head_width,
-                          .window = shape.slides && window_ < decoder_.positions ? window_ : 0});
+                          .window = shape.slides && window_ < decoder_.positions ? window_ : 0,
+                          .sees_image_ahead = shape.slides && sees_images_ahead_});
     const Value normed_values = model_.plain_rms_norm(values, decoder_.epsilon, shape.head_width);
     model_.write_kv(slot, norm_and_rotate("self_attn.k_norm", keys, shape), normed_values);
     return slot;
@@ -249,6 +256,7 @@ class Gemma4 {
   uint32_t layer_input_width_;
   uint32_t sharing_layers_;  // The last so many use an earlier layer's keys and values.
   bool values_are_keys_;     // In the layers that attend in full, before the norms.
+  bool sees_images_ahead_;   // In the layers that slide.
   std::map<std::pair<bool, uint32_t>, uint32_t> ropes_;  // By whether a layer slides, and its heads' width.
   std::array<std::optional<Cache>, 2> latest_caches_;    // Of full attention, and of sliding.
 };
@@ -260,7 +268,9 @@ void build_gemma4(const Config& config, ModelBuilder& model) {
 }
 
 void build_gemma4_unified(const Config& config, ModelBuilder& model) {
-  Gemma4(config, model, {.positions = 262144, .window = 1024, .layer_input_width = 0}).build();
+  Gemma4(config, model,
+         {.positions = 262144, .window = 1024, .layer_input_width = 0, .looks_both_ways = "vision"})
+      .build();
 }
 
 }  // namespace snug

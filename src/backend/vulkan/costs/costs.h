@@ -58,6 +58,7 @@ struct Cells {
   uint32_t array_count = 2;
   uint64_t array_bytes = 0;
   uint64_t recurrent_page_bytes = 0;
+  uint64_t patch_bytes = 0;  // A tower's rows.
 
   // Attention reads a multiple of this many.
   [[nodiscard]] uint32_t unit() const { return flash_attention ? 256 : 16; }
@@ -76,9 +77,14 @@ inline constexpr uint32_t kScoreRows = 64;
 // Values are laid out for a multiple of four rows, which aligns them all.
 constexpr uint64_t row_room(uint64_t rows) { return round_up(rows, 4); }
 
-// Lists with a number for each row. A row's position is in one of the last two, and the other has 0.
-enum class RowNumber { token, position, short_position, long_position };
-inline constexpr size_t kRowNumberLists = 4;
+// Lists with a number for each row. A row's position is in one of `short` and `long`, and the other has 0.
+enum class RowNumber { token, short_position, long_position, position, image_row, image_column };
+inline constexpr size_t kMostRowNumberLists = 6;
+inline size_t row_number_lists(const ModelDescription& model) {
+  return kMostRowNumberLists - (model.vision ? 0 : 2);
+}
+// A rope that has axes has a list of frequencies for each.
+inline constexpr size_t kAxes = 3;
 
 struct Pass {
   uint32_t rows = 0;

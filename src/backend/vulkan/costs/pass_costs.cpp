@@ -23,6 +23,7 @@ bool has_flash_kernel(const StateKind& kind, const Attend& action, uint32_t quer
 
 uint64_t rows_in_stage(const ModelDescription& model, const Pass& pass, size_t index) {
   if (index >= model.first_draft_stage()) return pass.sequences;
+  if (model.vision && index < model.encoder_stages.size()) return model.vision->chunk_rows(index, pass.rows);
   return model.is_head(index) ? pass.logit_rows : pass.rows;
 }
 
@@ -75,6 +76,10 @@ struct Temporaries {
 
   uint64_t operator()(const Gate& /*action*/, const Operation& operation, uint64_t rows) const {
     return float_bytes(rows, operation.inputs[1].width);
+  }
+
+  uint64_t operator()(const ReadFeatures& action, const Operation& operation, uint64_t rows) const {
+    return action.adds ? float_bytes(rows, operation.output.width) : 0;
   }
 
   uint64_t operator()(const Attend& action, const Operation& operation, uint64_t rows) const {
@@ -172,8 +177,8 @@ std::vector<Cells> lay_out_cells(const ModelDescription& model, const Workload& 
       continue;
     }
     // Only the flash kernels read blocks, and they are not known to read values that are a part of such keys.
-    const bool takes_blocks =
-        cells.flash_attention && kind.latent_width == 0 && kind.head_width % kBlockInputs == 0;
+    const bool takes_blocks = cells.flash_attention && !kind.is_of_tower() && kind.latent_width == 0 &&
+                              kind.head_width % kBlockInputs == 0;
     cells.form = wants_q8 && takes_blocks ? &kQ80 : &usual;
     cells.flash_attention = cells.flash_attention && cells.form != &kF32;
     cells.array_count = kind.latent_width > 0 ? 1 : 2;
@@ -181,6 +186,7 @@ std::vector<Cells> lay_out_cells(const ModelDescription& model, const Workload& 
     cells.count = static_cast<uint32_t>(
         std::min(round_up(uint64_t{pages[index]} * kPageTokens, cells.unit()), uint64_t{1} << 31));
     cells.array_bytes = aligned(cells.form->bytes_for(uint64_t{cells.count} * kind.heads * kind.head_width));
+    cells.patch_bytes = float_bytes(cells.count, kind.patch_floats);
   }
   return all;
 }
@@ -199,7 +205,7 @@ Scratch scratch_for(const ModelDescription& model, const std::vector<Cells>& cel
           std::max(scratch.temporary_bytes, float_bytes(pass.rows, stage.result().width));
   }
 
-  scratch.input_bytes = kRowNumberLists * aligned(pass.rows * sizeof(int32_t));
+  scratch.input_bytes = row_number_lists(model) * aligned(pass.rows * sizeof(int32_t));
   for (const Cells& kind : cells) {
     const uint64_t pairs = uint64_t{pass.rows} * kind.count;
     scratch.input_bytes += aligned(pass.rows * sizeof(int64_t)) + aligned(kind.mask_bytes(pass.rows)) +
@@ -207,8 +213,9 @@ Scratch scratch_for(const ModelDescription& model, const std::vector<Cells>& cel
                            kind.recurrent_page_bytes;
   }
   for (const Rope& rope : model.ropes)
-    scratch.input_bytes +=
-        float_bytes(1, rope.frequencies.size()) + float_bytes(1, rope.long_frequencies.size());
+    scratch.input_bytes += float_bytes(1, rope.frequencies.size()) +
+                           float_bytes(1, rope.long_frequencies.size()) +
+                           kAxes * float_bytes(1, rope.axes.size());
   for (const PositionBias& bias : model.position_biases) {
     if (bias.table) scratch.input_bytes += weight_bytes(model.weights[*bias.table], pass.trust);
   }

@@ -21,7 +21,7 @@ bool Table::has_operation(const Operation::Action& action) const {
   if (const auto* const rule = std::get_if<DeltaRule>(&action))
     return !rule->decays_by_key && rule->least_exponent == 0;
   return is_any_of<Lookup, Linear, LinearByHead, MixtureOfExperts, Norm, Gate, Cap, Add, Scale, Select, Join,
-                   KvWrite, Attend, Affine>(action);
+                   KvWrite, Attend, Affine, Clamp, WritePatches, ReadPatches, ReadFeatures>(action);
 }
 
 bool Table::takes_experts(const ModelDescription& model, const Mixture& mixture) const {
@@ -54,7 +54,7 @@ std::vector<uint64_t> Table::layer_state_bytes(const ModelDescription& model, co
                                                uint32_t rows) const {
   std::vector<uint64_t> bytes;
   for (const Cells& cells : lay_out_cells(model, workload, rows))
-    bytes.push_back(cells.array_count * cells.array_bytes);
+    bytes.push_back(cells.array_count * cells.array_bytes + cells.patch_bytes);
   return bytes;
 }
 
@@ -121,7 +121,7 @@ std::string Table::cache_note(const ModelDescription& model, const GpuPlan& plan
   const std::vector<Cells> cells = lay_out_cells(model, plan.workload, plan.pass_rows);
   for (size_t kind = 0; model.has_q8_cache && kind < cells.size(); ++kind) {
     const Form form = cells[kind].form;
-    if (!model.states[kind].is_recurrent() && form != &kQ80 &&
+    if (!model.states[kind].is_recurrent() && !model.states[kind].is_of_tower() && form != &kQ80 &&
         std::ranges::count(plan.state_sites[kind], site) > 0)
       return fmt::format(" (in {}: a GPU has no 8-bit attention for this model)", form->name);
   }

@@ -1,0 +1,70 @@
+#include "api/planning/tower_sizing.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "plan/speculation.h"
+
+namespace snug {
+namespace {
+
+// A limit below this would refuse most pictures.
+constexpr uint32_t kFewestUsefulTokens = 1024;
+
+// Only where images keep their own size are smaller ones of any use.
+uint32_t fewest_tokens(const TowerDemand& tower) {
+  return tower.model.vision->has_grid_positions ? std::min(tower.most_tokens, kFewestUsefulTokens)
+                                                : tower.most_tokens;
+}
+
+bool serves_text_as_well(const SpeculativePlan& planned, const SpeculativePlan& text_alone) {
+  const ModelPlan& plan = planned.plan.models[0];
+  const ModelPlan& text = text_alone.plan.models[0];
+  return planned.method == text_alone.method && plan.pass_rows >= text.pass_rows &&
+         plan.logit_rows >= text.logit_rows && plan.streamed_bytes_per_pass <= text.streamed_bytes_per_pass &&
+         plan.table_bytes_on_disk <= text.table_bytes_on_disk &&
+         plan.gpu_bytes_per_pass >= text.gpu_bytes_per_pass;
+}
+
+}  // namespace
+
+std::optional<PlanRequest> with_tower_if_room(const PlanRequest& text_request, const TowerDemand& tower,
+                                              Speculate speculate, uint64_t budget_bytes) {
+  const std::optional<SpeculativePlan> text_alone = make_plan(text_request, speculate, budget_bytes);
+  if (!text_alone) return std::nullopt;
+  const uint32_t most = std::min(tower.most_tokens, text_request.models[0].workload.context_tokens);
+  std::optional<PlanRequest> best;
+  uint64_t gpu_weight_bytes = 0;
+  uint64_t streamed_bytes = UINT64_MAX;
+  for (uint32_t tokens = std::min(fewest_tokens(tower), most);; tokens = std::min(2 * tokens, most)) {
+    PlanRequest request = text_request;
+    request.models[0].model = &tower.model;
+    request.models[0].workload.image_tokens = tokens;
+    request.held_bytes += tower.client_bytes(tokens);
+    const std::optional<SpeculativePlan> planned = make_plan(request, speculate, budget_bytes);
+    if (!planned || !serves_text_as_well(*planned, *text_alone)) return best;
+    // Room for larger images is not worth a slower tower for all.
+    const ModelPlan& plan = planned->plan.models[0];
+    if (plan.gpu_weight_bytes < gpu_weight_bytes || plan.streamed_encoder_bytes > streamed_bytes) return best;
+    gpu_weight_bytes = plan.gpu_weight_bytes;
+    streamed_bytes = plan.streamed_encoder_bytes;
+    best = std::move(request);
+    if (tokens == most) return best;
+  }
+}
+
+std::string describe_tower(const ModelDescription& model, const ModelPlan& plan) {
+  uint64_t bytes = 0;
+  uint64_t gpu_bytes = 0;
+  for (WeightId id = 0; id < model.weights.size(); ++id) {
+    if (!model.is_in_tower(model.weights[id])) continue;
+    bytes += model.weights[id].stored_bytes();
+    if (plan.gpu.site_of(id) != kHost) gpu_bytes += model.weights[id].stored_bytes();
+  }
+  return fmt::format("up to {} tokens for each image or tile; the vision tower is {}{}",
+                     plan.workload.image_tokens, format_byte_size(bytes),
+                     plan.gpu.is_used() ? fmt::format(", with {} in VRAM", format_byte_size(gpu_bytes)) : "");
+}
+
+}  // namespace snug
