@@ -18,7 +18,8 @@ void Interpreter::interpret(const ModelDescription& model, Part part, const Run&
     enter(stage);
     const Graph& graph = model.stage(stage);
     this->run(graph.operations()[step]);
-    if (step + 1 == graph.operations().size() && stage + 1 < model.stages_of(part).second)
+    if (step + 1 == graph.operations().size() && stage + 1 < model.stages_of(part).second &&
+        graph.result().width > 0)
       carry(graph.result());
   }
   for (const StageValue& output : run.outputs) {

@@ -7,6 +7,7 @@
 #include "models/builder.h"
 #include "models/deepseek/family.h"
 #include "models/model_class.h"
+#include "models/vision/towers.h"
 
 namespace snug {
 namespace {
@@ -51,7 +52,8 @@ void refuse_unsupported_settings(const Config& config, const Architecture& archi
 
 }  // namespace
 
-ModelDescription describe_model(const Config& config, const Checkpoint* checkpoint, Reporter& reporter) {
+ModelDescription describe_model(const Config& config, const Checkpoint* checkpoint, Reporter& reporter,
+                                bool with_tower) {
   const Architecture& architecture = find_architecture(config);
   const bool is_multimodal = architecture.naming.may_be_multimodal && config.has("text_config");
   const Config text_config = is_multimodal ? config.section("text_config") : config;
@@ -61,18 +63,27 @@ ModelDescription describe_model(const Config& config, const Checkpoint* checkpoi
   refuse_unsupported_settings(config, architecture);
   if (is_multimodal) refuse_unsupported_settings(text_config, architecture);
   ModelBuilder builder(config, text_config, checkpoint, architecture.naming);
+  const std::string why_no_images = vision::why_no_tower(config, architecture.model_type, checkpoint);
+  if (with_tower && !why_no_images.empty())
+    refuse("{}: this model takes no images: {}.", config.path(), why_no_images);
+  // A config alone may not say which of a tower's layers are quantised.
+  with_tower = with_tower && (checkpoint != nullptr || !config.has("quantization_config"));
+  if (with_tower) builder.description().vision.emplace();
   architecture.build(text_config, builder);
+  if (with_tower) vision::find_tower(architecture.model_type)(config, builder);
   // The first configs of Qwen2-VL have no section for the text model.
   if (is_multimodal || (architecture.naming.may_be_multimodal && config.has("vision_config"))) {
-    for (const std::string_view part :
-         {"vision_tower.", "multi_modal_projector.", "visual.", "vision_model.", "vision_adapter.",
-          "vision_projection.", "vision_embedder.", "embed_vision.", "audio_tower.", "embed_audio."})
+    for (const std::string_view part : {"vision_tower.", "multi_modal_projector.", "visual.", "vision_model.",
+                                        "vision_adapter.", "vision_projection.", "vision_embedder.",
+                                        "embed_vision.", "audio_tower.", "embed_audio.", "connector."})
       builder.pass_over_all_under(part);
-    reporter.note(
-        fmt::format("{}: only the text model runs. The vision tower is left unread.", config.path()));
+    if (!why_no_images.empty())
+      reporter.note(
+          fmt::format("{}: only the text model runs. The vision tower is left unread.", config.path()));
   }
   ModelDescription model = std::move(builder).finish(reporter);
   model.architecture = architecture.model_type;
+  model.why_no_images = why_no_images;
   if (const std::optional<std::string> note = sparse_attention_note(model))
     reporter.note(fmt::format("{}: {}", config.path(), *note));
   return model;

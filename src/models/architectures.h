@@ -8,7 +8,9 @@
 namespace snug {
 
 // Describes the model that `config` defines, with its weights found in `checkpoint`. With none, the
-// description is good for planning but says nothing of where the weights are.
-ModelDescription describe_model(const Config& config, const Checkpoint* checkpoint, Reporter& reporter);
+// description is good for planning but says nothing of where the weights are. A vision tower is left out
+// unless it is asked for, and then refused if snug lacks it.
+ModelDescription describe_model(const Config& config, const Checkpoint* checkpoint, Reporter& reporter,
+                                bool with_tower = false);
 
 }  // namespace snug

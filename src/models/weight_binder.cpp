@@ -60,7 +60,7 @@ WeightBinder::WeightBinder(const Config& config, const Checkpoint* checkpoint, T
       quantisation_(checkpoint != nullptr && checkpoint->gguf ? std::nullopt : read_quantisation(config)) {
   if (checkpoint == nullptr || !naming.may_be_multimodal) return;
   for (const std::string_view prefix :
-       {"language_model.", "language_model.model.", "model.language_model."}) {
+       {"language_model.", "language_model.model.", "model.language_model.", "model.text_model."}) {
     if (!tensors_under(*checkpoint, prefix).empty()) naming_.optional_prefix = prefix;
   }
   if (naming_.optional_prefix == "language_model.model.") part_prefix_ = "language_model.";
@@ -93,6 +93,7 @@ const WeightBinder::Entry* WeightBinder::find(std::string_view name) const {
   auto entry = checkpoint_->tensors.find(stored_name(naming_, naming_.optional_prefix, name));
   if (entry == checkpoint_->tensors.end())
     entry = checkpoint_->tensors.find(fmt::format("{}{}", part_prefix_, name));
+  if (entry == checkpoint_->tensors.end()) entry = checkpoint_->tensors.find(name);  // A vision tower's.
   return entry == checkpoint_->tensors.end() ? nullptr : &*entry;
 }
 

@@ -210,10 +210,14 @@ void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& r
     placer.place_single_matrices(decoder, draft);
     placer.slice_head();
   }
-  placer.place_stages(0, decoder, false);
-  if (takes_parts) placer.place_single_matrices(0, decoder);
+  const auto place_encoder = [&] {
+    placer.place_stages(0, decoder, false);
+    if (takes_parts) placer.place_single_matrices(0, decoder);
+  };
+  if (!model.vision) place_encoder();
   if (experts == ExpertPlace::last) placer.place_mixtures();
   if (!plan.overflows(model)) placer.place_stages(0, draft, true);
+  if (model.vision) place_encoder();
   for (size_t stage = draft; !plan.holds_copy && stage < model.stage_count(); ++stage)
     plan.stage_sites[stage] = plan.stage_sites[stage - draft + decoder];
 }

@@ -164,7 +164,8 @@ bool GpuPlan::overflows_beyond_experts(const ModelDescription& model) const {
   for (WeightId id = 0; id < model.weights.size(); ++id) {
     const Weight& weight = model.weights[id];
     if (weight.mixture) id = model.mixtures[*weight.mixture].experts.back().end_weight - 1;
-    if (weight.role != WeightRole::matrix || weight.mixture || weight.is_copy) continue;
+    if (weight.role != WeightRole::matrix || weight.mixture || weight.is_copy || model.is_in_tower(weight))
+      continue;
     if (lines_on_host(model, id) > 0) return true;
   }
   return false;

@@ -62,7 +62,7 @@ def test_a_q8_cache_is_close_and_does_not_depend_on_the_chunk(snug, tiny, varian
 def test_a_vision_tower_is_left_unread(snug, tiny, variant):
     result = snug("run", tiny(variant), "--token-ids", "1,2", "--max-new-tokens", 1)
     assert result.returncode == 0
-    assert "vision tower is left unread" in result.stderr
+    assert ("vision tower is left unread" in result.stderr) == (variant == "mistral-vision")
     assert "not needed" not in result.stderr
 
 

@@ -1,6 +1,7 @@
 #include "api/opening/opened_model.h"
 
 #include "api/opening/lossy_options.h"
+#include "api/planning/tower_sizing.h"
 #include "base/error.h"
 #include "models/architectures.h"
 
@@ -12,7 +13,7 @@ OpenedModel::OpenedModel(ModelOptions& options, Reporter& reporter, const OnDown
                                  Reporter silent;
                                  ModelDescription model = describe_model(
                                      headers.config, headers.checkpoint ? &*headers.checkpoint : nullptr,
-                                     silent);
+                                     silent, insists_on_images(options));
                                  narrow(model, options.narrowing);
                                  model.has_q8_cache = options.has_q8_cache;
                                  on_download(model, bytes);
@@ -28,7 +29,7 @@ OpenedModel::OpenedModel(ModelLocation place, ModelOptions& options, Reporter& r
     describe_model(config, nullptr, silent);
     checkpoint = read_checkpoint(location.weights);
   }
-  description = describe_model(config, &*checkpoint, reporter);
+  description = describe_model(config, &*checkpoint, reporter, insists_on_images(options));
   apply_lossy_options(description, options.narrowing, reporter);
   description.has_q8_cache = options.has_q8_cache;
   files = std::move(checkpoint->stamped_files);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "api/planning/tower_sizing.h"
 #include "base/string_util.h"
 #include "plan/copy_bits.h"
 
@@ -94,8 +95,8 @@ std::vector<std::string> placement_lines(std::string_view name, const ModelDescr
                                          const Plan& plan, const Budget& budget,
                                          const std::vector<gpu::FoundGpu>& gpus) {
   const ModelPlan& placed = plan.models[0];
-  const uint64_t buffer_bytes =
-      placed.scratch.arena_bytes() + placed.stream_buffer_bytes() + plan.workspace_bytes;
+  const uint64_t buffer_bytes = placed.scratch.arena_bytes() + placed.stream_buffer_bytes() +
+                                placed.feature_bytes + plan.workspace_bytes;
   const bool drafts = !model.draft_stages.empty() || plan.models.size() > 1;
   std::string disk =
       placed.streamed_bytes_per_pass == 0
@@ -103,7 +104,8 @@ std::vector<std::string> placement_lines(std::string_view name, const ModelDescr
           : fmt::format("{} of weights stream for each {}", format_byte_size(placed.streamed_bytes_per_pass),
                         drafts ? "pass" : "token");
   if (placed.streamed_encoder_bytes > 0) {
-    disk += fmt::format("; {} for each prompt", format_byte_size(placed.streamed_encoder_bytes));
+    disk += fmt::format("; {} for each {}", format_byte_size(placed.streamed_encoder_bytes),
+                        model.vision ? "chunk of an image" : "prompt");
   }
   if (placed.expert_bytes_on_disk > 0) {
     disk = fmt::format("up to {}; {} of experts are read when routed to, and the {} most used are kept", disk,
@@ -127,6 +129,7 @@ std::vector<std::string> placement_lines(std::string_view name, const ModelDescr
   if (plan.models.size() > 1) lines.back() += ", draft " + format_byte_size(plan.models[1].arena_bytes());
   if (plan.gpu_overhead_bytes > 0) lines.back() += ", for GPUs " + format_byte_size(plan.gpu_overhead_bytes);
   lines.push_back("disk   " + disk);
+  if (model.vision) lines.push_back("images " + describe_tower(model, placed));
   return lines;
 }
 

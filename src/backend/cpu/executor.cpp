@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "graph/image_geometry.h"
 
 namespace snug::cpu {
 
@@ -32,7 +33,7 @@ Executor::Executor(const ModelDescription& model, const ModelPlan& plan, Device&
     if (kind.is_recurrent()) {
       recurrent_cache_.emplace(kind, plan.state_pages[index], arena);
     } else {
-      caches_.back().emplace(kind, model.cache_type(), plan.state_pages[index], arena);
+      caches_.back().emplace(kind, model.cache_type(kind), plan.state_pages[index], arena);
     }
   }
   for (const Rope& rope : model.ropes)
@@ -44,10 +45,13 @@ void Executor::begin_pass(const Pass& pass) {
   part_ = pass.part;
   segments_ = pass.segments;
   has_rotations_ = false;
+  features_ = pass.features;
   size_t row = 0;
   for (const Segment& segment : segments_) {
-    for (uint32_t i = 0; i < segment.tokens.size(); ++i)
-      notes_[row++] = {segment.tokens[i], segment.first_position + i, segment.is_long};
+    for (uint32_t i = 0; i < segment.tokens.size(); ++i) {
+      const uint32_t position = segment.first_position + i;
+      notes_[row++] = {looked_up_token(model_, segment, position), position, segment.is_long};
+    }
   }
 }
 
@@ -64,17 +68,22 @@ void Executor::carry(Value result) {
 
 void Executor::compute_rotations() {
   device_.for_each_row(row_count_, 16 * rotation_offsets_.back(), [&](size_t row) {
-    float* to = &rotations_[row * rotation_offsets_.back()];
-    for (const Rope& rope : model_.ropes) {
+    const Segment* segment = segments_.data();
+    for (size_t end = segment->tokens.size(); model_.vision && end <= row;) end += (++segment)->tokens.size();
+    const Coordinates coordinates = coordinates_of(model_, *segment, notes_[row].position);
+    for (size_t index = 0; index < model_.ropes.size(); ++index) {
+      if (model_.vision && (index >= model_.vision->first_rope) != (part_ == Part::encoder)) continue;
+      const Rope& rope = model_.ropes[index];
+      float* const to = rotations_.data() + row * rotation_offsets_.back() + rotation_offsets_[index];
       const size_t pairs = rope.frequencies.size();
       const std::vector<float>& frequencies =
           notes_[row].is_long && !rope.long_frequencies.empty() ? rope.long_frequencies : rope.frequencies;
       for (size_t pair = 0; pair < pairs; ++pair) {
-        const float angle = static_cast<float>(notes_[row].position) * frequencies[pair];
+        const float angle =
+            static_cast<float>(coordinates[rope.axes.empty() ? 0 : rope.axes[pair]]) * frequencies[pair];
         to[pair] = std::cos(angle) * rope.magnitude;
         to[pairs + pair] = std::sin(angle) * rope.magnitude;
       }
-      to += 2 * pairs;
     }
   });
   has_rotations_ = true;

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "backend/cpu/costs/state_costs.h"
+#include "graph/image_geometry.h"
 #include "graph/scratch_layout.h"
 
 namespace snug::cpu {
@@ -115,6 +116,8 @@ SparseLayer KvCache::sparse_layer(const StateSlot& slot) const {
           state_costs::cell_bytes(kind_, type_)};
 }
 
+float* KvCache::patch_rows() const { return reinterpret_cast<float*>(keys_of(kind_.layer_count, 0)); }
+
 // See kernels/cache_formats.h.
 void KvCache::store_head(const float* from, std::byte* page, size_t cell, bool is_key) const {
   const size_t width = kind_.head_width;
@@ -173,10 +176,11 @@ void KvCache::attend(Device& device, const Attend& action, const ScoreBias& bias
       const size_t token = (job * rows_per_job + i) / group;
       const auto query_head = static_cast<uint32_t>(head * group + (job * rows_per_job + i) % group);
       const auto position = static_cast<uint32_t>(segment->first_position + token);
+      const Span seen = seen_from(kind_, *segment, position);
       rows[i] = {queries[first_token_row + token] + query_head * width,
                  out[first_token_row + token] + size_t{query_head} * kind_.value_width(),
-                 kind_.first_seen(position),
-                 kind_.end_seen(position, segment->encoded_tokens),
+                 seen.first,
+                 seen.end,
                  position,
                  query_head};
     }

@@ -5,6 +5,7 @@ namespace snug {
 Family llama_family() {
   static constexpr Architecture kArchitectures[] = {
       {"gpt_oss", "gptossforcausallm", kUsualNaming, build_gpt_oss},
+      {"idefics3", "idefics3forconditionalgeneration", kMultimodalNaming, build_idefics3},
       {"llama", "llamaforcausallm", kUsualNaming, build_llama},
       {"llama4", "llama4forconditionalgeneration", kMultimodalNaming, build_llama4},
       {"llama4_text", "llama4forcausallm", kMultimodalNaming, build_llama4},
@@ -18,6 +19,7 @@ Family llama_family() {
       {"olmo3", "olmo3forcausallm", kUsualNaming, build_olmo3},
       {"phi3", "phi3forcausallm", kUsualNaming, build_phi3},
       {"smollm3", "smollm3forcausallm", kUsualNaming, build_smollm3},
+      {"smolvlm", "smolvlmforconditionalgeneration", kMultimodalNaming, build_idefics3},
   };
   static constexpr GgufArchitecture kInGguf[] = {
       {"gpt-oss", gguf::translate_gpt_oss},

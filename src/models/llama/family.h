@@ -8,6 +8,7 @@ namespace snug {
 Family llama_family();
 
 void build_gpt_oss(const Config& config, ModelBuilder& model);
+void build_idefics3(const Config& config, ModelBuilder& model);
 void build_llama(const Config& config, ModelBuilder& model);
 void build_llama4(const Config& config, ModelBuilder& model);
 void build_ministral3(const Config& config, ModelBuilder& model);

@@ -263,7 +263,7 @@ Json info(const Context& context, const char* version) {
       {"max_stop_sequences", settings.most_stops},
       {"max_input_tokens", std::min(total - 1, settings.most_input_tokens.value_or(total))},
       {"max_total_tokens", total},
-      {"max_batch_total_tokens", std::ranges::max(plan.state_pages) * kPageTokens},
+      {"max_batch_total_tokens", round_up(*plan.workload.pool_tokens, kPageTokens)},
       {"max_batch_size", model.concurrency()},
       {"max_client_batch_size", kMostSequences},
       {"validation_workers", 1},

@@ -84,7 +84,17 @@ void ScratchModel::add_stage(const ModelDescription& model, const Graph& stage, 
 }
 
 ScratchModel::ScratchModel(const ModelDescription& model) {
-  for (const Graph& stage : model.encoder_stages) add_stage(model, stage, per_row_);
+  for (size_t index = 0; index < model.encoder_stages.size(); ++index) {
+    Scratch own;
+    add_stage(model, model.encoder_stages[index], own);
+    // See VisionTower::chunk_rows().
+    const bool is_merged = model.vision && model.vision->stages[index].has_token_rows;
+    const uint32_t rows = is_merged ? model.vision->patches_per_token() : 1;
+    per_row_.value_bytes =
+        std::max(per_row_.value_bytes, round_up(ceil_div(own.value_bytes, rows), sizeof(float)));
+    per_row_.staging_bytes = std::max(per_row_.staging_bytes, ceil_div(own.staging_bytes, rows));
+    per_row_.mixture_bytes = std::max(per_row_.mixture_bytes, own.mixture_bytes);
+  }
   for (const Graph& stage : model.stages)
     add_stage(model, stage, &stage == &model.stages.back() ? per_logit_row_ : per_row_);
   for (const Rope& rope : model.ropes) per_row_.rotation_bytes += 2 * rope.frequencies.size() * sizeof(float);

@@ -28,8 +28,10 @@ uint64_t pool_bytes(const StateKind& kind, CacheType type, uint64_t page_count) 
   const uint64_t layer_bytes =
       kind.is_recurrent() ? kind.recurrent_floats * sizeof(float)
                           : (kind.latent_width > 0 ? 1 : 2) * head_page_bytes(kind, type) * kind.heads;
-  return std::min(checked_multiply(layer_bytes * kind.layer_count, page_count).value_or(kMostBytes),
-                  kMostBytes);
+  const uint64_t patch_bytes = sizeof(float) * kind.patch_floats * kPageTokens;
+  return std::min(
+      checked_multiply((layer_bytes + patch_bytes) * kind.layer_count, page_count).value_or(kMostBytes),
+      kMostBytes);
 }
 
 }  // namespace snug::state_costs

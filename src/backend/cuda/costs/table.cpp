@@ -38,6 +38,7 @@ uint64_t scratch_bytes(const ModelDescription& model, const Matrices& matrices, 
 
 std::string why_unsupported(const ModelDescription& model) {
   if (!model.mixtures.empty()) return "they have no mixture of experts";
+  if (model.vision) return "they have no vision tower";
   for (const StateKind& kind : model.states) {
     if (kind.is_recurrent()) return "they have no recurrent layers";
     if (kind.is_sparse) return "they have no sparse attention";
