@@ -24,6 +24,7 @@ _PASSED_ON = (
     *("exponential_decay_length_penalty", "penalty_alpha", "guidance_scale", "num_beam_groups"),
     "diversity_penalty",
 )
+_FORMS = ("json_schema", "response_format")
 # What a GenerationConfig holds that is no setting, or that the checkpoint has already told the engine.
 _NOT_SETTINGS = ("transformers_version", "bos_token_id", "decoder_start_token_id", "cache_implementation")
 
@@ -74,6 +75,10 @@ class Call:
         self._has_encoder = has_encoder
         self.answer_count: int = self._arguments.get("num_return_sequences", 1)
         self.streamer: Streamer | None = self._arguments.get("streamer")
+        self.returns_exceptions = bool(self._arguments.get("return_exceptions"))
+        self._form = {name: self._arguments[name] for name in _FORMS if name in self._arguments}
+        if hasattr(schema := self._form.get("json_schema"), "model_json_schema"):  # Pydantic's.
+            self._form["json_schema"] = schema.model_json_schema()
         if self._arguments.get("handle_long_generation", "hole") != "hole":
             raise BadInputError("`handle_long_generation` must be 'hole' or None.")
         if self.streamer is not None and not hasattr(self.streamer, "on_finalized_text"):
@@ -105,6 +110,7 @@ class Call:
                 "a prompt must be a string, or a list of messages such as {'role': 'user', 'content': 'Hi'}, "
                 f"not {prompt!r:.60}."
             )
+        body |= self._form
         return json.dumps(body, default=_plain, ensure_ascii=False).encode(errors="replace")
 
     def results(self, prompt: Prompt, events: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:

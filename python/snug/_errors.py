@@ -6,7 +6,9 @@ from typing import Any
 
 
 class SnugError(Exception):
-    """The base of all that snug raises."""
+    """The base of all that snug raises. If one item of a batch is its cause, `index` says which."""
+
+    index: int | None = None
 
 
 class BadInputError(SnugError, ValueError):

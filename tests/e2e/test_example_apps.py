@@ -1,7 +1,11 @@
-"""The Streamlit app, the Kubernetes manifests and the Dockerfile, for `scripts/check-all examples`."""
+"""The Streamlit app, the Ray recipe, the manifests and the Dockerfile, for `scripts/check-all examples`."""
 
+import json
 import os
 import re
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -101,3 +105,46 @@ def test_the_dockerfile_parses_and_names_what_exists():
                 REPOSITORY / re.sub("^/image", "scripts/image", command.value[0].split()[0]), os.X_OK
             )
     assert stages >= {"cpu", "cuda", "vulkan"}
+
+
+# A network with only loopback, so that Ray can neither be reached nor reach anything.
+ALONE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+ON_A_LOCAL_RAY = """
+import ray, runpy, sys
+ray.init(address="local", num_cpus=4, include_dashboard=False, object_store_memory=100 * 2**20)
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def test_ray_answers_every_row_as_the_server_would(smollm2, smollm2_server, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if subprocess.run([*ALONE, "true"], capture_output=True).returncode != 0:
+        pytest.skip("NOT TESTED ON RAY: no network namespace can be made")
+    prompts = [QUESTION, "a " * 9000, *(f"What follows {number}?" for number in range(6))]
+    pq.write_table(pa.table({"number": range(len(prompts)), "prompt": prompts}), tmp_path / "in.parquet")
+    # Even with its usage statistics off, Ray asks the clouds' metadata services unless it finds this file.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    settings = {"max_tokens": 8, "temperature": 1, "seed": 1}
+    options = ["--replicas=2", "--cpus=1", "--ram-gib=0.5", "--rows=2", f"--settings={json.dumps(settings)}"]
+    with tempfile.TemporaryDirectory() as short_folder:  # For its sockets.
+        variables = {"HOME": tmp_path, "RAY_TMPDIR": short_folder, "RAY_USAGE_STATS_ENABLED": 0}
+        variables |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "AWS_EC2_METADATA_DISABLED": "true"}
+        variables["PYTHONPATH"] = f"{REPOSITORY / 'python'}:{os.environ.get('PYTHONPATH', '')}"
+        recipe = [REPOSITORY / "examples/ray/run.py", smollm2, "in.parquet", "out", *options]
+        subprocess.run(
+            [*ALONE, sys.executable, "-c", ON_A_LOCAL_RAY, *recipe],
+            cwd=tmp_path,
+            env=os.environ | {name: str(value) for name, value in variables.items()},
+            timeout=2 * HANG_SECONDS,
+            check=True,
+        )
+    rows = pq.read_table(tmp_path / "out").sort_by("number").to_pylist()
+    assert [row["prompt"] for row in rows] == prompts
+    assert "maximum context length" in rows.pop(1)["error"]
+    for row in rows:
+        body = {"messages": [{"role": "user", "content": row["prompt"]}], **settings}
+        [choice] = smollm2_server.call("/v1/chat/completions", body).json()["choices"]
+        assert (row["answer"], row["error"]) == (choice["message"]["content"], None)

@@ -1,0 +1,165 @@
+#include "server/batch/feeder.h"
+
+#include "base/error.h"
+#include "base/string_util.h"
+#include "server/routes.h"
+
+namespace snug::server::batch {
+namespace {
+
+using Kind = Rejection::Kind;
+
+LineError error_for(const Rejection& rejection) {
+  const char* const code = rejection.kind == Kind::failed      ? "server_error"
+                           : rejection.kind == Kind::not_found ? "not_found"
+                                                               : "invalid_request";
+  return {code, rejection.message, rejection.parameter};
+}
+
+}  // namespace
+
+void EngineNews::job_ended(const Job& job) {
+  if (!job.failed_with_pass) return;
+  const std::lock_guard lock(mutex_);
+  if (!pass_failure_) pass_failure_ = job.failure;
+}
+
+void EngineNews::progressed() {
+  const std::lock_guard lock(mutex_);
+  ++ticks_;
+  has_ticked_.notify_one();
+}
+
+void EngineNews::end() {
+  const std::lock_guard lock(mutex_);
+  has_ended_ = true;
+  has_ticked_.notify_one();
+}
+
+uint64_t EngineNews::ticks() const {
+  const std::lock_guard lock(mutex_);
+  return ticks_;
+}
+
+void EngineNews::wait_for_tick_after(uint64_t ticks) const {
+  std::unique_lock lock(mutex_);
+  has_ticked_.wait(lock, [&] { return ticks_ > ticks || has_ended_; });
+  if (has_ended_) fail("the engine has stopped.");
+}
+
+std::optional<std::string> EngineNews::pass_failure() const {
+  const std::lock_guard lock(mutex_);
+  return pass_failure_;
+}
+
+void Feeder::run() {
+  fill();
+  while (!open_.empty() || put_off_) {
+    const uint64_t ticks = news_.ticks();
+    const size_t ended = open_.remove_if([&](Open& open) { return advance(open); });
+    // An ended job gives its memory back a moment after it shows its end.
+    if (ended > 0 || open_.empty()) fill();
+    if (ended == 0) news_.wait_for_tick_after(ticks);
+  }
+}
+
+void Feeder::fill() {
+  while (open_.size() < most_open_) {
+    if (!put_off_) put_off_ = work_.next(context_.limits.body_bytes);
+    if (!put_off_ || !start(*put_off_)) return;
+    put_off_.reset();
+  }
+}
+
+bool Feeder::start(Task& task) {
+  Open& open = open_.emplace_back(Task{task.id, task.line, task.custom_id, task.error}, context_.ledger);
+  Exchange& exchange = open.exchange;
+  if (task.error) {
+    write(open);
+    open_.pop_back();
+    return true;
+  }
+  try {
+    const Json request = parse_request(task.text, context_.limits.json_values);
+    exchange.request.path = request["url"].string();
+    if (find_route(exchange.request.path) == nullptr) {
+      throw LineError{"invalid_url",
+                      fmt::format("there is no route '{}'. Give a `url` such as /v1/chat/completions.",
+                                  printable(exchange.request.path)),
+                      "url"};
+    }
+    const bool is_alone = open_.size() == 1 && context_.ledger.held_bytes() == 0;
+    const std::optional<Rejection> rejection = prepare(context_, exchange, request["body"]);
+    if (!rejection) return true;
+    if (rejection->kind == Kind::overloaded && !is_alone) {
+      open_.pop_back();
+      return false;
+    }
+    open.task.error = error_for(*rejection);
+  } catch (const LineError& error) {
+    open.task.error = error;
+  }
+  write(open);
+  open_.pop_back();
+  return true;
+}
+
+bool Feeder::resume(Exchange& exchange) {
+  while (!exchange.reply.is_done() && exchange.output.size() < kPieceBytes && !exchange.is_event_stream) {
+    if (exchange.reply.resume() == Reply::Pause::for_engine) return exchange.is_event_stream;
+  }
+  return true;
+}
+
+bool Feeder::advance(Open& open) {
+  Exchange& exchange = open.exchange;
+  if (!open.failed_at) {
+    try {
+      if (!resume(exchange)) return false;
+      if (exchange.is_event_stream) {
+        exchange.reply = Reply();
+        exchange.status = 0;
+        exchange.output.clear();
+        open.task.error = {"invalid_url", "this route streams, which a batch cannot. Give another `url`.", "url"};
+      }
+      write(open);
+      return true;
+    } catch (const Rejection& rejection) {
+      output_.drop_unfinished();
+      exchange.reject(rejection);
+      open.task.error = error_for(rejection);
+      open.failed_at = news_.ticks();
+    }
+  }
+  // Only once the engine has finished that step is it known whether the request was at fault.
+  if (news_.ticks() == *open.failed_at) return false;
+  throw_if_engine_failed();
+  write(open);
+  return true;
+}
+
+// A long response goes out in pieces, so no other may come between.
+void Feeder::write(Open& open) {
+  Exchange& exchange = open.exchange;
+  const Task& task = open.task;
+  output_.begin(task.id, task.custom_id, exchange.status);
+  output_.add(exchange.output);
+  while (!exchange.reply.is_done()) {
+    exchange.output.clear();
+    const uint64_t ticks = news_.ticks();
+    if (!resume(exchange)) news_.wait_for_tick_after(ticks);
+    output_.add(exchange.output);
+  }
+  output_.end(task.line, task.error);
+  ++(task.error ? failed_ : completed_);
+  if (task.error && first_error_.empty()) first_error_ = fmt::format("line {}: {}", task.line, task.error->message);
+}
+
+void Feeder::throw_if_engine_failed() const {
+  std::optional<std::string> cause = news_.pass_failure();
+  if (!cause && context_.service.has_failed_gpu()) cause = "a GPU has failed.";
+  if (!cause && !context_.service.can_read_weights()) cause = "the model's weights cannot be read.";
+  if (cause) fail("{} The results so far are kept, and the same command goes on from there.", *cause);
+}
+
+}  // namespace snug::server::batch

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <list>
+#include <mutex>
+
+#include "server/batch/work_list.h"
+#include "server/protocols/work.h"
+
+namespace snug::server::batch {
+
+// How the engine's threads tell the feeder what has happened.
+class EngineNews {
+ public:
+  // For a Host's two callbacks.
+  void job_ended(const Job& job);
+  void progressed();
+
+  // Grows after each pass, and now and then when there are none.
+  [[nodiscard]] uint64_t ticks() const;
+  // Throws after end().
+  void wait_for_tick_after(uint64_t ticks) const;
+  // Why a whole pass failed, if one has.
+  [[nodiscard]] std::optional<std::string> pass_failure() const;
+  void end();
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::condition_variable has_ticked_;
+  uint64_t ticks_ = 0;
+  std::optional<std::string> pass_failure_;
+  bool has_ended_ = false;
+};
+
+// Keeps the engine's queue full from the work list, by way of the server's own routes, and writes each
+// response as it ends. It does the work of a server's preparing thread and its connections'. Borrows its
+// arguments.
+class Feeder {
+ public:
+  Feeder(const Context& context, WorkList& work, OutputFile& output, const EngineNews& news, size_t most_open)
+      : context_(context), work_(work), output_(output), news_(news), most_open_(most_open) {}
+
+  // Submits requests until enough are open.
+  void fill();
+  // Until every line has its result. Throws if the machine fails, and leaves the open lines for the next run.
+  void run();
+
+  // For any thread.
+  [[nodiscard]] uint64_t completed() const { return completed_; }
+  [[nodiscard]] uint64_t failed() const { return failed_; }
+  // With its line's number. Only after run().
+  [[nodiscard]] const std::string& first_error() const { return first_error_; }
+
+ private:
+  struct Open {
+    Open(Task given, Ledger& ledger) : task(std::move(given)), exchange(ledger) {}
+
+    Task task;
+    Exchange exchange;
+    std::optional<uint64_t> failed_at;  // In ticks.
+  };
+
+  // False if there is no room for it yet.
+  bool start(Task& task);
+  // True once its line is written.
+  bool advance(Open& open);
+  // Until it has a piece to write or must wait. False in the second case.
+  static bool resume(Exchange& exchange);
+  void write(Open& open);
+  void throw_if_engine_failed() const;
+
+  const Context& context_;
+  WorkList& work_;
+  OutputFile& output_;
+  const EngineNews& news_;
+  size_t most_open_;
+  std::list<Open> open_;
+  std::optional<Task> put_off_;
+  std::atomic<uint64_t> completed_ = 0;
+  std::atomic<uint64_t> failed_ = 0;
+  std::string first_error_;
+};
+
+}  // namespace snug::server::batch
