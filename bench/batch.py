@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares `snug batch` under a small budget with itself in ample memory. Exit status 1 means a missed target.
+"""Compares `snug batch` under a small budget and in ample memory. Exit status 1 means a missed target.
 
 The target is set for bench/shapes/llama-3.2-1b.json in bf16. The limit is a real one if a cgroup can be made.
 """
@@ -79,7 +79,11 @@ def main() -> None:
     share = ample["seconds"]["run"] / limited["seconds"]["run"]
     same = sum(answers[key] == tokens for key, tokens in expected.items())
     targets = [
-        (name, f"at least {LEAST_SHARE:.0%} of the speed in ample memory", (f"{share:.0%}", share >= LEAST_SHARE)),
+        (
+            name,
+            f"at least {LEAST_SHARE:.0%} of the speed in ample memory",
+            (f"{share:.0%}", share >= LEAST_SHARE),
+        ),
         (name, "the same answers", (f"{same} of {args.prompts}", same == args.prompts)),
     ]
     print(verdict_table("memory", targets))

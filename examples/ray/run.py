@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -56,14 +55,16 @@ def main() -> None:
     parser.add_argument("--gpus", type=int, default=0, help="for each (default: 0)")
     parser.add_argument("--ram-gib", type=float, default=4, help="for each (default: 4)")
     parser.add_argument("--rows", type=int, default=4096, help="in one batch (default: 4096)")
-    parser.add_argument("--settings", type=json.loads, default={"max_tokens": 256}, help="each body's, as JSON")
+    parser.add_argument(
+        "--settings", type=json.loads, default={"max_tokens": 256}, help="each body's, as JSON"
+    )
     args, others = parser.parse_known_args()
-    if os.path.isdir(args.output) and os.listdir(args.output):
+    if any(Path(args.output).glob("*")):
         parser.error(f"{args.output} is not empty, and its rows would be doubled")
 
     ram_bytes = int(args.ram_gib * 2**30)
     options = [f"--ram={ram_bytes}", f"--threads={args.cpus}", f"--device={'gpu' if args.gpus else 'cpu'}"]
-    model = os.path.abspath(args.model) if os.path.exists(args.model) else args.model
+    model = str(Path(args.model).resolve()) if Path(args.model).exists() else args.model
     ray.data.read_parquet(args.input).repartition(target_num_rows_per_block=args.rows).map_batches(
         Answer,
         fn_constructor_args=(model, [*options, *others], args.settings),

@@ -1,4 +1,4 @@
-"""`snug batch`: its answers are the server's, whatever the order, the budget, the bad lines and the crashes."""
+"""`snug batch`: its answers are the server's, whatever the order, budget, bad lines and crashes."""
 
 import fcntl
 import gzip
@@ -35,7 +35,9 @@ def some_requests(count):
             yield line(f"r{index}", CHAT, messages=messages, temperature=0, logprobs=True, **usual)
         else:
             text = prompt(index % 2, 20) + prompt(index, index % 7)
-            yield line(f"r{index}", prompt=text, temperature=1.5, seed=index, n=index % 3, logprobs=1, **usual)
+            yield line(
+                f"r{index}", prompt=text, temperature=1.5, seed=index, n=index % 3, logprobs=1, **usual
+            )
 
 
 GOOD = list(some_requests(12))
@@ -90,7 +92,11 @@ def finished(snug, model, tmp_path_factory):
     """The input, the output and the summary of one run of MIXED."""
     folder = tmp_path_factory.mktemp("batch")
     (folder / "in").write_bytes(b"\n".join(MIXED) + b"\n")
-    return folder / "in", folder / "out", snug.json("batch", model, folder / "in", "-o", folder / "out", *CPU)
+    return (
+        folder / "in",
+        folder / "out",
+        snug.json("batch", model, folder / "in", "--output", folder / "out", *CPU),
+    )
 
 
 @pytest.fixture
@@ -102,7 +108,9 @@ def output(tmp_path):
 def batch(snug, model, output):
     def run(lines, *options, of=model, status=0, **more):
         content = lines if isinstance(lines, bytes) else b"\n".join(lines)
-        return snug.json("batch", of, "-", "--output", output, *CPU, *options, stdin=content, status=status, **more)
+        return snug.json(
+            "batch", of, "-", "--output", output, *CPU, *options, stdin=content, status=status, **more
+        )
 
     return run
 
@@ -111,7 +119,12 @@ def test_answers_are_the_servers_in_openais_form(snug, model, finished):
     from openai.types.chat import ChatCompletion
 
     _, output, summary = finished
-    assert summary["request_counts"] == {"total": len(MIXED), "completed": 12, "failed": len(BAD), "resumed": 0}
+    assert summary["request_counts"] == {
+        "total": len(MIXED),
+        "completed": 12,
+        "failed": len(BAD),
+        "resumed": 0,
+    }
     results = {result["custom_id"]: result for result in read(output)}
     with serve([snug.path, "serve", model, *CPU]) as server:
         for request in map(json.loads, GOOD):
@@ -122,7 +135,7 @@ def test_answers_are_the_servers_in_openais_form(snug, model, finished):
             expected = server.call(request["url"], request["body"]).json()
             assert result["response"]["body"]["choices"] == expected["choices"]
     ChatCompletion.model_validate(results["r0"]["response"]["body"])
-    assert sorted(os.listdir(output.parent)) == ["in", "out"]
+    assert sorted(path.name for path in output.parent.iterdir()) == ["in", "out"]
 
 
 def test_each_bad_line_gets_its_own_error(finished):
@@ -154,7 +167,9 @@ def test_order_budget_and_form_change_no_answer(batch, output, finished):
 def test_a_shared_prefix_is_computed_once(batch, concurrency):
     """Six documents of 64 tokens follow one of 32, and each has four questions of 5."""
     lines = [
-        line(str(index), prompt=prompt(0, 32) + prompt(1 + index % 6, 64) + prompt(9 + index, 5), max_tokens=3)
+        line(
+            str(index), prompt=prompt(0, 32) + prompt(1 + index % 6, 64) + prompt(9 + index, 5), max_tokens=3
+        )
         for index in range(24)
     ]
     summary = batch(lines, "--concurrency", concurrency, "--context", 112)
@@ -164,14 +179,18 @@ def test_a_shared_prefix_is_computed_once(batch, concurrency):
 
 def test_a_short_pool_pauses_nobody(batch):
     """The prompts' ids take one token each, but their text takes more than the plan expects."""
-    lines = [line(str(index), prompt=f"{index} " + "~^" * 20, max_tokens=40, ignore_eos=True) for index in range(9)]
+    lines = [
+        line(str(index), prompt=f"{index} " + "~^" * 20, max_tokens=40, ignore_eos=True) for index in range(9)
+    ]
     summary = batch(lines, "--context", 128)
     assert summary["kv_tokens"] < 9 * 80
     assert (summary["pauses"], summary["tokens"]["new"]) == (0, 9 * 40)
 
 
 def test_a_request_with_no_limit_gets_the_commands(batch, output):
-    batch([line("a", CHAT, messages=[{"role": "user", "content": "a"}], ignore_eos=True)], "--max-new-tokens", 3)
+    batch(
+        [line("a", CHAT, messages=[{"role": "user", "content": "a"}], ignore_eos=True)], "--max-new-tokens", 3
+    )
     assert read(output)[0]["response"]["body"]["usage"]["completion_tokens"] == 3
 
 
@@ -205,7 +224,7 @@ def test_a_finished_batch_is_left_alone_and_takes_more_lines(batch, output, fini
 
 def test_a_full_disk_loses_nothing(snug, model, batch, output, finished):
     small = snug.under("prlimit", f"--fsize={finished[1].stat().st_size - 2000}")
-    error = small.json("batch", model, finished[0], "-o", output, *CPU, status=1)["error"]
+    error = small.json("batch", model, finished[0], "--output", output, *CPU, status=1)["error"]
     assert "run the same command again" in error["message"]
     assert batch(MIXED)["request_counts"]["resumed"] > len(BAD)
     assert outcomes(output) == outcomes(finished[1])
@@ -220,7 +239,15 @@ def test_other_files_are_never_touched(snug, model, tiny, batch, output, finishe
 
     whole = finished[1].read_bytes()
     openais = b'{"id": "batch_req_6790a1b2c3d4e5f60718293a4b5c6d7e", "custom_id": "r0", "error": null}'
-    for content in (b"my notes", b'{"a": 1}', b'{"a": ', openais, GOOD[0] + b"\n", b"\0" * 9, whole + b"note"):
+    for content in (
+        b"my notes",
+        b'{"a": 1}',
+        b'{"a": ',
+        openais,
+        GOOD[0] + b"\n",
+        b"\0" * 9,
+        whole + b"note",
+    ):
         assert "was not written by 'snug batch'" in refusal(content)
     assert "line 1 is cut short" in refusal(whole[:90] + b"\n" + whole)
     assert "not in standard input" in refusal(whole[:-9], [GOOD[0].replace(b"Is", b"Was"), *MIXED[1:]])
@@ -230,7 +257,7 @@ def test_other_files_are_never_touched(snug, model, tiny, batch, output, finishe
         assert "another 'snug batch' is writing" in refusal(whole[:-9])
     (link := output.with_name("link")).hardlink_to(output)
     for path, words in ((link, "is the input"), ("/dev/null", "not a regular file")):
-        assert words in snug.json("batch", model, output, "-o", path, status=2)["error"]["message"]
+        assert words in snug.json("batch", model, output, "--output", path, status=2)["error"]["message"]
 
 
 @pytest.mark.slow
@@ -240,7 +267,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(snug, model, batch, out
     expected = outcomes(output)
     output.write_bytes(b"")
     (tmp_path / "in").write_bytes(b"\n".join(lines))
-    command = [snug.path, "batch", model, tmp_path / "in", "-o", output, "-q", "--concurrency", 8, *CPU]
+    command = [snug.path, "batch", model, tmp_path / "in", "--output", output, "-q", "--concurrency", 8, *CPU]
     kills = 0
     while True:
         goal = output.stat().st_size + random.Random(kills).randrange(60_000)
@@ -262,7 +289,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(snug, model, batch, out
 def test_any_write_may_fail(snug, model, batch, output, finished, kind):
     def run(environment):
         output.unlink(missing_ok=True)
-        return snug("batch", model, finished[0], "-o", output, *CPU, env=environment)
+        return snug("batch", model, finished[0], "--output", output, *CPU, env=environment)
 
     for spoilt in each_fault(run, output.parent, "write", kind, lasts=True):
         assert spoilt.returncode in (0, 1, -9), spoilt.stderr
@@ -277,8 +304,10 @@ def test_weights_that_cannot_be_read_stop_the_run_and_fail_no_request(snug, mode
     lines = list(some_requests(200))
     switch = output.with_name("switch")
     (requests := output.with_name("in")).write_bytes(b"\n".join(lines))
-    command = [snug.path, "batch", model, requests, "-o", output, "--ram", f"{floor}B", *CPU]
-    environment = {name: str(value) for name, value in faulty(model, "read", "error", 1, True, switch).items()}
+    command = [snug.path, "batch", model, requests, "--output", output, "--ram", f"{floor}B", *CPU]
+    environment = {
+        name: str(value) for name, value in faulty(model, "read", "error", 1, True, switch).items()
+    }
     with subprocess.Popen(list(map(str, command)), env=os.environ | environment) as process:
         while process.poll() is None and output.stat().st_size == 0:
             time.sleep(0.001)
@@ -292,12 +321,21 @@ def test_weights_that_cannot_be_read_stop_the_run_and_fail_no_request(snug, mode
 def test_a_million_lines_keep_to_the_smallest_budget(snug, model, batch, output, tmp_path, cgroup):
     count = 1_000_000
     with (tmp_path / "in").open("wb") as file:
-        file.writelines(line(str(index % (count - 5)), "/tokenize", inputs="a") + b"\n" for index in range(count))
+        file.writelines(
+            line(str(index % (count - 5)), "/tokenize", inputs="a") + b"\n" for index in range(count)
+        )
     floor = batch([line("a", "/tokenize", inputs="a")], "--ram", "1MiB", status=3)["error"]["min_ram_bytes"]
     limited = snug.under(*cgroup(floor + 2**23).launcher)
     for resumed in (0, count // 2):
-        summary = limited.json("batch", model, tmp_path / "in", "-o", output, "--ram", f"{floor}B", *CPU)
-        assert summary["request_counts"] == {"total": count, "completed": count - 5, "failed": 5, "resumed": resumed}
+        summary = limited.json(
+            "batch", model, tmp_path / "in", "--output", output, "--ram", f"{floor}B", *CPU
+        )
+        assert summary["request_counts"] == {
+            "total": count,
+            "completed": count - 5,
+            "failed": 5,
+            "resumed": resumed,
+        }
         assert summary["memory"]["ram_peak_bytes"] <= floor
         with output.open("rb") as file:
             sizes = [len(text) for text in file]

@@ -40,16 +40,20 @@ class BacklogSizer {
  public:
   BacklogSizer(const Sizing& sizing, const std::function<PlanRequest(const Workload&)>& request_for,
                uint64_t budget_bytes)
-      : sizing_(sizing), backlog_(*sizing.options.backlog), request_for_(request_for), budget_bytes_(budget_bytes) {}
+      : sizing_(sizing),
+        backlog_(*sizing.options.backlog),
+        request_for_(request_for),
+        budget_bytes_(budget_bytes) {}
 
   [[nodiscard]] PlanRequest best() const {
     const uint32_t fewest = backlog_.chooses_concurrency ? 1 : sizing_.options.concurrency;
     const uint32_t most =
         backlog_.chooses_concurrency ? std::min<uint64_t>(backlog_.requests, kMostConcurrency) : fewest;
-    const uint32_t limit = sizing_.model.has_encoder() ? std::min(kUsualEncoderContext, sizing_.model.context_limit)
-                                                       : sizing_.model.context_limit;
-    const uint32_t wanted =
-        sizing_.options.context_tokens.value_or(std::min(std::max(backlog_.longest_tokens, kShortContext), limit));
+    const uint32_t limit = sizing_.model.has_encoder()
+                               ? std::min(kUsualEncoderContext, sizing_.model.context_limit)
+                               : sizing_.model.context_limit;
+    const uint32_t wanted = sizing_.options.context_tokens.value_or(
+        std::min(std::max(backlog_.longest_tokens, kShortContext), limit));
     const uint32_t shortest = sizing_.options.context_tokens.value_or(std::min(kShortContext, wanted));
     const uint64_t floor_bytes = least_bytes({shortest, fewest, shortest});
     if (floor_bytes >= budget_bytes_) return request({shortest, fewest, shortest});
@@ -79,18 +83,20 @@ class BacklogSizer {
     const auto with_pool = [&](uint32_t pool) {
       return Size{context, std::clamp(pool / (backlog_.new_tokens + kPageTokens), fewest, slots), pool};
     };
-    return request(with_pool(
-        largest_that(context, pool_for(context, slots), [&](uint32_t pool) { return fits(with_pool(pool)); })));
+    return request(with_pool(largest_that(context, pool_for(context, slots),
+                                          [&](uint32_t pool) { return fits(with_pool(pool)); })));
   }
 
  private:
   // With room for prompts that are longer than they were guessed to be.
   [[nodiscard]] uint32_t pool_for(uint32_t context, uint32_t concurrency) const {
-    uint64_t each = std::min<uint64_t>(context, backlog_.prompt_tokens * uint64_t{3} / 2 + backlog_.new_tokens);
+    uint64_t each =
+        std::min<uint64_t>(context, backlog_.prompt_tokens * uint64_t{3} / 2 + backlog_.new_tokens);
     // The pool's size also says how many sequences have a recurrent state.
     if (std::ranges::any_of(sizing_.model.states, &StateKind::is_recurrent))
       each = std::max<uint64_t>(each, kShortContext);
-    return std::max<uint64_t>(context, std::min<uint64_t>(concurrency * round_up(each, kPageTokens), kMostPoolTokens));
+    return std::max<uint64_t>(context,
+                              std::min<uint64_t>(concurrency * round_up(each, kPageTokens), kMostPoolTokens));
   }
 
   [[nodiscard]] PlanRequest request(const Size& size) const {
@@ -101,10 +107,10 @@ class BacklogSizer {
     PlanRequest request = request_for_({.context_tokens = size.context,
                                         .encoder_tokens = size.context,
                                         .decoder_tokens = size.context,
-                                        .concurrency = size.concurrency,
                                         .logit_rows = std::max(1U, kScoredRows / size.concurrency),
                                         .prompt_tokens = std::min(rows, size.pool),
                                         .pool_tokens = size.pool});
+    for (ModelDemand& demand : request.models) demand.workload.concurrency = size.concurrency;
     request.held_bytes += backlog_.held_bytes + size.concurrency * backlog_.bytes_each;
     return request;
   }
@@ -156,7 +162,8 @@ class BacklogSizer {
 
 }  // namespace
 
-PlanRequest size_for_backlog(const Sizing& sizing, const std::function<PlanRequest(const Workload&)>& request_for,
+PlanRequest size_for_backlog(const Sizing& sizing,
+                             const std::function<PlanRequest(const Workload&)>& request_for,
                              uint64_t budget_bytes) {
   return BacklogSizer(sizing, request_for, budget_bytes).best();
 }

@@ -47,7 +47,8 @@ size_t Roster::expected_tokens(const Job& job) const {
 
 size_t Roster::answer_pages(const Entry& entry) const {
   const Job& job = *entry.job;
-  return ceil_div(job.answer_start() + expected_tokens(job), kPageTokens) - ceil_div(job.known().size(), kPageTokens);
+  return ceil_div(job.answer_start() + expected_tokens(job), kPageTokens) -
+         ceil_div(job.known().size(), kPageTokens);
 }
 
 // A long answer holds its pages for longer, so it counts for more.
@@ -84,6 +85,7 @@ void Roster::admit_in_order() {
 // Not on a GPU, where ggml rounds by the size of the pass, which must therefore not depend on a clock.
 void Scheduler::prepare_to_pace() {
   constexpr double kProbeSeconds = 0.1;
+  roster_.favour_throughput();
   const ModelPlan& plan = runner_.plan();
   if (plan.streamed_bytes_per_pass == 0 || plan.gpu.is_used()) return;
   const auto bytes = static_cast<double>(plan.streamed_bytes_per_pass + plan.uncached_expert_bytes);
@@ -92,6 +94,7 @@ void Scheduler::prepare_to_pace() {
 }
 
 void Scheduler::note_pass(double seconds) {
+  if (disk_seconds_ == 0) return;
   size_t rows = 0;
   for (const Entry& entry : running_) rows += entry.taken.rows;
   rows_per_second_ = std::max(rows_per_second_, static_cast<double>(rows) / seconds);
@@ -106,8 +109,9 @@ size_t Scheduler::paced_rows(size_t answer_rows) const {
   double steady_rows = 1;
   for (const Entry& entry : running_) {
     const Job& job = *entry.job;
-    steady_rows += static_cast<double>(job.answer_start() - std::min<size_t>(job.answer_start(), job.cached_tokens)) /
-                   static_cast<double>(std::max<size_t>(1, roster_.expected_tokens(job)));
+    steady_rows +=
+        static_cast<double>(job.answer_start() - std::min<size_t>(job.answer_start(), job.cached_tokens)) /
+        static_cast<double>(std::max<size_t>(1, roster_.expected_tokens(job)));
   }
   const double hidden_rows = kMargin * disk_seconds_ * rows_per_second_ - static_cast<double>(answer_rows);
   return static_cast<size_t>(std::max(steady_rows, hidden_rows));

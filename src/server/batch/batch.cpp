@@ -47,6 +47,16 @@ Limits limits_for(uint32_t context_tokens) {
   return limits;
 }
 
+void warn_of_short_context(const Model& model, Reporter& reporter) {
+  const ModelOptions& options = model.options();
+  const uint32_t wanted = std::min(options.backlog->longest_tokens, model.description().context_limit);
+  if (options.context_tokens || model.context_tokens() >= wanted || model.description().has_encoder()) return;
+  reporter.warn(fmt::format(
+      "the budget holds a context of only {} tokens. A longer request gets an error, and an answer with no "
+      "max_tokens ends there. For more, raise --ram.",
+      model.context_tokens()));
+}
+
 // Runs the engine on this thread, and the feeder on another.
 void run_together(Host& host, Feeder& feeder, EngineNews& news) {
   std::exception_ptr failure;
@@ -80,7 +90,8 @@ void run_together(Host& host, Feeder& feeder, EngineNews& news) {
 
 }  // namespace
 
-Summary run(const Order& order, Reporter& reporter, const std::function<void(uint64_t, uint64_t)>& on_progress) {
+Summary run(const Order& order, Reporter& reporter,
+            const std::function<void(uint64_t, uint64_t)>& on_progress) {
   mallopt(M_MMAP_THRESHOLD, 64 * kKiB);
   mallopt(M_ARENA_MAX, 1);
   std::signal(SIGPIPE, SIG_IGN);
@@ -89,7 +100,8 @@ Summary run(const Order& order, Reporter& reporter, const std::function<void(uin
   const Descriptor input = order.input == "-" ? Descriptor(dup(STDIN_FILENO)) : open_to_read(order.input);
   OutputFile output(order.output, input.number());
   if (!output.is_locked())
-    reporter.warn(order.output + ": its file system has no locks, so start no second batch with this output.");
+    reporter.warn(order.output +
+                  ": its file system has no locks, so start no second batch with this output.");
   WorkList work = list_work(order, input.number(), output);
   output.drop_unfinished();
   const WorkList::Counts& counts = work.counts();
@@ -99,7 +111,8 @@ Summary run(const Order& order, Reporter& reporter, const std::function<void(uin
                   .resumed = counts.earlier_completed + counts.earlier_failed};
   if (work.size() == 0) return summary;
   if (summary.resumed > 0)
-    reporter.note(fmt::format("resuming: {} of {} requests are in {}", summary.resumed, summary.lines, order.output));
+    reporter.note(
+        fmt::format("resuming: {} of {} requests are in {}", summary.resumed, summary.lines, order.output));
 
   Settings settings = order.settings;
   settings.most_waiting = kMostOpen;
@@ -119,7 +132,8 @@ Summary run(const Order& order, Reporter& reporter, const std::function<void(uin
   const Context& context = host.context();
   const Model& model = context.service.model();
   // The line that is being prepared has no lease.
-  ledger.set_limit(context.limits.ledger_bytes - context.limits.body_bytes + model.concurrency() * backlog.bytes_each);
+  ledger.set_limit(context.limits.ledger_bytes - context.limits.body_bytes +
+                   model.concurrency() * backlog.bytes_each);
   const ModelPlan& plan = model.plan().models[0];
   summary.concurrency = model.concurrency();
   summary.context_tokens = plan.context_tokens;
@@ -128,6 +142,7 @@ Summary run(const Order& order, Reporter& reporter, const std::function<void(uin
   summary.planned_bytes = model.plan().peak_bytes;
   summary.streamed_bytes_per_pass = plan.streamed_bytes_per_pass;
   summary.load_seconds = clock.seconds();
+  warn_of_short_context(model, reporter);
   reporter.note(fmt::format("batch  {} requests, up to {} at once, in passes of up to {} tokens", work.size(),
                             summary.concurrency, summary.pass_rows));
 
