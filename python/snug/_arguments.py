@@ -44,6 +44,10 @@ class GenerationArguments(TypedDict, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     tokenizer_encode_kwargs: Mapping[str, Any] | None
 
+    json_schema: Any  # A mapping, its JSON text, or a Pydantic model.
+    response_format: Mapping[str, Any] | None
+    return_exceptions: bool | None
+
     return_full_text: bool | None
     return_text: bool | None
     return_tensors: bool | None

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import functools
 import itertools
 import os
 import threading
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
 
 from snug._arguments import GenerationArguments, PipelineArguments
+from snug._batching import answer_each
 from snug._call import Call, Chat, Prompt, is_chat, overlaid
 from snug._engine import Engine
 from snug._errors import BadInputError, EngineStoppedError
@@ -87,10 +87,16 @@ class Pipeline:
             return self._answer_streamed(call, inputs) if call.streamer else self._answer(call, inputs)
         if call.streamer:
             raise BadInputError("a `streamer` takes one prompt, not a batch.")
-        answers = self._answer_each(call, inputs)
+        concurrency = self._engine.first_status["concurrency"]
+        answers = answer_each(
+            functools.partial(self._answer, call), inputs, concurrency, call.returns_exceptions
+        )
         if not isinstance(inputs, list | tuple):
             return answers
-        return [results[0] if self._has_encoder and len(results) == 1 else results for results in answers]
+        return [
+            one[0] if self._has_encoder and isinstance(one, list) and len(one) == 1 else one
+            for one in answers
+        ]
 
     def _answer(self, call: Call, prompt: Any, unwanted: threading.Event | None = None) -> list[Result]:
         def attempt() -> list[Result]:
@@ -126,24 +132,6 @@ class Pipeline:
         finally:
             show("", stream_end=True)  # Or a reader on another thread would wait for ever.
         return call.results(prompt, seen)
-
-    def _answer_each(self, call: Call, prompts: Iterable[Any]) -> Iterator[list[Result]]:
-        """In order, with as many under way as the engine runs at once."""
-        width = self._engine.first_status["concurrency"]
-        workers = ThreadPoolExecutor(width)
-        unwanted = threading.Event()
-        pending: collections.deque[Future[list[Result]]] = collections.deque()
-        try:
-            for prompt in prompts:
-                pending.append(workers.submit(self._answer, call, prompt, unwanted))
-                # Some are read ahead, so that one long answer does not leave the engine idle.
-                if len(pending) >= 4 * width:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            unwanted.set()
-            workers.shutdown(wait=False, cancel_futures=True)
 
 
 def _is_iterable(value: object) -> bool:

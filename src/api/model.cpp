@@ -155,6 +155,14 @@ void Model::load_for_scoring() {
 }
 
 void Model::load(PlanRequest plan_request, const Request& request) {
+  if (options_.backlog) {
+    constexpr uint32_t kMostGuessedFor = 16;  // More sequences leave no arithmetic idle.
+    options_.concurrency = plan_request.models[0].workload.concurrency;
+    usual_new_tokens_ = options_.backlog->usual_new_tokens;
+    if (options_.speculate == Speculate::automatic && !opened_.draft &&
+        options_.concurrency > kMostGuessedFor)
+      options_.speculate = Speculate::off;
+  }
   planner_.require_room(plan_request);
   use_tokenizer(request, [&] { encoder_.tokenizer(); });
   LossyOffers offers;  // Planned before the arenas fill the budget, and told once speeds are known.

@@ -26,8 +26,10 @@ Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting, 
       on_progress_(std::move(on_progress)),
       scheduler_(model.engine().runner(),
                  {.concurrency = model.concurrency(),
-                  .rows_beside_streams = rows_beside_streams(model.plan().models[0]),
-                  .on_end = std::move(on_end)},
+                  .rows_beside_streams =
+                      model.has_backlog() ? UINT32_MAX : rows_beside_streams(model.plan().models[0]),
+                  .on_end = std::move(on_end),
+                  .is_for_throughput = model.has_backlog()},
                  model.engine().speculator()),
       disk_(model.engine().runner().weights().files_in_use(), reporter),
       counts_(scheduler_.counts()) {

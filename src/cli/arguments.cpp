@@ -157,6 +157,25 @@ void add_serve(CLI::App& app, ServeCommand& command) {
   app.footer("The launcher flags and environment variables of TGI, SageMaker, NIM and vLLM are taken too.");
 }
 
+// It holds models as the server does.
+void add_batch(CLI::App& app, BatchCommand& command) {
+  add_serve(app, command.serve);
+  for (const char* const name : {"--host", "--hostname", "--port", "--socket", "--parent", "--api-key",
+                                 "--max-queue", "--cors-allow-origin", "--allowed-hosts"})
+    app.remove_option(app.get_option(name));
+  app.get_option("MODEL")->required()->description("As for run");
+  app.get_option("--concurrency")->description("Sequences that run at once (default: chosen by the plan)");
+  add(app, "INPUT", "", "JSON lines, as for OpenAI's Batch API, gzipped or not. - is standard input",
+      [&](const Argument& value) { command.input = value.text; })
+      ->required();
+  add(app, "--output", "FILE", "A line for each request. If it has some already, the batch resumes",
+      [&](const Argument& value) { command.output = value.text; })
+      ->required();
+  add(app, "--max-new-tokens", "N", "For requests that set no limit (default: 4096)",
+      [&](const Argument& value) { command.most_new_tokens = value.count(1, kMostTokens); });
+  app.footer("");
+}
+
 void add_run(CLI::App& app, RunCommand& command) {
   Request& request = command.request;
   SamplingOptions& sampling = request.sampling;
@@ -420,10 +439,12 @@ Command parse_arguments(const std::vector<std::string>& arguments, Terminal& ter
   BenchCommand bench;
   PerplexityCommand perplexity;
   ServeCommand serve;
+  BatchCommand batch;
   PlanCommand plan;
   ExplainCommand explain;
   add_run(*app.add_subcommand("run", "Answer a prompt, or chat"), run);
   add_serve(*app.add_subcommand("serve", "Serve the APIs of TGI, OpenAI and SageMaker"), serve);
+  add_batch(*app.add_subcommand("batch", "Answer a file of requests, and resume if stopped"), batch);
   add_plan(
       *app.add_subcommand("plan", "Say what will fit, with snug or another engine, before renting anything"),
       plan);
@@ -464,6 +485,7 @@ Command parse_arguments(const std::vector<std::string>& arguments, Terminal& ter
   terminal.is_quiet = chosen.count("--quiet") > 0;
   if (chosen.get_name() == "run") return run;
   if (chosen.get_name() == "serve") return serve;
+  if (chosen.get_name() == "batch") return batch;
   if (chosen.get_name() == "plan") return plan;
   if (chosen.get_name() == "explain") return explain;
   if (chosen.get_name() == "tokenize") return tokenize;

@@ -18,6 +18,7 @@ from random_schemas import random_schema
 from reference import Reference
 from scripted import make_tokenizer
 from synthetic_tokenizer import write_tokenizer
+from test_batch import MIXED
 from test_serve_call_forms import FORMS
 from test_tokenizer_ranks import ranked, tekken
 from test_tokenizer_support import VARIANTS as TOKENIZERS
@@ -303,6 +304,13 @@ def request(_):
     yield b"POST / HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"
 
 
+def batch(_):
+    result = b'{"id": "batch_req_' + b"0" * 40 + b'", "custom_id": "}\\"", "response": {}, "error": null}'
+    for output in (b"", result[:30], result[:-3] + b"\0\0", result + b"\n"):
+        yield b"\r\n".join(MIXED) + DIVIDER + output
+    yield from MIXED
+
+
 def log(_):
     yield from (TESTS / "e2e" / "short_logs.txt").read_bytes().split(b"\n== ")
     draws = random.Random(1)
@@ -321,5 +329,5 @@ def log(_):
 
 SEEDS = {"gguf": gguf_headers} | {
     make.__name__: make
-    for make in (safetensors, pytorch, config, tokenizer, jinja, schema, answer, request, log)
+    for make in (safetensors, pytorch, config, tokenizer, jinja, schema, answer, request, batch, log)
 }

@@ -43,6 +43,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
           {"schema", fuzz::fuzz_schema},
           {"answer", fuzz::fuzz_answer},
           {"request", fuzz::fuzz_request},
+          {"batch", fuzz::fuzz_batch},
           {"log", fuzz::fuzz_log},
       }
           .at(snug::environment_variable("SNUG_FUZZ_TARGET").value_or(""));

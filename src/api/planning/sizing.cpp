@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "api/planning/backlog_sizing.h"
 #include "api/requests/prompt_encoder.h"
 #include "backend/cpu/kernels.h"
 #include "checkpoint/hub/hub_model.h"
@@ -146,6 +147,10 @@ PlanRequest Sizing::for_scoring(uint64_t budget_bytes) const {
 }
 
 PlanRequest Sizing::for_serving(const ClientBytes& client_bytes, uint64_t budget_bytes) const {
+  const auto with_clients = [&](const Workload& workload) {
+    return make_request(*this, workload, 0, client_bytes(workload.context_tokens));
+  };
+  if (options.backlog) return size_for_backlog(*this, with_clients, budget_bytes);
   const uint32_t longest =
       model.has_encoder() ? std::min(kUsualEncoderContext, model.context_limit) : model.context_limit;
   const uint32_t wanted = options.context_tokens.value_or(longest);
@@ -166,7 +171,7 @@ PlanRequest Sizing::for_serving(const ClientBytes& client_bytes, uint64_t budget
         .prompt_tokens = std::min(context, kUsualPassRows),
         .new_tokens = std::min(context, kUsualTurnTokens),
         .pool_tokens = pool};
-    return make_request(*this, workload, 0, client_bytes(context));
+    return with_clients(workload);
   };
   const auto suits = [&](uint32_t pool) {
     const uint64_t added_bytes = client_bytes(std::min(wanted, pool)) - client_bytes(shortest);

@@ -53,6 +53,7 @@ void Roster::drop_ended(const std::function<void(const Job&)>& on_end) {
     entries->remove_if([&](Entry& entry) {
       if (!entry.job->has_ended()) return false;
       release(entry);
+      learn_answer_length(*entry.job);
       entry.party->turn = ++turns_;
       if (on_end && entry.beam < entry.job->order().beams.results) on_end(*entry.job);
       return true;
@@ -121,7 +122,7 @@ bool Roster::find_pages(const Entry& entry) {
   const size_t needed = ceil_div(entry.known().size(), kPageTokens) - sequence.tokens().size() / kPageTokens;
   for (const PagePool& pool : runner_.pools()) {
     if (pool.sort() == PagePool::Sort::whole && pool.spacing() == 1 && !running_.empty() &&
-        pool.free_count() < needed + running_.size())
+        pool.free_count() < needed + (is_for_throughput_ ? kept_pages_ : running_.size()))
       return false;
   }
   return sequence.make_room(entry.unseen());
@@ -216,6 +217,7 @@ Roster::Place Roster::next_in_line() {
 void Roster::admit() {
   encoder_rows_ = 0;
   admit_beams();
+  if (is_for_throughput_) return admit_in_order();
   for (auto entry = next_in_line(); entry != waiting_.end() && fits_encoder_pass(*entry);
        entry = next_in_line()) {
     // One that lacks pages holds up those behind it, or a long prompt might never get in.

@@ -16,9 +16,11 @@ Scheduler::Scheduler(Runner& runner, Settings settings, Speculator* speculator)
   steps_.reserve(settings_.concurrency);
   queries_.reserve(runner.plan().logit_rows);
   drafts_.reserve(settings_.concurrency);
+  if (settings_.is_for_throughput) prepare_to_pace();
 }
 
 void Scheduler::step() {
+  const Stopwatch clock;
   drop_ended();
   if (!started_) {
     roster_.make_room_to_decode();
@@ -36,6 +38,7 @@ void Scheduler::step() {
     for (Entry& entry : running_) entry.taken = std::exchange(entry.started, {});
     if (can_run_ahead()) run_ahead();
     take_results(*pass);
+    note_pass(clock.seconds());
     counts_.new_tokens += roster_.advance_searches();
   }
   drop_ended();
@@ -80,7 +83,9 @@ void Scheduler::encode_prompts() {
     }
   } catch (const Error& error) {
     for (const Entry& entry : running_) {
-      if (entry.needs_encoding) entry.job->fail(error.what(), error.kind());
+      if (!entry.needs_encoding) continue;
+      entry.job->failed_with_pass = true;
+      entry.job->fail(error.what(), error.kind());
     }
   }
 }
@@ -107,6 +112,8 @@ void Scheduler::share_out_rows() {
     free_rows -= std::min(free_rows, entry.rows);
     unused_rows -= entry.rows;
   };
+  if (has_streams)
+    free_rows = std::min(free_rows, paced_rows(std::ranges::count(running_, 1U, &Entry::rows)));
   // Half the pass may go to prompts that it finishes, so that a long one does not hold up all that follow.
   const size_t kept_rows = free_rows - free_rows / 2;
   for (Entry& entry : running_) {
@@ -170,7 +177,9 @@ void Scheduler::forward() {
     started_ = runner_.forward(steps_, queries_);
   } catch (const Error& error) {
     for (Entry& entry : running_) {
-      if (std::exchange(entry.started, {}).rows > 0) entry.job->fail(error.what(), error.kind());
+      if (std::exchange(entry.started, {}).rows == 0) continue;
+      entry.job->failed_with_pass = true;
+      entry.job->fail(error.what(), error.kind());
     }
   }
 }

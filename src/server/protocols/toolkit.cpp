@@ -9,6 +9,7 @@
 #include "server/protocols/json_pieces.h"
 #include "server/protocols/known_fields.h"
 #include "server/protocols/protocols.h"
+#include "server/protocols/schemas.h"
 #include "text/space_cleaner.h"
 
 namespace snug::server::toolkit {
@@ -155,7 +156,9 @@ Reply write_events(Exchange& exchange, std::unique_ptr<Work> work, bool cleans_s
     AnswerReader reader = work->reader(index, true);
     PipelineText text(work->tokenizer(), cleans_spaces);
     while (!reader.is_done()) {
-      if (const std::optional<AnswerReader::Piece> piece = reader.next()) {
+      if (std::optional<AnswerReader::Piece> piece = reader.next()) {
+        // The token that ends it is no part of a schema's text.
+        if (order.constraint && piece->ending == Ending::eos) piece->ending = Ending::stop;
         exchange.add_event(
             Json::Object{{"index", index}, {"token", piece->choice.token}, {"text", text.next(*piece)}});
         co_yield Reply::Pause::for_client;
@@ -243,13 +246,16 @@ Reply predict(const Context& context, Exchange& exchange, const Fields& body) {
 Reply stream(const Context& context, Exchange& exchange, const Fields& body) {
   reject_unimplemented(
       body, {"parameters stream add_special_tokens continue_final_message add_generation_prompt tools "
-             "tool_choice reasoning_effort",
-             kSaltNames});
+             "tool_choice reasoning_effort response_format",
+             kSaltNames, AnswerForm::kNames});
   const Json merged = merge_parameters(context, body);
   const Fields parameters(merged, "parameters");
   Request request = read_request(context, body, parameters);
   request.prompt = read_prompt(context, body);
   const uint32_t count = read_answer_count(parameters, request);
+  size_t values_left = body.values_left_of(context.limits.json_values);
+  request.grammar = AnswerForm(body, "response_format", values_left).compile_for_text();
+  if (request.grammar) settle_beams(parameters, count, request);
   Work::Fit fit = read_fit(context, body, parameters);
   if (body.flag("keep_end").value_or(false))
     fit = {.leaves_room = true, .keeps_special_tokens = false, .adjust = fit.adjust};
