@@ -113,6 +113,12 @@ void number_calls(Json::Array& messages, const std::string& prefix) {
   }
 }
 
+bool has_marks(const Json& content) {
+  return content.is_string() && content.string().find(kPartMark) != std::string::npos;
+}
+
+Json text_part(std::string text) { return Json::Object{{"type", "text"}, {"text", std::move(text)}}; }
+
 // As in vLLM, a tool's result stays a string.
 void split_contents(Json::Array& messages) {
   for (Json& message : messages) {
@@ -123,16 +129,48 @@ void split_contents(Json::Array& messages) {
     Json::Object members = message.object();
     std::erase_if(members, [](const auto& member) { return member.first == "parts"; });
     message = std::move(members);
-    if (!message["content"].is_string() || has_role(message, "tool")) continue;
+    if (!message["content"].is_string() || has_role(message, "tool") || has_marks(message["content"]))
+      continue;
     if (join(texts, "\n") != message["content"].string()) texts = {message["content"].string()};
     Json::Array parts;
-    for (std::string& text : texts)
-      parts.emplace_back(Json::Object{{"type", "text"}, {"text", std::move(text)}});
+    for (std::string& text : texts) parts.push_back(text_part(std::move(text)));
     set(message, "content", std::move(parts));
   }
 }
 
 }  // namespace
+
+bool needs_parts(const ChatTemplate& chat_template) {
+  const auto shows = [&](Json content) {
+    const Json message = Json::Object{{"role", "user"}, {"content", std::move(content)}};
+    try {
+      return chat_template.render({.messages = Json::Array(1, message), .most_bytes = kMiB}).find("Hello") !=
+             std::string::npos;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  const ChatOptions::Content content = chat_template.options().content;
+  if (content != ChatOptions::Content::automatic) return content == ChatOptions::Content::parts;
+  return !shows("Hello") && shows(Json::Array(1, text_part("Hello")));
+}
+
+std::vector<size_t> split_at_images(Json::Array& messages) {
+  std::vector<size_t> numbers;
+  for (Json& message : messages) {
+    if (!has_marks(message["content"])) continue;
+    Json::Array parts;
+    bool is_text = false;
+    for (const std::string_view piece : split(message["content"].string(), kPartMark)) {
+      is_text = !is_text;
+      if (piece.empty()) continue;
+      parts.push_back(is_text ? text_part(std::string(piece)) : Json::Object{{"type", "image"}});
+      if (!is_text) numbers.push_back(parse_unsigned(piece).value_or(0));
+    }
+    set(message, "content", std::move(parts));
+  }
+  return numbers;
+}
 
 MessageAdapter::MessageAdapter(const ChatTemplate& chat_template, std::optional<CallSyntax> syntax)
     : syntax_(std::move(syntax)),
@@ -161,12 +199,7 @@ MessageAdapter::MessageAdapter(const ChatTemplate& chat_template, std::optional<
   Json result = message_of("tool", "its_result");
   set(result, "tool_call_id", call["id"]);
 
-  const ChatOptions::Content content = chat_template.options().content;
-  wants_parts_ = content == ChatOptions::Content::parts;
-  if (content == ChatOptions::Content::automatic && !has(render({}), "Hello")) {
-    wants_parts_ = true;  // For this trial.
-    wants_parts_ = has(render({}), "Hello");
-  }
+  wants_parts_ = needs_parts(chat_template);
   shows_tools_ = has(render({}), "listed_name");
   shows_results_ = has(render({turn, result}), "its_result");
   if (!shows_results_ && chat_template.mentions("'environment'")) {

@@ -3,8 +3,10 @@
 
 #include "api/generator.h"
 #include "api/requests/conversation.h"
+#include "api/requests/prompt_images.h"
 #include "base/string_util.h"
 #include "base/utf8.h"
+#include "chat/message_adapter.h"
 #include "cli/commands.h"
 
 namespace snug::cli {
@@ -50,7 +52,10 @@ Messages fit_to_context(Conversation& conversation, std::string_view question, M
 
 void chat(const RunCommand& command, const Request& settings, Model& model, Terminal& terminal) {
   const bool has_turns = !command.raw && (command.system || model.encoder().has_template());
-  Conversation conversation(command.system);
+  const InputImages& images = images_of(settings.prompt);
+  Conversation conversation(
+      command.system, images,
+      has_turns && model.encoder().has_template() && needs_parts(*model.encoder().chat_template()));
   // A system prompt that the template refuses should not wait for the weights to load.
   if (has_turns) model.encoder().text_of(conversation.prompt_with("Hello"));
   model.load_for_chat(settings);
@@ -71,7 +76,7 @@ void chat(const RunCommand& command, const Request& settings, Model& model, Term
       }
       Request request = settings;
       const std::string text = decode_text(*question, "the message");
-      request.prompt = RawText{text};
+      request.prompt = RawText{text, true, images};
       // A message that is refused must not cost the history.
       Conversation kept = conversation;
       if (has_turns) request.prompt = fit_to_context(kept, text, model, request.max_new_tokens, terminal);

@@ -2,6 +2,10 @@
 
 #include "api/generator.h"
 #include "api/requests/conversation.h"
+#include "api/requests/prompt_images.h"
+#include "base/footprint.h"
+#include "base/string_util.h"
+#include "chat/message_adapter.h"
 #include "cli/commands.h"
 #include "cli/reports.h"
 #include "engine/speculation/speculator.h"
@@ -13,14 +17,48 @@ const char* name_of(FinishReason reason) {
   return reason == FinishReason::eos ? "eos" : reason == FinishReason::stop ? "stop" : "length";
 }
 
-Prompt make_prompt(const RunCommand& command, Model& model) {
+InputImages open_images(const RunCommand& command, Model& model) {
+  InputImages images;
+  for (const std::string& path : command.image_files) {
+    // What comes from a pipe is held, in a string that doubles as it grows.
+    const uint64_t taken_bytes = kProgramBytes + ImageTotals(images).file_bytes;
+    const uint64_t room_bytes = std::max(model.budget_bytes(), taken_bytes + 2 * kMiB) - taken_bytes;
+    images.push_back(std::make_shared<InputImage>(model, ImageFile::open(path, room_bytes / 2)));
+  }
+  return images;
+}
+
+ModelOptions options_for(const RunCommand& command) {
+  ModelOptions options = command.model;
+  if (command.image_files.empty()) return options;
+  if (options.image_tokens == 0U)
+    refuse("--max-image-tokens 0 turns images off. Leave it out, or leave out --image.");
+  if (command.image_files.size() > kMostImages)
+    refuse("--image is given {} times, and the limit is {}. Give fewer.", command.image_files.size(),
+           kMostImages);
+  // A wrong name should not wait for a download.
+  for (const std::string& path : command.image_files) {
+    if (path.starts_with("http://") || path.starts_with("https://"))
+      refuse("--image: snug fetches no images. Download '{}', and give the file.", printable(path));
+    if (is_file(path))
+      read_image_header(ImageFile::open(path, 0));
+    else if (access(path.c_str(), F_OK) != 0)
+      open_to_read(path);
+  }
+  options.images = ImageUse::required;
+  return options;
+}
+
+Prompt make_prompt(const RunCommand& command, Model& model, InputImages images) {
   if (command.token_ids) return *command.token_ids;
   std::string text = argument_or_stdin(command.prompt);
-  if (text.empty())
+  if (text.empty() && images.empty())
     refuse("the prompt is empty. Give some text after the model's name, or on standard input.");
-  if (command.raw || (!command.system && !model.encoder().has_template())) return RawText{std::move(text)};
-  Conversation conversation(command.system);
-  return conversation.prompt_with(text);
+  if (command.raw || (!command.system && !model.encoder().has_template()))
+    return RawText{std::move(text), true, std::move(images)};
+  const std::optional<ChatTemplate>& chat_template = model.encoder().chat_template();
+  return Conversation(command.system, std::move(images), chat_template && needs_parts(*chat_template))
+      .prompt_with(text);
 }
 
 void print_as_it_comes(Model& model, Request request, std::vector<TokenId> prompt, Terminal& terminal) {
@@ -54,15 +92,17 @@ void print_as_it_comes(Model& model, Request request, std::vector<TokenId> promp
 }  // namespace
 
 void execute(const RunCommand& command, Terminal& terminal) {
-  Model model(command.model, terminal);
+  Model model(options_for(command), terminal);
   Request request = command.request;
   request.generation = model.defaults().settings();
   request.generation->take(Fields(command.settings, "the options"), model.description().vocabulary_size);
+  InputImages images = open_images(command, model);
   if (!command.prompt && !command.token_ids && !terminal.wants_json && isatty(STDIN_FILENO) != 0) {
+    request.prompt = RawText{.images = std::move(images)};
     chat(command, request, model, terminal);
     return;
   }
-  request.prompt = make_prompt(command, model);
+  request.prompt = make_prompt(command, model, std::move(images));
   const Stopwatch loading;
   std::vector<TokenId> prompt = model.load_for(request);
   const double load_seconds = loading.seconds();

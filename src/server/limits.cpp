@@ -14,6 +14,8 @@ constexpr uint64_t kConnectionBytes = 4 * kPieceBytes + 2 * kMostHeaderBytes + 2
 // A member's key and value, in a list that has just doubled, and a copy.
 constexpr uint64_t kJsonValueBytes = 256;
 constexpr uint64_t kRequestBytes = 28 * kKiB;  // What a usual one is charged, besides its tokens.
+constexpr uint64_t kWaitingBodies = 2;         // Of the longest, in the ledger.
+constexpr uint64_t kParsedCopies = 4;          // The parser holds a long string a few times over.
 constexpr uint64_t kThreadBytes = 4 * kMiB;    // Two stacks, one of them deep, and the server's own code.
 
 }  // namespace
@@ -25,14 +27,21 @@ Limits::Limits(uint32_t context_tokens, uint32_t concurrency, uint32_t most_wait
       body_bytes(std::clamp(4 * text_bytes, 2 * kMiB, 6400 * kKiB)),
       json_values(size_t{context_tokens} + 32768),
       ledger_bytes(std::max(4 * kMiB, kRequestBytes * (uint64_t{concurrency} + most_waiting)) +
-                   2 * body_bytes +
+                   kWaitingBodies * body_bytes +
                    uint64_t{context_tokens} * (12 * (concurrency + most_waiting) + 8 * kMostTopLogprobs)),
       stored_bytes(std::clamp(4 * text_bytes, kMiB, 16 * kMiB)) {}
 
+Limits Limits::with_images(uint64_t bytes) const {
+  const uint64_t longer_bytes = bytes / 2 / (kWaitingBodies + kParsedCopies);
+  Limits limits = *this;
+  limits.body_bytes += longer_bytes;
+  limits.ledger_bytes += bytes - kParsedCopies * longer_bytes;
+  return limits;
+}
+
 uint64_t Limits::total_bytes(uint32_t vocabulary_size) const {
-  // One request at a time is parsed, tokenized, and then has its grammar made. The parser holds a long string
-  // a few times over.
-  const uint64_t parsing_bytes = 4 * body_bytes + json_values * kJsonValueBytes;
+  // One request at a time is parsed, tokenized, and then has its grammar made.
+  const uint64_t parsing_bytes = kParsedCopies * body_bytes + json_values * kJsonValueBytes;
   return kThreadBytes + connections * kConnectionBytes + ledger_bytes + stored_bytes + parsing_bytes +
          std::max(PromptEncoder::working_bytes(text_bytes), grammar::kMostCompilingBytes) +
          GrammarEnforcer::most_bytes(vocabulary_size);

@@ -1,11 +1,20 @@
 #include "api/requests/conversation.h"
 
+#include <utility>
+
 namespace snug {
 
 Messages Conversation::prompt_with(std::string_view question) const {
   Json::Array list;
-  const auto add = [&](const char* role, std::string_view content) {
-    list.emplace_back(Json::Object{{"role", role}, {"content", std::string(content)}});
+  size_t unshown_images = images_.size();
+  const auto add = [&](std::string role, std::string_view text) {
+    Json::Array parts(role == "user" ? std::exchange(unshown_images, 0) : 0, Json::Object{{"type", "image"}});
+    Json content = std::string(text);
+    if (needs_parts_ || !parts.empty()) {
+      parts.emplace_back(Json::Object{{"type", "text"}, {"text", std::move(content)}});
+      content = std::move(parts);
+    }
+    list.emplace_back(Json::Object{{"role", std::move(role)}, {"content", std::move(content)}});
   };
   if (system_) add("system", *system_);
   for (const Turn& turn : turns_) {
@@ -13,7 +22,7 @@ Messages Conversation::prompt_with(std::string_view question) const {
     add("assistant", turn.answer);
   }
   add("user", question);
-  return {std::move(list)};
+  return {.list = std::move(list), .images = images_};
 }
 
 void Conversation::add_turn(std::string question, std::string answer) {

@@ -12,7 +12,9 @@ namespace snug {
 // The turns of a chat so far.
 class Conversation {
  public:
-  explicit Conversation(std::optional<std::string> system) : system_(std::move(system)) {}
+  // The images go before the first question, whichever that is by then. `needs_parts` is the template's.
+  Conversation(std::optional<std::string> system, InputImages images, bool needs_parts)
+      : system_(std::move(system)), images_(std::move(images)), needs_parts_(needs_parts) {}
 
   [[nodiscard]] Messages prompt_with(std::string_view question) const;
   void add_turn(std::string question, std::string answer);
@@ -27,6 +29,8 @@ class Conversation {
   };
 
   std::optional<std::string> system_;
+  InputImages images_;
+  bool needs_parts_;
   std::vector<Turn> turns_;
 };
 

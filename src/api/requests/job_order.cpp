@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/requests/answer_reader.h"
+#include "api/requests/prompt_images.h"
 #include "base/error.h"
 #include "text/stop_finder.h"
 
@@ -69,6 +70,9 @@ JobOrder make_order(Model& model, const Request& request, std::vector<TokenId> p
   const bool has_encoder = model.description().has_encoder();
   if (has_encoder && request.scores_prompt)
     refuse("this model's encoder gives no log-probabilities for a prompt. Ask only for the answer's.");
+  const InputImages& images = images_of(request.prompt);
+  if (!images.empty() && request.scores_prompt)
+    refuse("a prompt with images gets no log-probabilities. Ask only for the answer's.");
 
   const auto room = static_cast<uint32_t>(model.context_tokens() - prompt.size());
   const GenerationSettings& settings = request.generation ? *request.generation : model.defaults().settings();
@@ -88,6 +92,7 @@ JobOrder make_order(Model& model, const Request& request, std::vector<TokenId> p
                  .beams = settings.beams,
                  .cache_salt = request.cache_salt};
   SNUG_CHECK(order.prompt.size() + order.most_new_tokens <= model.context_tokens());
+  order.images = place_images(images, order.prompt);
   if (has_encoder) order.decoder_start = model.defaults().decoder_start_token();
   if (!order.shown_tokens.empty()) order.top_count = static_cast<uint32_t>(order.shown_tokens.size());
   const TokenRules& rules = *settings.rules;

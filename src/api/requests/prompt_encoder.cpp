@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/requests/prompt_images.h"
 #include "base/error.h"
 #include "chat/final_message.h"
 
@@ -31,6 +32,11 @@ const std::optional<ChatTemplate>& PromptEncoder::chat_template() {
   if (!template_) template_ = ChatTemplate::load(folder_, options_);
   template_is_loaded_ = true;
   return template_;
+}
+
+const ImageProcessor& PromptEncoder::image_processor() {
+  if (!image_processor_) image_processor_ = ImageProcessor::load(folder_, most_image_tokens_);
+  return *image_processor_;
 }
 
 const ChatFormat& PromptEncoder::format_for(const Prompt& prompt) {
@@ -67,16 +73,22 @@ std::string PromptEncoder::text_of(const Prompt& prompt) {
 
 std::vector<TokenId> PromptEncoder::encode(const Prompt& prompt) {
   if (const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt)) return *tokens;
+  return encode(prompt, text_of(prompt));
+}
+
+std::vector<TokenId> PromptEncoder::encode(const Prompt& prompt, const std::string& text) {
+  if (!images_of(prompt).empty()) return encode_with_images(prompt, text, tokenizer());
   const auto* const raw = std::get_if<RawText>(&prompt);
-  return tokenizer().encode(text_of(prompt), raw != nullptr && raw->adds_special_tokens);
+  return tokenizer().encode(text, raw != nullptr && raw->adds_special_tokens);
 }
 
 uint64_t PromptEncoder::size_bytes(const Prompt& prompt) {
-  if (const auto* raw = std::get_if<RawText>(&prompt)) return raw->text.size();
+  const uint64_t image_bytes = ImageTotals(images_of(prompt)).text_bytes;
+  if (const auto* raw = std::get_if<RawText>(&prompt)) return raw->text.size() + image_bytes;
   const auto* const messages = std::get_if<Messages>(&prompt);
   if (messages == nullptr) return 0;
   const auto size_of = [](const Json& value) { return value.is_null() ? 0 : value.dump().size(); };
-  return size_of(messages->list) + size_of(messages->variables) + size_of(messages->tools);
+  return size_of(messages->list) + size_of(messages->variables) + size_of(messages->tools) + image_bytes;
 }
 
 uint64_t PromptEncoder::working_bytes(uint64_t prompt_bytes) {

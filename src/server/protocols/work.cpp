@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/requests/job_order.h"
+#include "api/requests/prompt_images.h"
 #include "base/error.h"
 
 namespace snug::server {
@@ -12,6 +13,18 @@ using Kind = Rejection::Kind;
 
 // The coroutines that write its answer, and two streams of text: the engine's and the client's.
 constexpr uint64_t kJobBytes = 14 * kKiB;
+
+// Refuses images that could never have room beside the longest body.
+void check_image_room(const Context& context, const ImageTotals& images) {
+  const uint64_t bytes = images.view_bytes + images.working_bytes;
+  const uint64_t most_bytes = context.limits.ledger_bytes - context.limits.body_bytes;
+  if (bytes <= most_bytes) return;
+  throw Rejection{
+      Kind::too_large,
+      fmt::format("decoding the images would take {}, and this server has {} for that. Send fewer or smaller "
+                  "ones, or baseline JPEGs, which take least; or start it with more --ram.",
+                  format_byte_size(bytes), format_byte_size(most_bytes))};
+}
 
 }  // namespace
 
@@ -33,7 +46,7 @@ std::vector<TokenId> encode(const Context& context, const Prompt& prompt) {
   // A template may repeat what it is given.
   const std::string text = encoder.text_of(prompt);
   check_prompt_size(context, text.size());
-  return context.service.tokenizer().encode(text, false);
+  return encoder.encode(prompt, text);
 }
 
 Work::Work(const Context& context, Dialect dialect)
@@ -111,7 +124,13 @@ void Work::add(Request request, std::vector<TokenId> prompt, uint32_t count, boo
   if (beams > 1 && count > beams)
     reject_field("num_beams", fmt::format("must be at least the number of answers, {}", count));
   fit_to_context(request, prompt, fit);
+  const ImageTotals images(images_of(request.prompt));
+  check_image_room(context_, images);
+  charge(images.view_bytes);
+  Ledger::Lease decoding(context_.ledger);
+  if (!decoding.resize(images.working_bytes)) throw out_of_room();
   JobOrder order = context_.service.make_order(request, std::move(prompt));
+  static_cast<void>(decoding.resize(0));
 
   const auto* const raw = std::get_if<RawText>(&request.prompt);
   uint64_t stop_bytes = 0;
