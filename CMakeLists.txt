@@ -50,7 +50,7 @@ if(SNUG_GGML)
 endif()
 
 # Each component may use only those before it.
-foreach(component base hardware encoding checkpoint text chat graph models backend/cpu/costs plan backend backend/cpu
+foreach(component base hardware encoding checkpoint text chat graph image models backend/cpu/costs plan backend backend/cpu
                   backend/vulkan/costs backend/vulkan backend/cuda/costs backend/cuda engine api advise explain server cli)
   add_subdirectory(src/${component})
 endforeach()

@@ -9,7 +9,13 @@
 from snug._advice import explain, plan
 from snug._arguments import GenerationArguments, PipelineArguments
 from snug._errors import BadInputError, DoesNotFitError, EngineError, EngineStoppedError, SnugError
-from snug._pipeline import Pipeline, Text2TextGenerationPipeline, TextGenerationPipeline, pipeline
+from snug._pipeline import (
+    ImageTextToTextPipeline,
+    Pipeline,
+    Text2TextGenerationPipeline,
+    TextGenerationPipeline,
+    pipeline,
+)
 from snug._program import installed_version
 from snug._reports import Cause, Device, Explanation, Fix, Plan
 
@@ -23,6 +29,7 @@ __all__ = [
     "Explanation",
     "Fix",
     "GenerationArguments",
+    "ImageTextToTextPipeline",
     "Pipeline",
     "PipelineArguments",
     "Plan",

@@ -104,6 +104,7 @@ class PipelineArguments(GenerationArguments, total=False):
     quantize: Literal["int8", "int4"] | None
     speculate: str | None
     draft: str | os.PathLike[str] | None
+    max_image_tokens: int | None
 
     shared: bool
     quiet: bool

@@ -87,6 +87,9 @@ class Call:
             )
 
     def body(self, prompt: Prompt) -> bytes:
+        return json.dumps(self.fields(prompt), default=_plain, ensure_ascii=False).encode(errors="replace")
+
+    def fields(self, prompt: Prompt) -> dict[str, Any]:
         given = self._arguments
         passed = (*_PASSED_ON, *(_SAMPLING if given.get("do_sample") else ()))
         parameters = {name: given[name] for name in passed if name in given}
@@ -110,8 +113,7 @@ class Call:
                 "a prompt must be a string, or a list of messages such as {'role': 'user', 'content': 'Hi'}, "
                 f"not {prompt!r:.60}."
             )
-        body |= self._form
-        return json.dumps(body, default=_plain, ensure_ascii=False).encode(errors="replace")
+        return body | self._form
 
     def results(self, prompt: Prompt, events: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
         lead_tokens: list[int] = []

@@ -9,7 +9,7 @@ from snug._program import as_flags
 
 _OWN = (
     *("ram", "vram", "context", "concurrency", "threads", "prefill_chunk"),
-    *("overflow", "kv_dtype", "quantize", "speculate", "draft"),
+    *("overflow", "kv_dtype", "quantize", "speculate", "draft", "max_image_tokens"),
 )
 # snug runs no code from a checkpoint, and the plan decides where weights lie.
 _WITHOUT_EFFECT = (

@@ -15,6 +15,7 @@ from snug._batching import answer_each
 from snug._call import Call, Chat, Prompt, is_chat, overlaid
 from snug._engine import Engine
 from snug._errors import BadInputError, EngineStoppedError
+from snug._images import UNSCALED_TOKENS, ImageCall, as_prompts, is_text_list
 from snug._loading import take_engine_settings
 
 if TYPE_CHECKING:
@@ -172,6 +173,30 @@ class Text2TextGenerationPipeline(Pipeline):
         return self._run(inputs, arguments)
 
 
+class ImageTextToTextPipeline(Pipeline):
+    task = "image-text-to-text"
+
+    def __call__(
+        self,
+        images: Any = None,
+        text: Any = None,
+        *,
+        generate_kwargs: Mapping[str, Any] | None = None,
+        **arguments: Unpack[GenerationArguments],
+    ) -> Any:
+        """A chat, or images and a text, give [{"input_text": ..., "generated_text": ...}].
+
+        A list of chats gives that for each. A list of texts, with images for each, gives one flat list.
+        """
+        answers = self._run(as_prompts(images, text), {**(generate_kwargs or {}), **arguments})
+        if images is None or not is_text_list(text):
+            return answers
+        return [one for results in answers for one in (results if isinstance(results, list) else [results])]
+
+    def _call(self, arguments: Mapping[str, Any]) -> Call:
+        return ImageCall(overlaid(self._defaults, arguments), has_encoder=False)
+
+
 Model = str | os.PathLike[str]
 
 
@@ -184,6 +209,10 @@ def pipeline(
     task: Literal["text2text-generation"], model: Model, **arguments: Unpack[PipelineArguments]
 ) -> Text2TextGenerationPipeline: ...
 @overload
+def pipeline(  # type: ignore[overload-overlap]
+    task: Literal["image-text-to-text"], model: Model, **arguments: Unpack[PipelineArguments]
+) -> ImageTextToTextPipeline: ...
+@overload
 def pipeline(
     task: str | None = None, *, model: Model, **arguments: Unpack[PipelineArguments]
 ) -> TextGenerationPipeline | Text2TextGenerationPipeline: ...
@@ -192,21 +221,28 @@ def pipeline(
 ) -> Pipeline:
     """Loads a model in a child process, and returns once it is ready. See PipelineArguments for the rest.
 
-    task: "text-generation" or, for T5, "text2text-generation". By default the model decides.
+    task: "text-generation", "image-text-to-text" or, for T5, "text2text-generation".
+        By default the model decides between the first and the last.
     model: a Hub id, a folder, a weights file or a model.tar.gz.
     ram, vram: the engine's budgets, such as "4GiB". The default leaves this process room to grow.
     shared: use one engine for all of this user's processes that pass the same arguments.
     quiet: print nothing while downloading and loading. The logger "snug" gets the engine's log either way.
     """
-    if task not in (None, TextGenerationPipeline.task, Text2TextGenerationPipeline.task):
+    has_images = task == ImageTextToTextPipeline.task
+    if not has_images and task not in (None, TextGenerationPipeline.task, Text2TextGenerationPipeline.task):
         raise BadInputError(
-            f"the task {task!r} is not supported. Give 'text-generation' or 'text2text-generation'."
+            f"the task {task!r} is not supported. Give 'text-generation', 'text2text-generation' or "
+            "'image-text-to-text'."
         )
     rest: dict[str, Any] = dict(arguments)
     is_shared, is_quiet = bool(rest.pop("shared", False)), rest.pop("quiet", False)
+    if has_images and rest.get("max_image_tokens") is None:
+        rest["max_image_tokens"] = UNSCALED_TOKENS
     options, variables = take_engine_settings(model, rest)
     Call(overlaid({}, rest), has_encoder=False)  # A misspelt name is better found before a long download.
     engine = Engine(options, variables, is_shared, shows_progress=not is_quiet)
+    if has_images:
+        return ImageTextToTextPipeline(engine, rest, is_shared)
     kind = Text2TextGenerationPipeline if engine.first_status["has_encoder"] else TextGenerationPipeline
     if task not in (None, kind.task):
         engine.close()

@@ -1,1 +1,1 @@
-snug_component(api USES text chat models hardware engine ggml_costs cuda_costs)
+snug_component(api USES text chat image models hardware engine ggml_costs cuda_costs)

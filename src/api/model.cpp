@@ -7,6 +7,7 @@
 
 #include "api/opening/lossy_options.h"
 #include "api/planning/startup_lines.h"
+#include "api/requests/prompt_images.h"
 #include "base/error.h"
 
 namespace snug {
@@ -19,7 +20,7 @@ Model::Model(ModelOptions options, Reporter& reporter)
               [this](const ModelDescription& model, uint64_t bytes) {
                 planner_.announce_download(model, bytes);
               }),
-      encoder_(folder(), options_.chat) {
+      encoder_(folder(), options_.chat, options_.image_tokens) {
   planner_.look_at_machine(description());
 }
 
@@ -74,7 +75,10 @@ void Model::check_prompt(const std::vector<TokenId>& tokens, const Request& requ
   const std::string limit = is_models ? fmt::format("the model's context is {} tokens ({})", context_tokens,
                                                     opened_.location.config_path())
                                       : fmt::format("the context is {} tokens", context_tokens);
-  const std::string_view or_raise = is_models ? "" : ", or raise --context";
+  std::string or_raise = is_models ? "" : ", or raise --context";
+  if (const uint64_t image_tokens = ImageTotals(images_of(request.prompt)).tokens; image_tokens > 0)
+    or_raise +=
+        fmt::format(". Its images take {} tokens, and --max-image-tokens scales them down", image_tokens);
   if (tokens.size() >= context_tokens) {
     refuse("the prompt has {} tokens, but {}, answer included. Shorten the prompt{}.", tokens.size(), limit,
            or_raise);
@@ -89,6 +93,7 @@ Sizing Model::sizing_with_tokenizer(const Request& request) {
   sizing.uses_hub = opened_.location.from_hub || (draft && draft->is_from_hub);
   sizing.downloads_weights = sizing.downloads_weights || (draft && draft->was_downloaded);
   sizing.draft = draft ? &draft->description : nullptr;
+  sizing.image_tokens = ImageTotals(images_of(request.prompt)).most_view_tokens;
   use_tokenizer(request, [&] { sizing.tokenizer = Tokenizer::measure(folder()); });
   return sizing;
 }
@@ -109,8 +114,12 @@ std::vector<TokenId> Model::load_for(const Request& request) {
   const uint64_t startup_bytes = kProgramBytes + sized_for(1).startup_bytes;
   const bool is_hopeless = budget.bytes() < kProgramBytes && startup_bytes <= budget.free_bytes();
   if (!budget.could_hold(startup_bytes) && !is_hopeless) {
-    planner_.require_room(
-        sized_for(ids != nullptr ? ids->size() : encoder_.text_of(request.prompt).size() + 8));
+    const ImageTotals images(images_of(request.prompt));
+    PlanRequest bound = sized_for(ids != nullptr ? ids->size()
+                                                 : encoder_.text_of(request.prompt).size() + 8 +
+                                                       images.text_bytes + images.tokens);
+    make_room_for(images_of(request.prompt), bound);
+    planner_.require_room(bound);
   }
 
   std::vector<TokenId> prompt = encoder_.encode(request.prompt);
@@ -119,19 +128,25 @@ std::vector<TokenId> Model::load_for(const Request& request) {
   usual_new_tokens_ = std::min(kUsualNewTokens, defaults().most_new_tokens(lead_tokens).value_or(UINT32_MAX));
   PlanRequest plan_request = sized_for(prompt.size());
   make_room_for(request, plan_request);
+  make_room_for(images_of(request.prompt), plan_request);
   load(std::move(plan_request), request);
   return prompt;
 }
 
 void Model::load_for_chat(const Request& settings) {
   static_cast<void>(defaults().resolve(settings.sampling));
-  PlanRequest plan_request = sizing_with_tokenizer({}).for_chat(settings.max_new_tokens, budget_bytes());
+  const uint64_t image_tokens =
+      std::min<uint64_t>(ImageTotals(images_of(settings.prompt)).tokens, description().context_limit);
+  PlanRequest plan_request =
+      sizing_with_tokenizer({.prompt = settings.prompt})
+          .for_chat(settings.max_new_tokens.value_or(0) + image_tokens, budget_bytes());
   const uint32_t context = plan_request.models[0].workload.context_tokens;
   if (settings.max_new_tokens >= context) {
     refuse("--max-new-tokens is {}, which leaves no room for a prompt in a context of {} tokens. Pass less.",
            *settings.max_new_tokens, context);
   }
   make_room_for(settings, plan_request);
+  make_room_for(images_of(settings.prompt), plan_request);
   load(std::move(plan_request), {});
 }
 

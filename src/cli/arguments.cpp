@@ -98,6 +98,11 @@ void add_model_options(CLI::App& app, ModelOptions& options) {
       [&](const Argument& value) { options.concurrency = value.count(1, 1024); });
 }
 
+void add_image_limit(CLI::App& app, ModelOptions& options) {
+  add(app, "--max-image-tokens", "N", "Scale larger images down to so many tokens; 0 turns images off",
+      [&](const Argument& value) { options.image_tokens = value.count(0, kMostTokens); });
+}
+
 constexpr const char* kTemplateHelp = "A Jinja file, or its text, in place of the model's own template";
 constexpr const char* kVariablesHelp = R"(Variables for the template, such as '{"enable_thinking": false}')";
 
@@ -146,6 +151,7 @@ void add_serve(CLI::App& app, ServeCommand& command) {
       keep_as("reasoning-parser"));
   add_output_options(app);
   add_memory_options(app, command.settings.model);
+  add_image_limit(app, command.settings.model);
   add_narrowing_options(app, keep_as("quantize"), keep_as("dtype"));
   for (const std::string& name : server::deployment_flags()) {
     if (app.get_option_no_throw("--" + name) != nullptr) continue;
@@ -187,9 +193,15 @@ void add_run(CLI::App& app, RunCommand& command) {
                            [&](const Argument& value) { command.system = value.utf8(); });
   system->excludes(raw);
   add_template_options(app, command.model.chat)->excludes(raw);
+  auto* const image =
+      add(app, "--image", "FILE", "A JPEG, PNG, WebP or GIF to go with the prompt; may be repeated",
+          [&](const Argument& value) { command.image_files.push_back(value.text); })
+          ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  add_image_limit(app, command.model);
   add(app, "--token-ids", "1,2,3", "The exact prompt; needs no tokenizer",
       [&](const Argument& value) { command.token_ids = value.token_ids(); })
       ->excludes(prompt)
+      ->excludes(image)
       ->excludes(system);
   add(app, "--max-new-tokens", "N", "Default: 512; in a chat, what the context has left",
       [&](const Argument& value) { request.max_new_tokens = value.count(1, kMostTokens); });

@@ -9,6 +9,7 @@ namespace {
 ModelOptions options_for(const Settings& settings) {
   ModelOptions options = settings.model;
   options.chat.may_change_lists = true;  // Kimi's templates in GGUF files do so to pair calls with results.
+  options.images = options.image_tokens == 0U ? ImageUse::none : ImageUse::if_room;
   return options;
 }
 
@@ -54,7 +55,7 @@ Host::Host(const Settings& settings, const LimitsFor& limits_for, Ledger& ledger
   service_.emplace(model_, encoder.format_for(has_template ? Prompt(Messages()) : Prompt()),
                    settings.most_waiting, reporter, std::move(on_end), std::move(on_progress));
   context_.emplace(Context{
-      settings, *service_, limits_for(model_.context_tokens()), ledger,
+      settings, *service_, limits_for(model_.context_tokens()).with_images(model_.image_room_bytes()), ledger,
       settings.served_name.empty() ? settings.model.model : settings.served_name, has_template,
       has_template ? MessageAdapter(*encoder.chat_template(), service_->format().calls) : MessageAdapter(),
       std::move(task_settings)});

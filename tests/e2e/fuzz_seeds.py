@@ -11,6 +11,7 @@ import torch
 
 import crash_logs
 import gguf_files
+import image_files
 import log_forms
 import tiny_models
 from quantisers import QUANTISERS
@@ -311,6 +312,12 @@ def batch(_):
     yield from MIXED
 
 
+def image(_):
+    files = image_files.every_kind(19, 13).values()
+    yield from files
+    yield from (image_files.data_url(content).encode() for content in list(files)[:3])
+
+
 def log(_):
     yield from (TESTS / "e2e" / "short_logs.txt").read_bytes().split(b"\n== ")
     draws = random.Random(1)
@@ -329,5 +336,5 @@ def log(_):
 
 SEEDS = {"gguf": gguf_headers} | {
     make.__name__: make
-    for make in (safetensors, pytorch, config, tokenizer, jinja, schema, answer, request, batch, log)
+    for make in (safetensors, pytorch, config, tokenizer, jinja, schema, answer, request, batch, image, log)
 }

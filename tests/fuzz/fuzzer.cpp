@@ -44,6 +44,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
           {"answer", fuzz::fuzz_answer},
           {"request", fuzz::fuzz_request},
           {"batch", fuzz::fuzz_batch},
+          {"image", fuzz::fuzz_image},
           {"log", fuzz::fuzz_log},
       }
           .at(snug::environment_variable("SNUG_FUZZ_TARGET").value_or(""));

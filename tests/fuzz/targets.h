@@ -18,6 +18,7 @@ void fuzz_schema(std::string_view input);
 void fuzz_answer(std::string_view input);
 void fuzz_request(std::string_view input);
 void fuzz_batch(std::string_view input);
+void fuzz_image(std::string_view input);
 void fuzz_log(std::string_view input);
 
 // This process's own, which is emptied before each input.

@@ -39,7 +39,7 @@ int drop_code_pages(dl_phdr_info* object, size_t /*size*/, void* seen) {
 
 }  // namespace
 
-LateLibrary::LateLibrary(const char* file_name, const char* package) {
+LateLibrary::LateLibrary(const char* file_name, const char* package, const char* users) {
   if (early_objects == 0) {
     size_t count = 0;
     dl_iterate_phdr(count_object, &count);
@@ -48,10 +48,11 @@ LateLibrary::LateLibrary(const char* file_name, const char* package) {
   handle_ = dlopen(file_name, RTLD_LAZY | RTLD_LOCAL);
   if (handle_ != nullptr) return;
   const std::string trouble = dlerror();
-  // A wheel has a libcurl to spare. The system's comes first, since it gets the system's updates.
+  // A wheel has libcurl and the image libraries to spare. The system's comes first, since it gets the
+  // system's updates.
   handle_ = dlopen(fmt::format("$ORIGIN/../lib/snug/spare/{}", file_name).c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (handle_ == nullptr)
-    fail("Downloads need {}, which did not load ({}). Install the package {}.", file_name, trouble, package);
+    fail("{} need {}, which did not load ({}). Install the package {}.", users, file_name, trouble, package);
 }
 
 void* LateLibrary::find_address(const char* name) const {

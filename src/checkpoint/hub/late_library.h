@@ -6,8 +6,8 @@ namespace snug::hub {
 // their memory and start-up time to every local model too.
 class LateLibrary {
  public:
-  // `package` is what the user is told to install if it is missing.
-  LateLibrary(const char* file_name, const char* package);
+  // `package` is what the user is told to install if it is missing, and `users` are what need it.
+  LateLibrary(const char* file_name, const char* package, const char* users = "Downloads");
 
   template <typename Function>
   [[nodiscard]] Function* find(const char* name) const {

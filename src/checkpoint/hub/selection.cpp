@@ -41,7 +41,7 @@ std::vector<std::string> choose_small_files(const std::vector<std::string>& name
   for (const char* name :
        {"config.json", "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
         "chat_template.jinja", "chat_template.json", "quantize_config.json", "quant_config.json",
-        "hf_quant_config.json", "modules.json"}) {
+        "hf_quant_config.json", "modules.json", "preprocessor_config.json", "processor_config.json"}) {
     take(name);
   }
   for (const char* name : kAdapterConfigs) take(name);

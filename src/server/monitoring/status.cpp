@@ -31,25 +31,29 @@ Json status_of(const Context& context) {
   }
   devices.push_back(
       device("RAM", model.budget_bytes(), model.plan().peak_bytes, plan.resident_bytes, plan.state_bytes));
-  return Json::Object{{"model", context.model_name},
-                      {"has_chat_template", context.has_chat_template},
-                      {"has_encoder", model.description().has_encoder()},
-                      {"generation_config", model.defaults().stated()},
-                      {"context_tokens", model.context_tokens()},
-                      {"concurrency", model.concurrency()},
-                      {"devices", std::move(devices)},
-                      {"streamed_bytes_per_pass", plan.streamed_bytes_per_pass},
-                      {"ram_resident_bytes", resident_bytes()},
-                      {"ram_peak_bytes", peak_resident_bytes()},
-                      {"request_bytes", context.ledger.held_bytes()},
-                      {"kv_tokens", counts.pages * kPageTokens},
-                      {"kv_held_tokens", counts.held_pages * kPageTokens},
-                      {"running", counts.running},
-                      {"waiting", counts.waiting},
-                      {"pauses", counts.pauses},
-                      {"prompt_tokens", counts.prompt_tokens},
-                      {"cached_tokens", counts.cached_tokens},
-                      {"generated_tokens", counts.new_tokens}};
+  return Json::Object{
+      {"model", context.model_name},
+      {"has_chat_template", context.has_chat_template},
+      {"has_encoder", model.description().has_encoder()},
+      {"why_no_images", model.description().vision ? Json() : Json(model.description().why_no_images)},
+      {"most_image_tokens", plan.workload.image_tokens},
+      {"most_body_bytes", context.limits.body_bytes},
+      {"generation_config", model.defaults().stated()},
+      {"context_tokens", model.context_tokens()},
+      {"concurrency", model.concurrency()},
+      {"devices", std::move(devices)},
+      {"streamed_bytes_per_pass", plan.streamed_bytes_per_pass},
+      {"ram_resident_bytes", resident_bytes()},
+      {"ram_peak_bytes", peak_resident_bytes()},
+      {"request_bytes", context.ledger.held_bytes()},
+      {"kv_tokens", counts.pages * kPageTokens},
+      {"kv_held_tokens", counts.held_pages * kPageTokens},
+      {"running", counts.running},
+      {"waiting", counts.waiting},
+      {"pauses", counts.pauses},
+      {"prompt_tokens", counts.prompt_tokens},
+      {"cached_tokens", counts.cached_tokens},
+      {"generated_tokens", counts.new_tokens}};
 }
 
 }  // namespace snug::server

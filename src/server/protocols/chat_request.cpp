@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "chat/call_head.h"
+#include "server/protocols/request_images.h"
 
 namespace snug::server {
 namespace {
@@ -21,23 +22,8 @@ Json read_content(const Json& message, std::vector<std::string>& texts) {
   const Json& content = message["content"];
   if (content.is_string() || (content.is_null() && is_text(message["role"], "assistant"))) return content;
   if (!content.is_array())
-    reject_field("messages", "must each have a `content` that is a string or a list of text parts");
-  for (const Json& part : content.array()) {
-    const Json& type = part["type"];
-    const bool is_refusal = is_text(type, "refusal");
-    if (type.is_string() && !is_refusal && !type.string().ends_with("text")) {
-      reject_field(
-          "messages",
-          fmt::format(
-              "holds a part of the type '{}'. Only text is supported, not images, audio, video or files",
-              printable(type.string())));
-    }
-    const Json& text = part[is_refusal ? "refusal" : "text"];
-    if (!text.is_string())
-      reject_field("messages",
-                   "may hold only parts that have a `text`: images, audio and files are not supported");
-    texts.push_back(text.string());
-  }
+    reject_field("messages", "must each have a `content` that is a string or a list of parts");
+  for (const Json& part : content.array()) texts.push_back(read_text_part(part));
   return join(texts, "\n");
 }
 
@@ -66,14 +52,17 @@ Json read_calls(const Json& calls, size_t& values_left) {
   return result;
 }
 
-Json read_message(const Context& context, const Json& message, size_t& values_left) {
+Json read_message(const Context& context, const Json& message, size_t& values_left, InputImages& images) {
   if (!message["role"].is_string()) reject_field("messages", "must hold objects that each have a `role`");
   for (const std::string_view name : {"images", "audio", "function_call"}) {
     if (!message[name].is_null())
       reject_field("messages", fmt::format("holds `{}`, which is not supported", name));
   }
   std::vector<std::string> texts;
-  Json::Object members = {{"role", message["role"]}, {"content", read_content(message, texts)}};
+  Json::Object members = {{"role", message["role"]},
+                          {"content", has_image_part(message["content"])
+                                          ? read_marked_content(context, message["content"], images)
+                                          : read_content(message, texts)}};
   if (context.adapter.wants_parts() && texts.size() > 1)
     members.emplace_back("parts", Json::Array(texts.begin(), texts.end()));
   for (const auto& [name, value] : message.object()) {
@@ -153,6 +142,21 @@ std::vector<const Json*> chosen(const std::vector<const Json*>& functions, std::
 
 }  // namespace
 
+const std::string& read_text_part(const Json& part) {
+  const Json& type = part["type"];
+  const bool is_refusal = is_text(type, "refusal");
+  if (type.is_string() && !is_refusal && !type.string().ends_with("text")) {
+    reject_field(
+        "messages",
+        fmt::format(
+            "holds a part of the type '{}'. Only text and images are supported, not audio, video or files",
+            printable(type.string())));
+  }
+  const Json& text = part[is_refusal ? "refusal" : "text"];
+  if (!text.is_string()) reject_field("messages", "may hold only parts that have a `text` or an `image_url`");
+  return text.string();
+}
+
 AnswerDemands read_tool_demands(const Context& context, const Fields& body) {
   AnswerDemands demands{.functions = read_functions(body["tools"]),
                         .has_one_call = !body.flag("parallel_tool_calls").value_or(true)};
@@ -183,8 +187,9 @@ Messages read_chat_prompt(const Context& context, const Fields& body, bool shows
   if (!body["messages"].is_array() || body["messages"].array().empty())
     reject_field("messages", "must be a list of at least one message");
   Json::Array messages;
+  InputImages images;
   for (const Json& message : body["messages"].array())
-    messages.push_back(read_message(context, message, values_left));
+    messages.push_back(read_message(context, message, values_left, images));
   // Before they are copied any more.
   uint64_t bytes = shows_tools ? body["tools"].dump().size() : 0;
   for (const Json& message : messages) bytes += message.dump().size();
@@ -196,7 +201,9 @@ Messages read_chat_prompt(const Context& context, const Fields& body, bool shows
   if (continues && adds_prompt)
     reject_field("continue_final_message",
                  "cannot be used with `add_generation_prompt`. Leave one of them out");
-  return {std::move(messages), read_variables(context, body), adds_prompt, std::move(tools), continues};
+  images = settle_images(messages, images);
+  return {std::move(messages), read_variables(context, body), adds_prompt, std::move(tools), continues,
+          std::move(images)};
 }
 
 Messages read_chat(const Context& context, const Fields& body, size_t values_left) {

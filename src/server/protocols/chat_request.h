@@ -21,4 +21,7 @@ Messages read_chat(const Context& context, const Fields& body, size_t values_lef
 size_t read_effort(const Json& effort, std::string_view name);
 bool can_skip_reasoning(const Context& context);
 
+// Of a message's content. Throws BadField for another kind.
+const std::string& read_text_part(const Json& part);
+
 }  // namespace snug::server

@@ -7,6 +7,7 @@
 #include "server/protocols/json_pieces.h"
 #include "server/protocols/known_fields.h"
 #include "server/protocols/protocols.h"
+#include "server/protocols/request_images.h"
 #include "server/protocols/schemas.h"
 #include "text/unicode/unicode.h"
 
@@ -198,7 +199,8 @@ Reply start(const Context& context, Exchange& exchange, const Fields& body, Shap
   const bool has_encoder = context.service.model().description().has_encoder();
   const bool wants_prefill = parameters.flag("decoder_input_details").value_or(false);
   Request request{
-      .prompt = RawText{inputs_of(body), body.flag("add_special_tokens").value_or(true)},
+      .prompt =
+          read_markdown_images(context, inputs_of(body), body.flag("add_special_tokens").value_or(true)),
       .max_new_tokens = parameters.count("max_new_tokens", 1),
       .sampling = read_sampling(parameters, !body.has("parameters")),
       .stops = parameters.stops(parameters.spelling({"stop", "stop_sequences"}), settings.most_stops),

@@ -5,6 +5,7 @@
 #include "server/protocols/chat_request.h"
 #include "server/protocols/json_pieces.h"
 #include "server/protocols/protocols.h"
+#include "server/protocols/request_images.h"
 #include "server/served_models.h"
 #include "text/unicode/unicode.h"
 
@@ -111,11 +112,11 @@ Reply tokenize_for_vllm(const Context& context, Exchange& exchange, const Fields
 Reply tokenize(const Context& context, Exchange& exchange, const Fields& body) {
   if (!body.has("inputs") && body.has_any({"prompt", "messages"}))
     return tokenize_for_vllm(context, exchange, body);
-  std::string text = tgi::inputs_of(body);
-  std::vector<TokenId> tokens =
-      encode(context, RawText{text, body.flag("add_special_tokens").value_or(true)});
-  hold(exchange, text, tokens);
-  return write_for_tgi(exchange, context.tokenizer(), std::move(text), std::move(tokens), false);
+  RawText raw =
+      read_markdown_images(context, tgi::inputs_of(body), body.flag("add_special_tokens").value_or(true));
+  std::vector<TokenId> tokens = encode(context, raw);
+  hold(exchange, raw.text, tokens);
+  return write_for_tgi(exchange, context.tokenizer(), std::move(raw.text), std::move(tokens), false);
 }
 
 Reply tokenize_chat(const Context& context, Exchange& exchange, const Fields& body) {

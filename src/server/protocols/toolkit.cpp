@@ -9,6 +9,7 @@
 #include "server/protocols/json_pieces.h"
 #include "server/protocols/known_fields.h"
 #include "server/protocols/protocols.h"
+#include "server/protocols/request_images.h"
 #include "server/protocols/schemas.h"
 #include "text/space_cleaner.h"
 
@@ -117,7 +118,8 @@ bool cleans_spaces(const Fields& parameters) {
 Prompt read_prompt(const Context& context, const Fields& body) {
   if (!body.has("messages")) {
     if (!body["inputs"].is_string()) reject_field("inputs", "must be a string, unless `messages` is given");
-    return RawText{body["inputs"].string(), body.flag("add_special_tokens").value_or(true)};
+    return RawText{body["inputs"].string(), body.flag("add_special_tokens").value_or(true),
+                   read_image_list(context, body["images"])};
   }
   return read_chat(context, body, body.values_left_of(context.limits.json_values));
 }
@@ -246,7 +248,7 @@ Reply predict(const Context& context, Exchange& exchange, const Fields& body) {
 Reply stream(const Context& context, Exchange& exchange, const Fields& body) {
   reject_unimplemented(
       body, {"parameters stream add_special_tokens continue_final_message add_generation_prompt tools "
-             "tool_choice reasoning_effort response_format",
+             "tool_choice reasoning_effort response_format images",
              kSaltNames, AnswerForm::kNames});
   const Json merged = merge_parameters(context, body);
   const Fields parameters(merged, "parameters");
