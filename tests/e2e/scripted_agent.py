@@ -59,6 +59,8 @@ FAULTY_ARGUMENTS = '{"city": "a "b" c"}'
 FAULTY = call("weather", FAULTY_ARGUMENTS)
 NAMESPACED = call("clock__now", "{}")
 EMPTY = ""
+# The tokenizer lacks the first byte of "€", so an answer in this form fails half-way.
+DEAD_END = {"guided_choice": ["a€"], "chat_template_kwargs": {"enable_thinking": False}}
 
 
 class Agent:
@@ -99,8 +101,10 @@ def chat_call(call_id, name, arguments):
 @contextlib.contextmanager
 def serve_agent(snug, folder, *more_scripts, template=TEMPLATE, options=()):
     scripts = [PLAIN, THINKS, CALLS, FAULTY, NAMESPACED, EMPTY, *more_scripts]
-    markers = None if template == TEMPLATE else []  # A token for <think> would mean that it reasons.
+    markers = None if "<think>" in template else []  # A token for it would mean that the model reasons.
     model = Scripted(folder, template, scripts, markers, spare_tokens=1024)
+    tokenizer = folder / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace('"â":', '"ââ":'))
     command = [snug.path, "serve", folder, "--device", "cpu", "--threads", 1, *options]
     with serve([*command, "--api-key", KEY, "--served-model-name", NAME]) as server:
         yield Agent(model, server)

@@ -228,6 +228,12 @@ def test_thinking_can_be_limited_turned_off_or_hidden(agent, client):
     assert_prompt(agent, client, chat, {}, messages=messages)
 
 
+def test_a_model_that_always_reasons_can_do_so_out_of_sight(snug, tmp_path):
+    with serve_agent(snug, tmp_path, template="{# <think> #}{{ messages[0].content }}") as agent:
+        message = ask(client_of(agent), **leading_to(agent, scripts.THINKS), thinking={"type": "disabled"})
+    assert meaning_of(message) == [("text", "Done")]
+
+
 def test_a_model_that_does_not_reason_ignores_a_request_to(snug, tmp_path):
     template = "{% for m in messages %}{{ m.content }}{% endfor %}"
     with serve_agent(
@@ -288,6 +294,17 @@ def test_errors_have_anthropics_form(agent, client):
         client.messages.batches.list()
     many = agent.call("/v1/messages", usual | {"metadata": [0] * 20_000})
     assert (many.status, many.json()["error"]["type"]) == (413, "request_too_large")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_answer_that_fails_says_why(client, stream):
+    options = {"model": "any", "max_tokens": 9, "extra_body": scripts.DEAD_END} | user(text("Hi"))
+    with pytest.raises(anthropic.APIStatusError, match="no token") as caught:
+        list(client.messages.create(**options, stream=stream))
+    assert (caught.value.status_code, caught.value.body["error"]["type"]) == (
+        200 if stream else 500,
+        "api_error",
+    )
 
 
 def test_the_models(client):

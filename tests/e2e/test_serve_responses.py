@@ -111,6 +111,17 @@ def test_an_answer_that_is_cut_short_says_so(agent, client):
     assert client.responses.create(**roomy).output_text == scripts.PLAIN
 
 
+def test_an_answer_that_fails_says_why_and_is_not_stored(client):
+    options = {"model": "any", "input": "Hi", "extra_body": scripts.DEAD_END}
+    with pytest.raises(openai.InternalServerError, match="no token"):
+        client.responses.create(**options)
+    response = checked_stream(client, **options)
+    assert (response.status, response.output_text) == ("failed", "a")
+    assert "no token" in response.error.message
+    with pytest.raises(openai.NotFoundError):
+        client.responses.retrieve(response.id)
+
+
 def test_a_choice_of_tools_and_a_format_are_enforced_on_noise(agent, client):
     noise = leading_to(agent, logit_bias=agent.model.bias_towards(r"\S", 9)) | {
         "reasoning": {"effort": "none"}

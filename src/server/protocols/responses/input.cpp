@@ -170,15 +170,20 @@ Input read_input(const Context& context, const Fields& body, bool stores) {
     reject_field("input", "must be a string or a list of items");
   const auto add = [&](const Json& item) {
     reader.add_item(item);
-    if (stores) input.items += (input.items.empty() ? "" : ",") + item.dump();
+    if (!stores) return;
+    const std::string text = item.dump();
+    stores = input.items.size() + text.size() < context.limits.stored_bytes;
+    if (stores) input.items.append(input.items.size() > 1 ? "," : "").append(text);
   };
+  input.items = "[";
   if (given.is_string()) {
     add(Json::Object{{"role", "user"}, {"content", given}});
   } else {
     for (const Json& item : list_of(given, "input"))
       add(is_reference(item) ? reader.referred_item(item) : item);
   }
-  if (stores) input.items = "[" + input.items + "]";
+  input.items.resize(stores ? input.items.size() + 1 : 0, ']');
+  input.items.shrink_to_fit();
   input.messages = reader.conversation.take();
   return input;
 }

@@ -15,7 +15,7 @@ inline constexpr std::string_view kIdPrefix = "resp_";
 struct Input {
   Json::Array messages;  // Of OpenAI's chat: the instructions, earlier turns and this one.
   std::shared_ptr<ResponseStore::Turn> previous;
-  std::string items;  // This turn's, as JSON. Empty unless they are to be stored.
+  std::string items;  // This turn's, as JSON. Empty unless they are to be stored, and could fit.
 };
 
 Input read_input(const Context& context, const Fields& body, bool stores);

@@ -104,8 +104,7 @@ Translation translate(const Context& context, const Fields& body, bool stores, R
   Translation chat(context, body, kOwnNames, kRenames);
   Input input = read_input(context, body, stores);
   response.previous = std::move(input.previous);
-  // One that the store cannot take need not wait for the answer.
-  if (input.items.size() < context.limits.stored_bytes) response.input = std::move(input.items);
+  response.input = std::move(input.items);
   chat.set("messages", std::move(input.messages));
   chat.set("tools", read_tools(body, response.namespaces));
   chat.set("tool_choice", read_tool_choice(body["tool_choice"]));
