@@ -1,4 +1,4 @@
-"""The large mixtures that took after DeepSeek-V3: Kimi K2, GLM-4.5 to 5, MiniMax-M2 and DeepSeek-V3.2."""
+"""The large mixtures that took after DeepSeek-V3: Kimi K2, GLM-4.5 to 4.7 and MiniMax-M2."""
 
 import functools
 import json
@@ -27,13 +27,11 @@ PUBLISHED_NAMES = [
     "moonshotai--Kimi-K2.5",
     "zai-org--GLM-5-FP8",
 ]
-INDEX_TOPK = len(PROMPT) + NEW_TOKENS
 # transformers keeps the routers' biases as buffers, and so does not count them.
 BIASES = 1e-3
 
 _ROUTED = {"n_routed_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
 _LATENT = _ROUTED | tiny._LATENTS | {"num_key_value_heads": 4, "q_lora_rank": 48}
-_SPARSE = _LATENT | {"index_topk": INDEX_TOPK, "index_head_dim": 16, "index_n_heads": 2}
 _YARN = {
     "type": "yarn",
     **tiny.YARN,
@@ -54,12 +52,6 @@ USUAL = {
     "glm-4.5": glm4(verbatim=True, retouch=tiny.with_guessers, attention_bias=True, use_qk_norm=True),
     "glm-4.7-flash": flash(verbatim=True, retouch=tiny.with_guessers),
     "minimax-m2": minimax(verbatim=True, rotary_dim=12),
-    "deepseek-v3.2": tiny._decoder("deepseek_v32", **_SPARSE)(
-        verbatim=True, first_k_dense_replace=1, n_group=4, topk_group=2, rope_scaling=_YARN
-    ),
-    "glm-5": tiny._decoder("glm_moe_dsa", **_SPARSE)(
-        mlp_layer_types=["sparse", "dense"], indexer_types=["full", "shared"]
-    ),
 }
 VARIANTS = USUAL | {
     "kimi-k2": kimi,
@@ -159,28 +151,10 @@ def test_kimi_k2_is_deepseek_v3_by_another_name(snug, saved, copied):
     assert_same_answer(snug, folder, saved("kimi-k2"))
 
 
-@pytest.mark.parametrize("name", ["deepseek-v3.2", "glm-5"])
-def test_the_context_ends_where_attention_becomes_sparse(snug, saved, name):
-    run = ("run", saved(name), "--token-ids", ",".join(map(str, PROMPT)), "--max-new-tokens")
-    for beyond in ((NEW_TOKENS + 1,), (1, "--context", INDEX_TOPK + 1)):
-        result = snug(*run, *beyond)
-        assert (result.returncode, result.stdout) == (2, "")
-        assert f"at most {INDEX_TOPK} tokens" in result.stderr
-
-
-def test_other_engines_have_the_whole_context(snug, saved):
-    for model in (saved("deepseek-v3.2"), saved("deepseek-v3.2") / "config.json"):
-        for engine, verdict in (("vllm", "fits"), ("snug", "does_not_fit")):
-            options = ("--engine", engine, "--gpu", "H200", "--context", tiny.CONTEXT_TOKENS, "--json")
-            assert json.loads(snug("plan", model, *options).stdout)["verdict"] == verdict
-
-
 @pytest.mark.parametrize(
     ("name", "key", "value"),
     [
-        ("glm-5", "model_type", "deepseek_v4"),
-        ("glm-5", "model_type", "glm5_next"),
-        ("glm-5", "mlp_layer_types", ["dense"]),
+        ("glm-4.7-flash", "mlp_layer_types", ["dense"]),
         ("minimax-m2", "attn_type_list", [1, 0]),
         ("minimax-m2", "qk_norm_type", "per_head"),
         ("minimax-m2", "shared_intermediate_size", 64),

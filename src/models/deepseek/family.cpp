@@ -15,8 +15,8 @@ Family deepseek_family() {
       {"minimax_m2", "minimaxm2forcausallm", kUsualNaming, build_minimax_m2},
   };
   static constexpr GgufArchitecture kInGguf[] = {
-      {"deepseek2", gguf::translate_deepseek},
-      {"glm4moe", gguf::translate_glm4_moe},
+      {"deepseek2", gguf::translate_deepseek},    {"deepseek32", gguf::translate_deepseek_v32},
+      {"glm-dsa", gguf::translate_glm_moe_dsa},   {"glm4moe", gguf::translate_glm4_moe},
       {"minimax-m2", gguf::translate_minimax_m2},
   };
   return {kArchitectures, kInGguf};

@@ -1,14 +1,9 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "models/family.h"
 
 // DeepSeek, and the large mixtures that took after it.
 namespace snug {
-
-struct ModelDescription;
 
 Family deepseek_family();
 
@@ -22,15 +17,15 @@ void build_glm_moe_dsa(const Config& config, ModelBuilder& model);
 void build_kimi_k25(const Config& config, ModelBuilder& model);
 void build_minimax_m2(const Config& config, ModelBuilder& model);
 
-// What to tell the user of a model whose description leaves out its indexer, and so has a shorter context.
-std::optional<std::string> sparse_attention_note(const ModelDescription& model);
-
 namespace gguf {
 
 void translate_deepseek(Translation& file);
 void translate_deepseek_v4(Translation& file);
 void translate_glm4_moe(Translation& file);
 void translate_glm5_next(Translation& file);
+void translate_deepseek_v32(Translation& file);
+void translate_glm4_moe(Translation& file);
+void translate_glm_moe_dsa(Translation& file);
 void translate_minimax_m2(Translation& file);
 
 }  // namespace gguf

@@ -29,6 +29,19 @@ void translate_routed_layers(Translation& file, uint32_t usual_groups, uint32_t 
                        {"ffn_down_shexp", "mlp.shared_experts.down_proj"}});
 }
 
+// To a file that has been translated as DeepSeek-V3's.
+void add_indexer(Translation& file, const char* model_type) {
+  file.set("model_type", model_type);
+  file.copy_sizes({{"attention.indexer.head_count", "index_n_heads"},
+                   {"attention.indexer.key_length", "index_head_dim"},
+                   {"attention.indexer.top_k", "index_topk"}});
+  file.name_in_blocks("blk", "layers",
+                      {{"indexer.attn_q_b", "self_attn.indexer.wq_b"},
+                       {"indexer.attn_k", "self_attn.indexer.wk"},
+                       {"indexer.k_norm", "self_attn.indexer.k_norm"},
+                       {"indexer.proj", "self_attn.indexer.weights_proj"}});
+}
+
 }  // namespace
 
 // Kimi K2 and GLM-4.7-Flash have the same name there. So has DeepSeek-V2, which chooses its experts by
@@ -75,6 +88,31 @@ void translate_deepseek(Translation& file) {
                        {"attn_kv_b", "self_attn.kv_b_proj"},
                        {"attn_k_b", "self_attn.k_b_proj"},
                        {"attn_v_b", "self_attn.v_b_proj"}});
+}
+
+void translate_deepseek_v32(Translation& file) {
+  translate_deepseek(file);
+  add_indexer(file, "deepseek_v32");
+}
+
+void translate_glm_moe_dsa(Translation& file) {
+  translate_deepseek(file);
+  add_indexer(file, "glm_moe_dsa");
+  constexpr std::string_view kTypes = "attention.indexer.types";
+  if (!file.has(kTypes)) {
+    // The first files of GLM-5.2 do not say which layers share. llama.cpp tells them by their context.
+    constexpr uint32_t kGlm52Context = 1U << 20;
+    if (file.size("context_length") >= kGlm52Context)
+      file.set({{"index_topk_freq", 4}, {"index_skip_topk_offset", 3}});
+    return;
+  }
+  if (!file.value(kTypes).is_array()) file.refuse_unsupported(kTypes);
+  Json::Array types;
+  for (const Json& is_full : file.value(kTypes).array()) {
+    if (!is_full.is_bool() && !is_full.is_number()) file.refuse_unsupported(kTypes);
+    types.emplace_back((is_full.is_bool() ? is_full.boolean() : is_full.number() != 0) ? "full" : "shared");
+  }
+  file.set("indexer_types", std::move(types));
 }
 
 void translate_glm4_moe(Translation& file) {

@@ -7,26 +7,37 @@
 namespace snug {
 namespace {
 
-// The latents' norms do not follow the config.
+// For most, the latents' norms do not follow the config.
 constexpr double kLatentEpsilon = 1e-6;
 
 // Only a token's latent and its one rotated key are cached. Each head's query is carried into the latent's
 // space, and what it gathers there is carried back out.
 class LatentAttention {
  public:
-  LatentAttention(const Config& config, ModelBuilder& model, Decoder& decoder, const LatentDefaults& defaults)
+  LatentAttention(const Config& config, ModelBuilder& model, Decoder& decoder, const LatentDefaults& defaults,
+                  Indexer indexer)
       : model_(model),
+        indexer_(std::move(indexer)),
+        epsilon_(defaults.norms_follow_config ? decoder.epsilon : kLatentEpsilon),
         heads_(decoder.heads),
         query_rank_(size_or_none(config, "q_lora_rank", defaults.query_rank)),
         rank_(model.explicit_head_width("kv_lora_rank", 512, heads_)),
         plain_width_(model.explicit_head_width("qk_nope_head_dim", defaults.plain_width, heads_)),
-        rotary_width_(model.explicit_head_width("qk_rope_head_dim", 64, heads_)),
+        rotary_width_(defaults.rotary_width == 0 && count_of(config, "qk_rope_head_dim", 0) == 0
+                          ? 0
+                          : model.explicit_head_width("qk_rope_head_dim", defaults.rotary_width, heads_)),
         value_width_(model.explicit_head_width("v_head_dim", defaults.value_width, heads_)),
         bias_(decoder.bias_if("attention_bias")) {
     if (rank_ + rotary_width_ > ModelBuilder::kMostHeadWidth) {
       config.refuse_value("kv_lora_rank",
                           fmt::format("but with qk_rope_head_dim the limit is {}. Correct it.",
                                       ModelBuilder::kMostHeadWidth));
+    }
+    if (indexer_ && query_rank_ == 0) config.refuse_unsupported("q_lora_rank");
+    if (rotary_width_ == 0) {
+      scale_ = 1 / std::sqrt(plain_width_);
+      model.set_context_limit(decoder.positions);
+      return;
     }
     RopeSettings settings = read_rope(config, rotary_width_, decoder.positions);
     settings.rope.pairs_neighbours =
@@ -35,19 +46,21 @@ class LatentAttention {
     rope_ = decoder.add_rope(std::move(settings));
   }
 
-  Value operator()(uint32_t /*layer*/, Value x) const {
+  Value operator()(uint32_t layer, Value x) const {
     const uint32_t query_width = plain_width_ + rotary_width_;
-    const Value queries = project_queries(x, heads_ * query_width);
+    const Value query_input = query_rank_ == 0 ? x : compress_queries(x);
+    const KeyChoice choice = indexer_ ? indexer_(layer, x, query_input) : KeyChoice{};
+    const Value queries = model_.linear(query_rank_ == 0 ? "self_attn.q_proj" : "self_attn.q_b_proj",
+                                        query_input, heads_ * query_width, Bias::none);
     const Value compressed = model_.linear("self_attn.kv_a_proj_with_mqa", x, rank_ + rotary_width_, bias_);
     const Value latent =
-        model_.rms_norm("self_attn.kv_a_layernorm", model_.select(compressed, 0, rank_), kLatentEpsilon);
-    const Value keys = model_.join(latent, rotated(compressed, rank_, rank_ + rotary_width_), 1);
+        model_.rms_norm("self_attn.kv_a_layernorm", model_.select(compressed, 0, rank_), epsilon_);
+    const Value keys = with_rotated(latent, compressed, rank_, 1);
 
     const auto [into_latent, out_of_latent] = declare_expansion();
     const Value absorbed =
         model_.linear_by_head(into_latent, model_.select(queries, 0, plain_width_, query_width));
-    const Value gathered = model_.attend_to_latents(
-        model_.join(absorbed, rotated(queries, plain_width_, query_width), heads_), keys, rank_, scale_);
+    const Value gathered = attend(with_rotated(absorbed, queries, plain_width_, heads_), keys, choice);
     const Value values = model_.linear_by_head(out_of_latent, gathered);
     return model_.linear("self_attn.o_proj", values, x.width, bias_);
   }
@@ -65,19 +78,28 @@ class LatentAttention {
     return {{both, heads_, 0, plain_width_, true}, {both, heads_, plain_width_, value_width_, false}};
   }
 
-  [[nodiscard]] Value project_queries(Value x, uint32_t width) const {
-    if (query_rank_ == 0) return model_.linear("self_attn.q_proj", x, width, Bias::none);
-    const Value latent = model_.linear("self_attn.q_a_proj", x, query_rank_, bias_);
-    return model_.linear("self_attn.q_b_proj",
-                         model_.rms_norm("self_attn.q_a_layernorm", latent, kLatentEpsilon), width,
-                         Bias::none);
+  [[nodiscard]] Value compress_queries(Value x) const {
+    return model_.rms_norm("self_attn.q_a_layernorm",
+                           model_.linear("self_attn.q_a_proj", x, query_rank_, bias_), epsilon_);
   }
 
-  [[nodiscard]] Value rotated(Value x, uint32_t first, uint32_t period) const {
-    return model_.apply_rope(model_.select(x, first, rotary_width_, period), rope_, rotary_width_);
+  // Each head of `plain`, and then the columns of that head of `x` from `first` on, rotated.
+  [[nodiscard]] Value with_rotated(Value plain, Value x, uint32_t first, uint32_t heads) const {
+    if (rotary_width_ == 0) return plain;
+    const Value turning = model_.select(x, first, rotary_width_, first + rotary_width_);
+    return model_.join(plain, model_.apply_rope(turning, rope_, rotary_width_), heads);
+  }
+
+  [[nodiscard]] Value attend(Value queries, Value keys, const KeyChoice& choice) const {
+    if (!indexer_) return model_.attend_to_latents(queries, keys, rank_, scale_);
+    const AttendSparsely action{cache_keys(model_, keys, rank_), static_cast<float>(scale_), choice.run,
+                                choice.sees_tail};
+    return attend_sparsely(model_, action, queries, choice.numbers);
   }
 
   ModelBuilder& model_;
+  Indexer indexer_;
+  double epsilon_;
   uint32_t heads_;
   uint32_t query_rank_;
   uint32_t rank_;
@@ -96,8 +118,8 @@ bool is_on_unless_null(const Config& config, std::string_view key) {
 }
 
 Decoder::Sublayer latent_attention(const Config& config, ModelBuilder& model, Decoder& decoder,
-                                   const LatentDefaults& defaults) {
-  return LatentAttention(config, model, decoder, defaults);
+                                   const LatentDefaults& defaults, Indexer indexer) {
+  return LatentAttention(config, model, decoder, defaults, std::move(indexer));
 }
 
 }  // namespace snug

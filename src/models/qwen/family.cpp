@@ -16,6 +16,12 @@ Family qwen_family() {
       {"qwen3_next", "qwen3nextforcausallm", kUsualNaming, build_qwen3_next},
       {"qwen3_vl", "qwen3vlforconditionalgeneration", kMultimodalNaming, build_qwen3_vl},
       {"qwen3_vl_moe", "qwen3vlmoeforconditionalgeneration", kMultimodalNaming, build_qwen3_vl_moe},
+      {"qwen4", "qwen4forconditionalgeneration", kMultimodalNaming, build_qwen4},
+      {"qwen4_exp", "qwen4expforconditionalgeneration", kMultimodalNaming, build_qwen4_moe},
+      {"qwen4_exp_text", "qwen4expforcausallm", kMultimodalNaming, build_qwen4_moe},
+      {"qwen4_moe", "qwen4moeforconditionalgeneration", kMultimodalNaming, build_qwen4_moe},
+      {"qwen4_moe_text", "qwen4moeforcausallm", kMultimodalNaming, build_qwen4_moe},
+      {"qwen4_text", "qwen4forcausallm", kMultimodalNaming, build_qwen4},
   };
   // The file of a vision-language model holds only its text model.
   static constexpr GgufArchitecture kInGguf[] = {
@@ -23,7 +29,7 @@ Family qwen_family() {
       {"qwen3", gguf::translate_qwen3},           {"qwen35", gguf::translate_qwen3_5},
       {"qwen35moe", gguf::translate_qwen3_5_moe}, {"qwen3moe", gguf::translate_qwen3_moe},
       {"qwen3next", gguf::translate_qwen3_next},  {"qwen3vl", gguf::translate_qwen3},
-      {"qwen3vlmoe", gguf::translate_qwen3_moe},
+      {"qwen3vlmoe", gguf::translate_qwen3_moe},  {"qwen4exp", gguf::translate_qwen4},
   };
   return {kArchitectures, kInGguf};
 }

@@ -16,6 +16,8 @@ void build_qwen3_moe(const Config& config, ModelBuilder& model);
 void build_qwen3_next(const Config& config, ModelBuilder& model);
 void build_qwen3_vl(const Config& config, ModelBuilder& model);
 void build_qwen3_vl_moe(const Config& config, ModelBuilder& model);
+void build_qwen4(const Config& config, ModelBuilder& model);
+void build_qwen4_moe(const Config& config, ModelBuilder& model);
 
 namespace gguf {
 
@@ -25,6 +27,7 @@ void translate_qwen3_5(Translation& file);
 void translate_qwen3_5_moe(Translation& file);
 void translate_qwen3_moe(Translation& file);
 void translate_qwen3_next(Translation& file);
+void translate_qwen4(Translation& file);
 
 }  // namespace gguf
 }  // namespace snug

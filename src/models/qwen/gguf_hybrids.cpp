@@ -1,6 +1,7 @@
-// Qwen3-Next and Qwen3.5. The converter adds the one to the norms' scales, and stores each rate of decay as
-// it is used. For Qwen3.5 it also orders the heads of values so that those of keys take turns.
+// Qwen3-Next, Qwen3.5 and Qwen4. The converter adds the one to the norms' scales, and stores each rate of
+// decay as it is used. From Qwen3.5 on it also orders the heads of values so that those of keys take turns.
 
+#include "base/error.h"
 #include "models/gguf/like_llama.h"
 #include "models/qwen/family.h"
 
@@ -60,6 +61,87 @@ void translate_mixtures(Translation& file) {
                        {"ffn_down_shexp", "mlp.shared_expert.down_proj"}});
 }
 
+void translate_gated_residual(Translation& file) {
+  file.copy_sizes({{"hyper_connection.count", "hc_count"}, {"hyper_connection.low_rank", "hc_lowrank"}});
+  for (const auto& [theirs, ours] :
+       Translation::Pairs{{"hc_attn", "attn_hyper_connection"}, {"hc_ffn", "mlp_hyper_connection"}}) {
+    const auto their = [stem = theirs](std::string_view part) { return fmt::format("{}_{}", stem, part); };
+    const auto our = [stem = ours](std::string_view part) { return fmt::format("{}.{}", stem, part); };
+    for (uint32_t layer = 0; layer < count_layers(file); ++layer) {
+      file.split_if_present(in_block(layer, their("down_inject.weight")),
+                            file.size("hyper_connection.low_rank"), in_block(layer, their("down.weight")),
+                            in_block(layer, their("inject.weight")));
+    }
+    file.name_in_blocks("blk", "layers",
+                        {{their("norm"), our("hc_norm")},
+                         {their("down"), our("input_mix_weight_down")},
+                         {their("up"), our("input_mix_weight_up")},
+                         {their("inject"), our("block_inject_weight")}});
+  }
+  file.name({{"output_hc_norm", "hyper_connection_mixer.hc_norm"},
+             {"output_hc_down", "hyper_connection_mixer.input_mix_weight_down"},
+             {"output_hc_up", "hyper_connection_mixer.input_mix_weight_up"}});
+}
+
+void translate_indexer(Translation& file) {
+  // Layers with a DeltaNet have a 0.
+  constexpr std::string_view kRatios = "attention.compress_ratios";
+  int64_t ratio = 0;
+  for (const Json& item :
+       file.value(kRatios).is_array() ? file.value(kRatios).array() : Json::Array{file.value(kRatios)}) {
+    if (!item.is_integer() || (ratio != 0 && item.integer() != 0 && item.integer() != ratio))
+      file.refuse_unsupported(kRatios);
+    if (item.integer() != 0) ratio = item.integer();
+  }
+  if (ratio == 0)
+    file.refuse_value(kRatios,
+                      "so it does not say how large the indexer's blocks are. Use another conversion.");
+  file.set("indexer_compress_ratio", ratio);
+  file.copy_sizes({{"attention.indexer.head_count", "indexer_n_heads"},
+                   {"attention.indexer.key_length", "indexer_head_dim"},
+                   {"attention.indexer.top_k", "indexer_budget"}});
+  file.name_in_blocks("blk", "layers",
+                      {{"indexer.q_proj", "self_attn.indexer.q_proj"},
+                       {"indexer.k_proj", "self_attn.indexer.k_proj"},
+                       {"indexer.q_norm", "self_attn.indexer.q_layernorm"},
+                       {"indexer.k_norm", "self_attn.indexer.k_layernorm"}});
+}
+
+// A file has one table, and so at most one layer with n-grams.
+void translate_ngrams(Translation& file) {
+  if (!file.has("ple.layers")) return;
+  const Json& layers = file.value("ple.layers");
+  if (!layers.is_array() || layers.array().size() != 1 || !layers.array()[0].is_integer() ||
+      static_cast<uint64_t>(layers.array()[0].integer()) >= count_layers(file))
+    file.refuse_unsupported("ple.layers");
+  const auto layer = static_cast<uint32_t>(layers.array()[0].integer());
+  const uint64_t width = file.size("embedding_length_per_layer_input");
+  const uint64_t heads = uint64_t{file.size("ple.ngram_size") - 1} * file.size("ple.heads_per_ngram");
+  file.set({{"ple_layer_ids", Json::Array{layer + 1}},
+            {"ple_embed_dim", heads * width},
+            {"ngram_table_rows", file.rows_of("per_layer_token_embd.weight")}});
+  file.copy_sizes({{"ple.ngram_size", "ngram_size"},
+                   {"ple.heads_per_ngram", "heads_per_ngram"},
+                   {"ple.conv_kernel", "ple_conv_kernel_size"}});
+  for (const auto& [theirs, ours] : Translation::Pairs{{"ple.eos_token_id", "ngram_eos_token_id"},
+                                                       {"ple.layer_multipliers", "layer_multipliers"},
+                                                       {"ple.head_offsets", "ngram_heads_offsets"},
+                                                       {"ple.head_vocab_sizes", "ngram_heads_vocab_sizes"}}) {
+    if (!file.has(theirs)) file.refuse_value(theirs, "but the n-grams need it. Use another conversion.");
+    file.set(ours, file.value(theirs));
+  }
+  std::vector<uint64_t>& taps = file.shape_in_block(layer, "ple_conv1d.weight");
+  if (taps.size() == 2) taps = {taps[0], 1, taps[1]};
+  file.name({{"per_layer_token_embd", fmt::format("layers.{}.ple.ple_embedding.ngram_embedding", layer)}});
+  file.name_in_blocks("blk", "layers",
+                      {{"ple_key", "ple.key_proj"},
+                       {"ple_value", "ple.value_proj"},
+                       {"ple_norm_key", "ple.norm_key"},
+                       {"ple_norm_query", "ple.norm_query"},
+                       {"ple_norm_conv", "ple.norm_conv"},
+                       {"ple_conv1d", "ple.conv1d"}});
+}
+
 }  // namespace
 
 void translate_qwen3_5(Translation& file) {
@@ -80,6 +162,15 @@ void translate_qwen3_next(Translation& file) {
   // Only the first files have `ssm_in`.
   file.name_in_blocks("blk", "layers",
                       {{"ssm_in", "linear_attn.in_proj_qkvz"}, {"ssm_ba", "linear_attn.in_proj_ba"}});
+}
+
+// The file does not record the DeltaNets' gate. llama.cpp takes it to be the logistic function.
+void translate_qwen4(Translation& file) {
+  translate_qwen3_5_moe(file);
+  file.set({{"model_type", "qwen4_exp_text"}, {"output_gate_type", "sigmoid"}});
+  translate_gated_residual(file);
+  translate_indexer(file);
+  translate_ngrams(file);
 }
 
 }  // namespace snug::gguf

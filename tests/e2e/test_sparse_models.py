@@ -1,0 +1,341 @@
+"""Models whose attention reads only the keys that an indexer chooses: DeepSeek-V3.2, GLM-5 and Qwen4."""
+
+import functools
+import json
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import torch
+from transformers.models.deepseek_v32 import modeling_deepseek_v32
+
+import gguf_files
+import tiny_models as tiny
+from architecture_checks import NEW_TOKENS, PROMPT, check_answers, check_on_a_gpu, check_parameter_count
+from quantisers import QUANTISERS
+from reference import Reference
+from serving import serve
+from synthetic_tokenizer import write_tokenizer
+from test_bad_input import model_refused
+from test_deepseek_models import _LATENT, _YARN, BIASES, answer_of
+from tiny_models import edit_json, edit_tensors
+
+END = 2
+# With few heads, many keys would score exactly 0, and transformers breaks ties in no fixed way.
+_INDEXER = _LATENT | {"index_topk": 20, "index_head_dim": 24, "index_n_heads": 20}
+v32 = tiny._decoder("deepseek_v32", **_INDEXER, first_k_dense_replace=1, n_group=4, topk_group=2)
+glm5 = tiny._decoder("glm_moe_dsa", **_INDEXER, first_k_dense_replace=1)
+
+_QWEN4 = tiny._DELTA_NET | {
+    "hc_lowrank": 24,
+    "indexer_n_heads": 6,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 24,
+    "indexer_budget": 20,
+    "indexer_compress_ratio": 4,
+    "rope_parameters": {"rope_theta": 200.0, "partial_rotary_factor": 0.5, "mrope_section": [2, 3, 3]},
+}
+_EXPERTS = tiny._EXPERTS | {"num_experts": 8, "shared_expert_intermediate_size": 24}
+_NGRAMS = {"ple_layer_ids": [3], "heads_per_ngram": 2, "ngram_vocab_size_base": 200, "split_ngram_parts": 3}
+qwen4 = tiny._decoder("qwen4_text", **_QWEN4)
+qwen4_moe = tiny._decoder("qwen4_moe_text", **_QWEN4 | _EXPERTS | _NGRAMS)
+qwen4_exp = tiny._decoder("qwen4_exp_text", **_QWEN4 | _EXPERTS | _NGRAMS, output_gate_type="sigmoid")
+
+USUAL = {
+    "deepseek-v3.2": v32(verbatim=True, rope_scaling=_YARN),
+    "glm-5.2": glm5(num_hidden_layers=4, indexer_types=["full", "shared", "shared", "full"]),
+    "qwen4-exp": qwen4_exp(verbatim=True),
+}
+VARIANTS = USUAL | {
+    "deepseek-v3.2-long": v32(max_position_embeddings=1024, num_attention_heads=20, num_key_value_heads=20),
+    "glm-5": glm5(mlp_layer_types=["sparse", "dense"]),
+    "glm-5-pattern": glm5(verbatim=True, num_hidden_layers=3, index_topk_pattern="FFS"),
+    "glm-5-period": glm5(verbatim=True, num_hidden_layers=4, index_topk_freq=2, index_skip_topk_offset=1),
+    "qwen4": qwen4(hc_count=3, layer_types=None, full_attention_interval=3, tie_word_embeddings=True),
+    "qwen4-only-attention": qwen4(
+        layer_types=["indexed_attention"] * 3, indexer_compress_ratio=2, attention_bias=True
+    ),
+    "qwen4-large-blocks": qwen4(indexer_compress_ratio=32, indexer_budget=32),
+    "qwen4-moe-awkward": qwen4_moe(
+        as_held=True,
+        ple_layer_ids=[1, 3],
+        ngram_size=4,
+        ple_embed_dim=42,
+        ple_conv_kernel_size=3,
+        norm_topk_prob=False,
+        seed=7,
+    ),
+    "qwen4-with-vision": tiny.with_vision("qwen4", qwen4(), tiny._QWEN_VISION),
+    "qwen4-moe-with-vision": tiny.with_vision("qwen4_moe", qwen4_moe(), tiny._QWEN_VISION),
+    "qwen4-exp-with-vision": tiny.with_vision("qwen4_exp", qwen4_exp(), tiny._QWEN_VISION),
+}
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    @functools.cache
+    def make(name, dtype="f32"):
+        folder = tmp_path_factory.mktemp(name)
+        tiny.save(VARIANTS[name], folder, dtype)
+        return folder
+
+    return make
+
+
+@pytest.fixture
+def copied(saved, tmp_path):
+    return lambda name: shutil.copytree(saved(name), tmp_path / "model")
+
+
+def bits_of(result):
+    return result["tokens"], result["logprobs"]
+
+
+@pytest.mark.parametrize("name", [name if name in USUAL else slow(name) for name in VARIANTS])
+def test_answers_and_parameters(snug, saved, name):
+    check_answers(snug, saved(name))
+    # A tiny tower is mostly biases and norms, which the count leaves out.
+    check_parameter_count(snug, saved(name), 0.01 if "vision" in name else 0 if "qwen" in name else BIASES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", USUAL)
+def test_answers_in_bf16(snug, saved, name):
+    check_answers(snug, saved(name, "bf16"), "bf16")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["deepseek-v3.2", "qwen4-exp"])
+def test_every_kernel_path(snug, saved, name, kernel_path):
+    Reference(saved(name)).check(answer_of(snug, saved(name)), "f32", greedy=False)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("name", USUAL)
+def test_on_a_gpu(snug, saved, name):
+    check_on_a_gpu(snug, saved(name))
+
+
+@pytest.mark.slow
+def test_threads_share_a_long_context(snug, saved):
+    folder, prompt = saved("deepseek-v3.2-long"), tiny.prompt(700)
+    alone = snug.generate(folder, prompt, NEW_TOKENS, "--threads", 1)
+    Reference(folder).check(alone, "f32")
+    assert bits_of(snug.generate(folder, prompt, NEW_TOKENS, "--threads", 3)) == bits_of(alone)
+
+
+@pytest.mark.slow
+def test_ties_go_to_the_earlier_token(snug, copied, monkeypatch):
+    folder = copied("deepseek-v3.2")
+    edit_tensors(folder, lambda tensors: {n: t * ("weights_proj" not in n) for n, t in tensors.items()})
+    in_order = functools.partial(modeling_deepseek_v32.select_topk_indices, deterministic=True)
+    monkeypatch.setattr(modeling_deepseek_v32, "select_topk_indices", in_order)
+    reference = Reference(folder)
+    assert reference.model  # So that nothing comes from the disk cache, or goes to it.
+    reference.check(answer_of(snug, folder), "f32", greedy=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["deepseek-v3.2", "qwen4-exp"])
+def test_a_cache_of_8_bits(snug, copied, name):
+    """Every key is chosen here, since rounding may rightly change a choice."""
+    folder = copied(name)
+    edit_json(folder / "config.json", **{"indexer_budget" if "qwen" in name else "index_topk": 128})
+    Reference(folder).check(snug.generate(folder, PROMPT, NEW_TOKENS, "--kv-dtype", "q8"), "quantised")
+
+
+@pytest.mark.parametrize("name", ["glm-5.2", slow("qwen4-exp"), slow("qwen4-only-attention")])
+def test_batches_and_shared_prefixes_change_no_bits(snug, copied, name):
+    folder = copied(name)
+    write_tokenizer(folder, tiny.VOCAB_SIZE)
+    prompts = [PROMPT, PROMPT[:50] + tiny.prompt(21, 1), PROMPT + tiny.prompt(7, 2), tiny.prompt(30, 3)]
+    settings = {"max_tokens": NEW_TOKENS, "temperature": 0, "logprobs": 0, "ignore_eos": True}
+    with serve([snug.path, "serve", folder, "--concurrency", 4, "--prefill-chunk", 23]) as server:
+
+        def complete(prompt):
+            return server.call("/v1/completions", settings | {"prompt": prompt}).json()
+
+        first = complete(PROMPT)
+        with ThreadPoolExecutor(len(prompts)) as threads:
+            answers = [first, *threads.map(complete, prompts)]
+    assert any(answer["usage"]["prompt_tokens_details"]["cached_tokens"] for answer in answers)
+    for prompt, answer in zip([PROMPT, *prompts], answers, strict=True):
+        alone = snug.generate(folder, prompt, NEW_TOKENS)
+        assert answer["choices"][0]["logprobs"]["token_logprobs"] == alone["logprobs"]
+
+
+def test_ngrams_start_afresh_after_the_end_token(snug, saved):
+    folder = saved("qwen4-exp")
+    for prompt in ([5], [7, END, 8], [7, 8, END, END]):
+        Reference(folder).check(snug.generate(folder, prompt, 3, "--prefill-chunk", 1), "f32")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("are_kept", [True, False])
+def test_the_constants_of_the_hashes(snug, saved, copied, are_kept):
+    """Those in the checkpoint count. Without them, they follow from the config."""
+    folder = copied("qwen4-moe-awkward")
+    if are_kept:
+        edit_json(folder / "config.json", seed=8)
+    else:
+        edit_tensors(folder, lambda tensors: {n: t for n, t in tensors.items() if t.is_floating_point()})
+    assert bits_of(answer_of(snug, folder)) == bits_of(answer_of(snug, saved("qwen4-moe-awkward")))
+
+
+@pytest.mark.slow
+def test_heads_outside_the_table_are_refused(snug, copied):
+    folder = copied("qwen4-exp")
+    edit_tensors(folder, lambda tensors: {n: t + 999 if "offsets" in n else t for n, t in tensors.items()})
+    model_refused(snug, folder, "ngram_heads_offsets")
+
+
+@pytest.mark.slow
+def test_a_table_in_fp8(snug, saved, tmp_path):
+    scale = torch.tensor([0.013])
+    packed, plain = (shutil.copytree(saved("qwen4-exp"), tmp_path / name) for name in ("packed", "plain"))
+
+    def rounded(tensors, finish):
+        codes = {n: (t / scale).to(torch.float8_e4m3fn) for n, t in tensors.items() if ".shard_" in n}
+        return tensors | {name: finish(values) for name, values in codes.items()}
+
+    scales = {"model.layers.2.ple.ple_embedding.ngram_embedding.weight_scale": scale}
+    edit_tensors(packed, lambda tensors: rounded(tensors, lambda codes: codes) | scales)
+    edit_tensors(plain, lambda tensors: rounded(tensors, lambda codes: codes.float() * scale))
+    expected = answer_of(snug, packed)
+    Reference(plain).check(expected, "f32", greedy=False)
+    least = ("--ram", snug.floor_bytes(packed, PROMPT, NEW_TOKENS), "--seed", 1)
+    assert bits_of(snug.generate(packed, PROMPT, NEW_TOKENS, *least, temperature=2)) == bits_of(expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["deepseek-v3.2", "glm-5.2"])
+def test_fp8(snug, saved, tmp_path, name):
+    """As published, the indexer's two larger matrices are in FP8 too."""
+    fp8 = QUANTISERS["fp8-blocks"]
+
+    def convert(name, weight):
+        return (
+            None if "weights_proj" in name else fp8.convert(re.sub(r"\.(wq_b|wk)\.", ".proj.", name), weight)
+        )
+
+    packed, plain = replace(fp8, convert=convert).apply(saved(name), tmp_path)
+    Reference(plain).check(answer_of(snug, packed), "quantised", greedy=False)
+
+
+def deepseek_gguf(model, architecture):
+    config = model.config
+    keys = gguf_files.model_keys(config) | {
+        "expert_gating_func": 2,
+        "attention.head_count_kv": 1,
+        "attention.key_length": config.kv_lora_rank + config.qk_rope_head_dim,
+        "attention.value_length": config.kv_lora_rank,
+        "attention.indexer.head_count": config.index_n_heads,
+        "attention.indexer.key_length": config.index_head_dim,
+        "attention.indexer.top_k": config.index_topk,
+    }
+    if architecture == "glm-dsa":
+        keys["attention.indexer.types"] = [kind == "full" for kind in config.indexer_types]
+    else:
+        keys["rope.scaling.yarn_log_multiplier"] *= 0.1
+    return keys, gguf_files.model_tensors(model, "glm-dsa")
+
+
+def qwen4_gguf(model, architecture):
+    """The gguf package does not know these names yet."""
+    config = model.config
+    hashes = model.model.layers[2].ple.ple_embedding
+    keys = gguf_files.model_keys(config) | {
+        "ssm.inner_size": config.linear_value_head_dim * config.linear_num_value_heads,
+        "hyper_connection.count": config.hc_count,
+        "hyper_connection.low_rank": config.hc_lowrank,
+        "attention.indexer.head_count": config.indexer_n_heads,
+        "attention.indexer.key_length": config.indexer_head_dim,
+        "attention.indexer.top_k": config.indexer_budget,
+        "attention.compress_ratios": [0, config.indexer_compress_ratio, 0],
+        "embedding_length_per_layer_input": hashes.ngram_embedding.embedding_dim,
+        "ple.layers": [2],
+        "ple.ngram_size": config.ngram_size,
+        "ple.heads_per_ngram": config.heads_per_ngram,
+        "ple.conv_kernel": config.ple_conv_kernel_size,
+        "ple.eos_token_id": END,
+        "ple.layer_multipliers": hashes.layer_multipliers.tolist(),
+        "ple.head_offsets": hashes.head_offsets,
+        "ple.head_vocab_sizes": hashes.head_vocab_sizes,
+    }
+    renamings = {
+        r".*ngram_embedding": "per_layer_token_embd",
+        r"model\.layers": "blk",
+        r"model\.hyper_connection_mixer\.": "output_hc_",
+        r"attn_hyper_connection\.": "hc_attn_",
+        r"mlp_hyper_connection\.": "hc_ffn_",
+        r"(?<=_)(hc_(?=norm)|input_mix_weight_|block_)|_weight|self_attn\.|layer(?=norm)": "",
+        r"ple\.(\w+?)(_proj)?\.": r"ple_\1.",
+    }
+    usual = gguf_files.gguf.get_tensor_name_map(gguf_files.gguf.MODEL_ARCH.QWEN35MOE, 3)
+    tensors = {}
+    for name, held in model.named_parameters():
+        values = held.detach() + ("norm" in name and "linear_attn" not in name)
+        if not re.search(r"hyper_|ple\.|indexer", name):
+            for part, relaid in gguf_files.relaid(config, name, values).items():
+                tensors[usual.get_name(part, (".weight", ".bias"))] = relaid
+            continue
+        for pattern, new in renamings.items():
+            name = re.sub(pattern, new, name)
+        if "index_qk" in name:
+            parts = values.tensor_split([-config.indexer_head_dim])
+            tensors |= {name.replace("index_qk", kind): part for kind, part in zip("qk", parts, strict=True)}
+        else:
+            tensors[name] = values.squeeze()
+    # The newest files join these two.
+    joined = [tensors.pop(f"blk.1.hc_attn_{part}.weight") for part in ("down", "inject")]
+    return keys, tensors | {"blk.1.hc_attn_down_inject.weight": torch.cat(joined)}
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture", "contents"),
+    [
+        slow("deepseek-v3.2", "deepseek32", deepseek_gguf),
+        ("glm-5.2", "glm-dsa", deepseek_gguf),
+        ("qwen4-exp", "qwen4exp", qwen4_gguf),
+    ],
+)
+def test_gguf(snug, saved, tmp_path, name, architecture, contents):
+    keys, tensors = contents(Reference(saved(name)).model, architecture)
+    general = {"general.architecture": architecture, "tokenizer.ggml.model": "none"}
+    keys = general | {f"{architecture}.{key}": value for key, value in keys.items()}
+    path = gguf_files.write(tmp_path / "m.gguf", keys, tensors)
+    Reference(saved(name)).check(answer_of(snug, path), "f32", greedy=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("deepseek-v3.2", "index_topk", 20000),
+        ("deepseek-v3.2", "index_n_heads", 300),
+        ("deepseek-v3.2", "index_head_dim", 4),
+        ("deepseek-v3.2", "q_lora_rank", None),
+        ("glm-5.2", "indexer_rope_interleave", False),
+        ("glm-5.2", "indexer_types", ["shared", "full", "full", "full"]),
+        ("glm-5.2", "indexer_types", ["full"]),
+        ("qwen4-exp", "indexer_kv_heads", 2),
+        ("qwen4-exp", "indexer_compress_ratio", 5),
+        ("qwen4-exp", "output_gate_type", "relu"),
+        ("qwen4-exp", "layer_types", ["sliding_attention"] * 3),
+        ("qwen4-exp", "hc_count", 1),
+        ("qwen4-exp", "ple_layer_ids", [4]),
+        ("qwen4-exp", "ngram_size", 1),
+        ("qwen4-exp", "ngram_vocab_size_base", 2**31),
+        ("qwen4-exp", "eos_token_id", []),
+    ],
+)
+def test_what_we_lack_is_refused_by_name(snug, copied, name, key, value):
+    path = copied(name) / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: value}))
+    model_refused(snug, path.parent, path, key)
