@@ -20,11 +20,10 @@ void build_minimax_m2(const Config& config, ModelBuilder& model);
 namespace gguf {
 
 void translate_deepseek(Translation& file);
+void translate_deepseek_v32(Translation& file);
 void translate_deepseek_v4(Translation& file);
 void translate_glm4_moe(Translation& file);
 void translate_glm5_next(Translation& file);
-void translate_deepseek_v32(Translation& file);
-void translate_glm4_moe(Translation& file);
 void translate_glm_moe_dsa(Translation& file);
 void translate_minimax_m2(Translation& file);
 

@@ -1,5 +1,7 @@
 // What llama.cpp's converter does to these architectures.
 
+#include "models/deepseek/gguf.h"
+
 #include "models/deepseek/family.h"
 #include "models/gguf/like_llama.h"
 
@@ -7,27 +9,6 @@ namespace snug::gguf {
 namespace {
 
 constexpr double kLogistic = 2;  // Of `expert_gating_func`, where 0 means that it is not set.
-
-void require_logistic_scores(const Translation& file) {
-  const double function = file.number("expert_gating_func", 0);
-  if (function != 0 && function != kLogistic) file.refuse_unsupported("expert_gating_func");
-}
-
-// DeepSeek-V3's feed-forward layers.
-void translate_routed_layers(Translation& file, uint32_t usual_groups, uint32_t usual_kept_groups) {
-  translate_experts(file);
-  file.set({{"first_k_dense_replace", file.number("leading_dense_block_count", 0)},
-            {"routed_scaling_factor", file.number("expert_weights_scale", 1)},
-            {"norm_topk_prob", file.flag("expert_weights_norm", false)},
-            {"n_group", file.size("expert_group_count", usual_groups)},
-            {"topk_group", file.size("expert_group_used_count", usual_kept_groups)}});
-  file.copy_sizes({{"expert_shared_count", "n_shared_experts"}});
-  file.name_in_blocks("blk", "layers",
-                      {{"exp_probs_b.bias", "mlp.gate.e_score_correction_bias"},
-                       {"ffn_gate_shexp", "mlp.shared_experts.gate_proj"},
-                       {"ffn_up_shexp", "mlp.shared_experts.up_proj"},
-                       {"ffn_down_shexp", "mlp.shared_experts.down_proj"}});
-}
 
 // To a file that has been translated as DeepSeek-V3's.
 void add_indexer(Translation& file, const char* model_type) {
@@ -44,35 +25,40 @@ void add_indexer(Translation& file, const char* model_type) {
 
 }  // namespace
 
-// Kimi K2 and GLM-4.7-Flash have the same name there. So has DeepSeek-V2, which chooses its experts by
-// softmax.
-void translate_deepseek(Translation& file) {
-  // GLM-4.7-Flash's files may not name the function, but only logistic scores come with a bias.
+void require_logistic_scores(const Translation& file) {
   const double function = file.number("expert_gating_func", 0);
-  const bool has_bias = file.has_tensor(in_block(count_layers(file) - 1, "exp_probs_b.bias"));
-  if (function != kLogistic && (function != 0 || !has_bias))
-    file.refuse_value("expert_gating_func",
-                      "as in DeepSeek-V2, which snug does not support. Use DeepSeek-V3 or R1.");
-  translate_like_llama(file, "deepseek_v3");
-  // Older files do not record the groups that V3 and R1 choose their experts from.
-  const bool is_v3 = file.size("expert_count") == 256 && count_layers(file) == 61;
-  translate_routed_layers(file, is_v3 ? 8 : 1, is_v3 ? 4 : 1);
+  if (function != 0 && function != kLogistic) file.refuse_unsupported("expert_gating_func");
+}
 
-  const uint32_t rotary_width = file.size("rope.dimension_count");
-  Json::Object rope = take_rope(file);
-  rope.emplace_back("partial_rotary_factor", 1);
+void translate_routed_layers(Translation& file, uint32_t usual_groups, uint32_t usual_kept_groups) {
+  translate_experts(file);
+  file.set({{"first_k_dense_replace", file.number("leading_dense_block_count", 0)},
+            {"routed_scaling_factor", file.number("expert_weights_scale", 1)},
+            {"norm_topk_prob", file.flag("expert_weights_norm", false)},
+            {"n_group", file.size("expert_group_count", usual_groups)},
+            {"topk_group", file.size("expert_group_used_count", usual_kept_groups)}});
+  file.copy_sizes({{"expert_shared_count", "n_shared_experts"}});
+  file.name_in_blocks("blk", "layers",
+                      {{"exp_probs_b.bias", "mlp.gate.e_score_correction_bias"},
+                       {"ffn_gate_shexp", "mlp.shared_experts.gate_proj"},
+                       {"ffn_up_shexp", "mlp.shared_experts.up_proj"},
+                       {"ffn_down_shexp", "mlp.shared_experts.down_proj"}});
+}
+
+void translate_latent_attention(Translation& file) {
+  const uint32_t rotary_width =
+      file.number("rope.dimension_count") == 0 ? 0 : file.size("rope.dimension_count");
   // Newer files cut kv_b by head into the keys' part, transposed, and the values'.
   const bool is_cut = file.has("attention.key_length_mla");
   const int64_t key_width = file.size(is_cut ? "attention.key_length_mla" : "attention.key_length");
-  file.set({{"rope_parameters", std::move(rope)},
-            {"head_dim", rotary_width},
-            {"qk_rope_head_dim", rotary_width},
+  file.set({{"qk_rope_head_dim", rotary_width},
             {"qk_nope_head_dim", key_width - rotary_width},
             {"v_head_dim", file.size(is_cut ? "attention.value_length_mla" : "attention.value_length")},
             {"q_lora_rank",
              file.number("attention.q_lora_rank", 0) == 0 ? Json() : file.value("attention.q_lora_rank")}});
   file.copy_sizes({{"attention.kv_lora_rank", "kv_lora_rank"}});
   for (uint32_t layer = 0; is_cut && layer < count_layers(file); ++layer) {
+    if (!file.has_tensor(in_block(layer, "attn_kv_a_mqa.weight"))) continue;
     for (const char* const part : {"attn_k_b.weight", "attn_v_b.weight"}) {
       std::vector<uint64_t>& shape = file.shape_in_block(layer, part);
       if (shape.size() == 3) shape = {shape[0] * shape[1], shape[2]};
@@ -88,6 +74,26 @@ void translate_deepseek(Translation& file) {
                        {"attn_kv_b", "self_attn.kv_b_proj"},
                        {"attn_k_b", "self_attn.k_b_proj"},
                        {"attn_v_b", "self_attn.v_b_proj"}});
+}
+
+// Kimi K2 and GLM-4.7-Flash have the same name there. So has DeepSeek-V2, which chooses its experts by
+// softmax.
+void translate_deepseek(Translation& file) {
+  // GLM-4.7-Flash's files may not name the function, but only logistic scores come with a bias.
+  const double function = file.number("expert_gating_func", 0);
+  const bool has_bias = file.has_tensor(in_block(count_layers(file) - 1, "exp_probs_b.bias"));
+  if (function != kLogistic && (function != 0 || !has_bias))
+    file.refuse_value("expert_gating_func",
+                      "as in DeepSeek-V2, which snug does not support. Use DeepSeek-V3 or R1.");
+  translate_like_llama(file, "deepseek_v3");
+  // Older files do not record the groups that V3 and R1 choose their experts from.
+  const bool is_v3 = file.size("expert_count") == 256 && count_layers(file) == 61;
+  translate_routed_layers(file, is_v3 ? 8 : 1, is_v3 ? 4 : 1);
+
+  translate_latent_attention(file);
+  Json::Object rope = take_rope(file);
+  rope.emplace_back("partial_rotary_factor", 1);
+  file.set({{"rope_parameters", std::move(rope)}, {"head_dim", file.size("rope.dimension_count")}});
 }
 
 void translate_deepseek_v32(Translation& file) {
