@@ -11,7 +11,6 @@
 #include "checkpoint/gguf/tensors.h"
 #include "models/architectures.h"
 #include "models/decoder.h"
-#include "models/deepseek/family.h"
 #include "models/gguf/translate.h"
 #include "models/model_class.h"
 
@@ -107,8 +106,10 @@ void read_description(const Config& config, layout::Storage& storage, ModelFacts
   const Config& text = *facts.text_config;
   // snug keeps all of a recurrent state in f32, and reads no layers for multi-token prediction.
   const bool is_recurrent = std::ranges::any_of(model.states, &StateKind::is_recurrent);
+  // Other engines lay sparse attention's caches out in their own way.
+  const bool is_sparse = std::ranges::any_of(model.states, &StateKind::is_sparse);
   ModelFacts by_keys = facts;
-  if (is_recurrent || text.has("num_nextn_predict_layers"))
+  if (is_recurrent || is_sparse || text.has("num_nextn_predict_layers"))
     layout::read_language_model(config, storage, by_keys);
   facts.mtp_bytes = by_keys.mtp_bytes;
   facts.architecture = model.architecture;
@@ -124,6 +125,12 @@ void read_description(const Config& config, layout::Storage& storage, ModelFacts
   }
   if (text.has("kv_lora_rank"))
     facts.head_width = text.size("qk_nope_head_dim", 128) + count_of(text, "qk_rope_head_dim", 64);
+  if (is_sparse) {
+    facts.caches = std::move(by_keys.caches);
+    for (const auto size : {&ModelFacts::width, &ModelFacts::mlp_width, &ModelFacts::heads,
+                            &ModelFacts::head_width, &ModelFacts::rotary_columns})
+      facts.*size = by_keys.*size;
+  }
 
   TensorList list(facts);
   add_described_tensors(model, facts, list);
@@ -189,10 +196,6 @@ ModelFacts gather_facts(const Config& config, const Checkpoint* checkpoint) {
     facts.why_unsupported = error.what();
   }
 
-  // Other engines have the indexer and the whole context, so their facts cannot come from such a description.
-  std::shared_ptr<const ModelDescription> without_indexer;
-  if (facts.description && sparse_attention_note(*facts.description)) facts.description.swap(without_indexer);
-
   if (facts.description) {
     // An architecture has defaults even for these, but no tensors are here to show that they are wrong.
     if (checkpoint == nullptr) layout::require_main_sizes(whole);
@@ -205,7 +208,6 @@ ModelFacts gather_facts(const Config& config, const Checkpoint* checkpoint) {
   } else {
     layout::add_towers(whole, storage, facts);
   }
-  if (without_indexer) facts.description = std::move(without_indexer);
   return facts;
 }
 

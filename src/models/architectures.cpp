@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "models/builder.h"
-#include "models/deepseek/family.h"
+#include "models/family.h"
 #include "models/model_class.h"
 #include "models/vision/towers.h"
 
@@ -84,8 +84,6 @@ ModelDescription describe_model(const Config& config, const Checkpoint* checkpoi
   ModelDescription model = std::move(builder).finish(reporter);
   model.architecture = architecture.model_type;
   model.why_no_images = why_no_images;
-  if (const std::optional<std::string> note = sparse_attention_note(model))
-    reporter.note(fmt::format("{}: {}", config.path(), *note));
   return model;
 }
 

@@ -328,7 +328,8 @@ std::optional<Quantisation> read_quantisation(const Config& config) {
 bool is_router(std::string_view layer) {
   if (layer.ends_with(".weight")) layer.remove_suffix(std::string_view(".weight").size());
   return layer.ends_with(".gate") || layer.ends_with(".router") || layer.ends_with(".router.proj") ||
-         layer.ends_with(".shared_expert_gate") || layer.ends_with(".tid2eid") || layer.ends_with("_fn") || layer.ends_with("_hc.fn");
+         layer.ends_with(".shared_expert_gate") || layer.ends_with(".tid2eid") || layer.ends_with("_fn") ||
+         layer.ends_with("_hc.fn") || layer.ends_with(".indexer.weights_proj");
 }
 
 }  // namespace snug

@@ -228,16 +228,26 @@ WeightId WeightBinder::bind_slice(Weight weight, uint32_t index, uint32_t count)
 
 WeightId WeightBinder::bind_unscaled_table(Weight weight) {
   const Entry* const entry = find(weight.name + ".weight");
-  if (entry == nullptr || entry->second.dtype != "F8_E4M3") return bind_layer(std::move(weight));
+  const Config settings = config_.section("quantization_config");
+  const Json& converted = settings.values()["modules_to_convert"];
+  const auto names_it = [&](const Json& end) {
+    return end.is_string() && weight.name.ends_with(end.string());
+  };
+  const bool is_fp8 = entry != nullptr
+                          ? entry->second.dtype == "F8_E4M3"
+                          : converted.is_array() && std::ranges::any_of(converted.array(), names_it);
+  if (!is_fp8) return bind_layer(std::move(weight));
   const std::vector<uint64_t> shape = {weight.outputs, weight.inputs};
   weight.name += ".weight";
   weight.encoding = &kFp8;
-  return add(std::move(weight), shape, entry->second.dtype);
+  return add(std::move(weight), shape, "F8_E4M3");
 }
 
 std::vector<uint64_t> WeightBinder::read_integers(const std::string& name, uint32_t count) {
   if (!has(name)) return {};
   const StoredTensor& tensor = take({name}, {count});
+  // A preview of a model on the Hub has only its headers.
+  if (!model_path::is_file(checkpoint_->files[tensor.file])) return {};
   if (tensor.dtype != "I64" || !tensor.strides.empty())
     refuse_tensor(tensor, name, fmt::format("must be a plain list of I64. {}", mismatch_advice()));
   std::vector<uint64_t> numbers(count);

@@ -252,8 +252,9 @@ def write(path, keys, tensors, parts=1, encode=lambda name, values: Type.F32):
         kind = gguf.GGUFValueType.get_type(value)
         if kind == gguf.GGUFValueType.INT32:
             kind = gguf.GGUFValueType.UINT32
+        is_wide = isinstance(value, list) and any(type(item) is int and item >= 2**31 for item in value)
         if key != "general.architecture":
-            writer.add_key_value(key, value, kind)
+            writer.add_key_value(key, value, kind, gguf.GGUFValueType.UINT64 if is_wide else None)
     for name, values in tensors.items():
         if isinstance(values, torch.Tensor):
             kind = encode(name, values)

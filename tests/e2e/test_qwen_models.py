@@ -1,12 +1,10 @@
 """Qwen3-Next, Qwen3.6, and the text models of Qwen2-VL to Qwen3-VL."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-import transformers
 
 import gguf_files
 import tiny_models as tiny
@@ -227,11 +225,3 @@ def test_another_gate_is_refused(snug, editable):
     folder = editable("qwen3.5")
     edit_json(folder / "config.json", output_gate_type="sigmoid")
     model_refused(snug, folder, "output_gate_type", "sigmoid")
-
-
-@pytest.mark.parametrize("model_type", ["qwen4", "qwen4_text", "qwen4_moe", "qwen4_exp"])
-def test_qwen4_is_refused(snug, editable, model_type):
-    folder = editable("qwen3.5")
-    config = transformers.AutoConfig.for_model(model_type).to_dict()
-    (folder / "config.json").write_text(json.dumps(config))
-    model_refused(snug, folder, model_type, "not an architecture that snug supports")

@@ -8,7 +8,6 @@
 #include "api/planning/gpu_set.h"
 #include "backend/cuda/costs/table.h"
 #include "base/error.h"
-#include "models/deepseek/family.h"
 #include "plan/copy_bits.h"
 #include "plan/speculation.h"
 
@@ -37,8 +36,6 @@ class Snug {
     options_.concurrency =
         at.or_default(settings_.concurrency, serves_ ? kServerConcurrency : 1, "--concurrency");
     options_.prefill_chunk = settings_.batch_tokens;
-    if (std::optional<std::string> note = sparse_attention_note(*model_))
-      at.estimate.assumptions.push_back(std::move(*note));
     apply_lossy_choices();
     find_budgets();
   }

@@ -125,6 +125,8 @@ class AttentionReader {
     if (keys_.count("index_head_dim") == 0 || kind_.attention == LayerKind::Attention::cross) return false;
     if (keys_.has("indexer_types")) return keys_.text("indexer_types") != "shared";
     if (keys_.has("sparse_attention_freq")) return keys_.flag("sparse_attention_freq");
+    // Qwen4's published configs call these layers full.
+    if (keys_.has("indexer_budget")) return true;
     if (keys_.has("layer_types")) return holds_any(keys_.text("layer_types"), {"indexed", "sparse"});
     if (const Json& pattern = keys_.value("index_topk_pattern"); pattern.is_string())
       return layer_ >= pattern.string().size() || pattern.string()[layer_] != 'S';
