@@ -111,7 +111,12 @@ def test_a_tower_streams_within_the_budget(run, model):
     budget_bytes = floor_bytes(run, folder, images)
     streamed, held = run(folder, images, "--ram", budget_bytes), run(folder, images)
     assert_kept(streamed["memory"], budget_bytes)
-    assert streamed["memory"]["resident_weight_bytes"] < 2 * MIB < 20 * MIB < held["memory"]["resident_weight_bytes"]
+    assert (
+        streamed["memory"]["resident_weight_bytes"]
+        < 2 * MIB
+        < 20 * MIB
+        < held["memory"]["resident_weight_bytes"]
+    )
     assert bits(streamed) == bits(held)
 
 
@@ -121,7 +126,8 @@ def test_without_an_image_the_tower_costs_nothing(run, model):
 
 
 @pytest.mark.parametrize(
-    ("variant", "words"), [("llama", "it has no vision tower"), ("mistral-vision", "vision tower of mistral3")]
+    ("variant", "words"),
+    [("llama", "it has no vision tower"), ("mistral-vision", "vision tower of mistral3")],
 )
 def test_a_model_without_a_tower_is_refused(run, tiny, variant, words):
     assert words in run(tiny(variant), PICTURES[:1], status=2)["error"]["message"]
@@ -183,7 +189,10 @@ def test_a_crowd_gets_the_answers_of_one(snug, model, name):
     with serve([*command, "--concurrency", 1]) as server:
         alone = [ask(server, parts, **fields)[0] for parts in prompts]
     # A request that comes late takes its share of the slots, so others are paused.
-    with serve([*command, "--concurrency", 3, "--prefill-chunk", 9]) as server, ThreadPoolExecutor(7) as clients:
+    with (
+        serve([*command, "--concurrency", 3, "--prefill-chunk", 9]) as server,
+        ThreadPoolExecutor(7) as clients,
+    ):
         assert list(clients.map(lambda parts: ask(server, parts, **fields)[0], prompts)) == alone
 
 
@@ -201,7 +210,9 @@ def test_a_server_with_no_room_keeps_to_text(snug, model):
 
 def test_plan_counts_the_tower_that_serve_loads(plan, model):
     def weight_bytes(*options):
-        return plan(model("larger-tower"), "--ram 1GiB --device cpu", *options)["devices"][-1]["weights_bytes"]
+        return plan(model("larger-tower"), "--ram 1GiB --device cpu", *options)["devices"][-1][
+            "weights_bytes"
+        ]
 
     assert weight_bytes() < MIB
     assert weight_bytes("--serve --max-image-tokens 0") < MIB
@@ -229,7 +240,9 @@ def test_a_tower_that_a_gpu_holds_in_part(run, model, dtype, devices):
     vram = ",".join([str(whole["planned_bytes"] - whole["weights_bytes"] * 2 // 3)] * devices)
     options = ("--device", "gpu", "--vram", vram)
     tolerance = max(0.03, TOLERANCES[dtype])
-    result = assert_hot_tokens_agree(run, folder, PICTURES, tolerance, *options, env=gpus.environment(devices))
+    result = assert_hot_tokens_agree(
+        run, folder, PICTURES, tolerance, *options, env=gpus.environment(devices)
+    )
     for share in result["memory"]["gpus"]:
         assert MIB < share["weights_bytes"] < whole["weights_bytes"] / 2
 

@@ -258,7 +258,7 @@ def _load(folder):
 
 @torch.no_grad()
 def reference_logprobs(folder, parts, answer):
-    """The prompt's tokens, and each of the answer's rows of log-probabilities. `parts` are texts and pictures."""
+    """The prompt's tokens, and log-probabilities at each step. `parts` are texts and pictures."""
     processor, model = _load(folder)
     content = [{"type": "text", "text": p} if isinstance(p, str) else {"type": "image"} for p in parts]
     text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)

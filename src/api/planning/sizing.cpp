@@ -68,7 +68,8 @@ PlanRequest chat_request(const Sizing& sizing, uint32_t context) {
 }
 
 constexpr uint32_t kUsualEncoderContext = 2048;  // Its scratch holds a whole prompt.
-constexpr uint32_t kScoredRows = 32;             // Of a prompt in one pass, at least.
+constexpr uint32_t kTiledImageTokens = 2048;
+constexpr uint32_t kScoredRows = 32;  // Of a prompt in one pass, at least.
 
 // Whether the weights all fit, or the cache and what this context adds for clients each take at most a tenth.
 bool spares_weights(const Sizing& sizing, const PlanRequest& request, uint64_t client_bytes,
@@ -76,7 +77,8 @@ bool spares_weights(const Sizing& sizing, const PlanRequest& request, uint64_t c
   const std::optional<Plan> plan = trial_plan(sizing, request, budget_bytes);
   if (!plan) return false;
   const ModelPlan& placed = plan->models[0];
-  const bool streams = placed.streamed_bytes_per_pass + placed.streamed_encoder_bytes > 0;
+  const bool streams =
+      placed.streamed_bytes_per_pass + (sizing.model.vision ? 0 : placed.streamed_encoder_bytes) > 0;
   if (streams && std::max(placed.state_bytes, client_bytes) > budget_bytes / 10) return false;
   if (!placed.gpu.overflows(*request.models[0].model)) return true;
   // A cache so large that no layer fits beside it leaves a GPU unused, or the cache in RAM.
@@ -154,7 +156,12 @@ PlanRequest Sizing::for_serving(const ClientBytes& client_bytes, uint64_t budget
   const uint32_t longest =
       model.has_encoder() ? std::min(kUsualEncoderContext, model.context_limit) : model.context_limit;
   const uint32_t wanted = options.context_tokens.value_or(longest);
-  const uint32_t shortest = options.context_tokens.value_or(std::min(kShortChatContext, longest));
+  // An image may be many tiles.
+  const uint32_t picture_tokens =
+      model.vision ? std::max(image_tokens, std::min(options.image_tokens.value_or(0), kTiledImageTokens))
+                   : 0;
+  const uint32_t shortest =
+      options.context_tokens.value_or(std::min(kShortChatContext + picture_tokens, longest));
   const uint64_t usual_pool =
       uint64_t{options.concurrency} * round_up(std::min(wanted, kUsualChatContext), kPageTokens);
   std::vector pools = {static_cast<uint32_t>(std::max<uint64_t>(wanted, usual_pool))};

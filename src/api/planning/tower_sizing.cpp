@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "api/requests/prompt_images.h"
+#include "base/footprint.h"
 #include "plan/speculation.h"
 
 namespace snug {
@@ -11,6 +13,13 @@ namespace {
 
 // A limit below this would refuse most pictures.
 constexpr uint32_t kFewestUsefulTokens = 1024;
+
+uint32_t usual_tokens(const VisionTower& tower) {
+  constexpr uint32_t kOfQwen = 16384;
+  constexpr uint32_t kOfGemma4 = 280;
+  if (tower.fixed_side > 0) return tower.tokens_for(tower.fixed_side, tower.fixed_side);
+  return tower.has_grid_positions ? kOfQwen : kOfGemma4;
+}
 
 // Only where images keep their own size are smaller ones of any use.
 uint32_t fewest_tokens(const TowerDemand& tower) {
@@ -28,6 +37,39 @@ bool serves_text_as_well(const SpeculativePlan& planned, const SpeculativePlan& 
 }
 
 }  // namespace
+
+TowerDemand::TowerDemand(const ModelDescription& with_tower, const ImageProcessor* its_processor,
+                         std::optional<uint32_t> token_limit)
+    : model(with_tower),
+      processor(its_processor),
+      most_tokens(processor != nullptr ? processor->most_view_tokens() : usual_tokens(*model.vision)) {
+  if (token_limit && model.vision->fixed_side == 0) most_tokens = std::min(most_tokens, *token_limit);
+}
+
+uint64_t TowerDemand::client_bytes(uint32_t image_tokens) const {
+  if (processor != nullptr) return least_client_image_bytes(*processor, *model.vision, image_tokens);
+  constexpr uint64_t kBytesPerPixel = 6;  // It is held twice while it is resized.
+  return kImageLibraryBytes +
+         kBytesPerPixel * image_tokens * model.vision->token_side() * model.vision->token_side();
+}
+
+PlanRequest for_serving_with_tower(Sizing sizing, const TowerDemand& tower, const ClientBytes& client_bytes,
+                                   uint64_t budget_bytes) {
+  const ClientBytes with_images = [&](uint32_t context) {
+    return client_bytes(context) + tower.client_bytes(std::min(sizing.image_tokens, context));
+  };
+  // A limit above the processor's own asks for images, but for no size.
+  const uint32_t fewest =
+      sizing.options.image_tokens == tower.most_tokens ? tower.most_tokens : fewest_tokens(tower);
+  for (sizing.image_tokens = tower.most_tokens;;
+       sizing.image_tokens = std::max(sizing.image_tokens / 2, fewest)) {
+    PlanRequest request = sizing.for_serving(with_images, budget_bytes);
+    const std::optional<Plan> plan = make_plan(request, budget_bytes);
+    const bool holds_weights =
+        plan && plan->models[0].streamed_bytes_per_pass + plan->models[0].streamed_encoder_bytes == 0;
+    if (holds_weights || sizing.image_tokens == fewest) return request;
+  }
+}
 
 std::optional<PlanRequest> with_tower_if_room(const PlanRequest& text_request, const TowerDemand& tower,
                                               Speculate speculate, uint64_t budget_bytes) {
