@@ -196,6 +196,14 @@ ModelFacts gather_facts(const Config& config, const Checkpoint* checkpoint) {
     facts.why_unsupported = error.what();
   }
 
+  try {
+    Reporter silent;
+    if (facts.description && facts.description->why_no_images.empty())
+      facts.with_tower = std::make_shared<ModelDescription>(describe_model(whole, checkpoint, silent, true));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a server would go without it too.
+  }
+  if (facts.with_tower && !facts.with_tower->vision) facts.with_tower.reset();
+
   if (facts.description) {
     // An architecture has defaults even for these, but no tensors are here to show that they are wrong.
     if (checkpoint == nullptr) layout::require_main_sizes(whole);

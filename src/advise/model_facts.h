@@ -69,7 +69,8 @@ struct ModelFacts {
   std::vector<std::string> assumptions;  // Sentences for a plan to print.
   // Null where snug cannot run it.
   std::shared_ptr<const ModelDescription> description;
-  std::shared_ptr<const ModelDescription> draft;  // For snug, if --draft is to be used.
+  std::shared_ptr<const ModelDescription> draft;       // For snug, if --draft is to be used.
+  std::shared_ptr<const ModelDescription> with_tower;  // For snug. Null if it would take no images.
   std::string why_unsupported;
   std::vector<ModelFacts> side_models;    // For snug: --embedder and --reranker.
   std::optional<ModelLocation> location;  // If its files are on this machine.

@@ -119,6 +119,7 @@ std::vector<std::string> Setup::arguments() const {
     words.insert(words.end(), {"--speculate", kWishes[static_cast<int>(options.speculate)]});
   }
   add("--draft", options.draft);
+  add("--max-image-tokens", options.image_tokens);
   std::vector<std::string> sizes(options.vram_bytes.size());
   std::ranges::transform(options.vram_bytes, sizes.begin(), exact_size);
   if (!sizes.empty()) words.insert(words.end(), {"--vram", join(sizes, ",")});

@@ -7,6 +7,7 @@
 
 #include "api/opening/lossy_options.h"
 #include "api/planning/startup_lines.h"
+#include "api/planning/tower_sizing.h"
 #include "api/requests/prompt_images.h"
 #include "base/error.h"
 
@@ -155,7 +156,13 @@ void Model::load_for_serving(const ClientBytes& client_bytes) {
   const ClientBytes with_rules = [&](uint32_t context_tokens) {
     return client_bytes(context_tokens) + rule_bytes;
   };
-  load(sizing_with_tokenizer({}).for_serving(with_rules, budget_bytes()), {});
+  const Sizing sizing = sizing_with_tokenizer({});
+  PlanRequest plan_request =
+      description().vision ? for_serving_with_tower(sizing, {description(), &encoder_.image_processor()},
+                                                    with_rules, budget_bytes())
+                           : with_tower(sizing.for_serving(with_rules, budget_bytes()));
+  make_room_for_clients_images(plan_request);
+  load(std::move(plan_request), {});
 }
 
 void Model::load_for_scoring() {

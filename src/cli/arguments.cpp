@@ -335,6 +335,7 @@ void add_plan(CLI::App& app, PlanCommand& command) {
             setup.prompt_tokens, kMostTokens);
 
   add_budget_options(app, setup.options);
+  add_image_limit(app, setup.options);
   add_count("--prefill-chunk", "Prompt tokens in one pass", setup.batch_tokens, kMostTokens);
   add(app, "--dtype", "f32|f16|bf16", "What the weights are loaded as", [&](const Argument& value) {
     setup.dtype = spelt(value, {{"f32", "f32"},

@@ -6,8 +6,10 @@
 #include "api/planning/backend_choice.h"
 #include "api/planning/budget.h"
 #include "api/planning/gpu_set.h"
+#include "api/planning/tower_sizing.h"
 #include "backend/cuda/costs/table.h"
 #include "base/error.h"
+#include "image/processor.h"
 #include "plan/copy_bits.h"
 #include "plan/speculation.h"
 
@@ -36,7 +38,8 @@ class Snug {
     options_.concurrency =
         at.or_default(settings_.concurrency, serves_ ? kServerConcurrency : 1, "--concurrency");
     options_.prefill_chunk = settings_.batch_tokens;
-    apply_lossy_choices();
+    if (options_.image_tokens > 0U || (serves_ && !options_.image_tokens)) find_tower();
+    model_ = options_.image_tokens > 0U && tower_ ? with_tower_ : with_lossy_choices(model_);
     find_budgets();
   }
 
@@ -62,6 +65,7 @@ class Snug {
       at_.rule_out("With a context of {} tokens it needs at least {} of RAM, and the budget is {}.", context,
                    format_byte_size(floor_bytes), format_byte_size(budget_bytes_));
     const uint64_t room_bytes = std::max(budget_bytes_, floor_bytes);
+    if (is_thorough && tower_ && !model_->vision) add_tower_if_room(request);
     // What `auto` adds changes no verdict, so the many trials of a search for fixes go without it.
     const bool needs_guesses = is_thorough || options_.speculate != Speculate::automatic || at_.model.draft;
     const SpeculativePlan planned =
@@ -71,22 +75,54 @@ class Snug {
                                : planned.plan.models[0],
            floor_bytes <= ceiling_bytes_ ? room_bytes : budget_bytes_);
     if (planned.has_draft()) describe_draft(planned);
+    if (request.models[0].model->vision)
+      at_.estimate.assumptions.push_back(fmt::format(
+          "It takes images: {}.", describe_tower(*request.models[0].model, planned.plan.models[0])));
     check_demand(context);
     if (is_thorough) find_limits(context);
     at_.finish();
   }
 
  private:
-  void apply_lossy_choices() {
+  void find_tower() {
+    if (!at_.model.with_tower) {
+      if (options_.image_tokens)
+        at_.rule_out("snug takes no images with this model. Leave out --max-image-tokens.");
+      return;
+    }
+    try {
+      if (at_.model.location)
+        processor_ = ImageProcessor::load(at_.model.location->folder, options_.image_tokens);
+    } catch (const Error& error) {
+      at_.estimate.assumptions.push_back(fmt::format("Its image processor cannot be used: {}", error.what()));
+      if (!options_.image_tokens && !at_.model.files.empty()) return;
+    }
+    with_tower_ = with_lossy_choices(at_.model.with_tower);
+    tower_.emplace(*with_tower_, processor_.get(), options_.image_tokens);
+  }
+
+  // As `serve` does. It changes no verdict.
+  void add_tower_if_room(PlanRequest& request) {
+    if (!gpus_.gpus.empty() && !gpus_.costs->traits().takes_parts) return;
+    if (std::optional<PlanRequest> wider =
+            with_tower_if_room(request, *tower_, options_.speculate, budget_bytes_)) {
+      request = *std::move(wider);
+    } else {
+      at_.estimate.assumptions.push_back(fmt::format("Images are off: {}.", kNoRoomForTower));
+    }
+  }
+
+  [[nodiscard]] std::shared_ptr<const ModelDescription> with_lossy_choices(
+      std::shared_ptr<const ModelDescription> model) const {
     Narrowing narrowing;
     if (settings_.quantise) narrowing.quantise = *settings_.quantise == "int4" ? &kQ40 : &kQ80;
     if (settings_.dtype && *settings_.dtype != "f32")
       narrowing.dtype = *settings_.dtype == "f16" ? &kF16 : &kBf16;
-    if (narrowing == Narrowing() && !settings_.kv_dtype) return;
-    auto changed = std::make_shared<ModelDescription>(*model_);
+    if (narrowing == Narrowing() && !settings_.kv_dtype) return model;
+    auto changed = std::make_shared<ModelDescription>(*model);
     changed->has_q8_cache = settings_.kv_dtype.has_value();
     narrow(*changed, narrowing);
-    model_ = std::move(changed);
+    return changed;
   }
 
   void find_budgets() {
@@ -165,18 +201,27 @@ class Snug {
                         at_.model.files.empty() && !location,
                         tokenizer_,
                         gpus_,
-                        at_.model.draft.get()};
-    if (serves_)
-      return sizing.for_serving(
-          [&](uint32_t context) {
-            return client_bytes_(context, options.concurrency, model_->vocabulary_size);
-          },
-          budget_bytes_);
+                        at_.model.draft.get(),
+                        model_->vision ? tower_->most_tokens : 0};
+    const ClientBytes client_bytes = [&](uint32_t context) {
+      return client_bytes_(context, options.concurrency, model_->vocabulary_size);
+    };
+    if (serves_) {
+      return model_->vision ? for_serving_with_tower(sizing, *tower_, client_bytes, budget_bytes_)
+                            : sizing.for_serving(client_bytes, budget_bytes_);
+    }
+    PlanRequest request = request_to_run(sizing);
+    if (model_->vision) request.held_bytes += tower_->client_bytes(request.models[0].workload.image_tokens);
+    return request;
+  }
+
+  [[nodiscard]] PlanRequest request_to_run(const Sizing& sizing) const {
+    const ModelOptions& options = sizing.options;
     if (!options.context_tokens && !settings_.prompt_tokens)
-      return sizing.for_chat(std::nullopt, budget_bytes_);
+      return sizing.for_chat(sizing.image_tokens, budget_bytes_);
     // An encoder's scratch holds a whole prompt.
     const uint32_t prompt = settings_.prompt_tokens.value_or(
-        model_->has_encoder() ? *options.context_tokens / 2 : kShortPromptTokens);
+        model_->has_encoder() ? *options.context_tokens / 2 : kShortPromptTokens + sizing.image_tokens);
     return sizing.for_prompt(prompt, uint64_t{4} * prompt, std::nullopt);
   }
 
@@ -184,8 +229,9 @@ class Snug {
   void check_demand(uint32_t context) {
     const uint32_t tokens = demand_.sequence_tokens(context);
     const uint64_t held = at_.estimate.kv_tokens / tokens;
-    const bool keeps_every_token = std::ranges::any_of(
-        model_->states, [](const StateKind& kind) { return kind.window == 0 && !kind.is_recurrent(); });
+    const bool keeps_every_token = std::ranges::any_of(model_->states, [](const StateKind& kind) {
+      return kind.window == 0 && !kind.is_recurrent() && !kind.is_of_tower();
+    });
     if (at_.is_ruled_out() || !keeps_every_token || demand_.sequences() == 1 || held >= demand_.sequences())
       return;
     std::string finding = fmt::format(
@@ -231,15 +277,18 @@ class Snug {
                   budget_bytes,
                   placed.resident_bytes + placed.expert_cache_bytes(),
                   placed.state_bytes,
-                  placed.scratch.arena_bytes() + placed.stream_buffer_bytes() + plan.workspace_bytes};
+                  placed.scratch.arena_bytes() + placed.stream_buffer_bytes() + placed.feature_bytes +
+                      plan.workspace_bytes};
     for (const ModelPlan& draft : std::span(plan.models).subspan(1)) {
       ram.weights_bytes += draft.resident_bytes;
       ram.kv_cache_bytes += draft.state_bytes;
     }
     ram.overhead_bytes = plan.peak_bytes - ram.used_bytes();
     estimate.devices.push_back(ram);
-    estimate.kv_tokens =
-        at_.is_ruled_out() ? 0 : uint64_t{std::ranges::max(placed.state_pages)} * kPageTokens;
+    estimate.kv_tokens = at_.is_ruled_out() ? 0
+                                            : uint64_t{std::ranges::max(placed.workload.state_pages(
+                                                  *at_.model.description, placed.pass_rows))} *
+                                                  kPageTokens;
 
     const DecodeSpeed speed = expected_decode_speed(plain, bandwidths_);
     estimate.tokens_per_second = speed.likely_tokens_per_second;
@@ -308,6 +357,9 @@ class Snug {
   const Advisor::ClientBytes& client_bytes_;
   ModelOptions options_;
   std::shared_ptr<const ModelDescription> model_;
+  std::shared_ptr<const ModelDescription> with_tower_;
+  std::unique_ptr<const ImageProcessor> processor_;
+  std::optional<TowerDemand> tower_;  // Where images are wanted.
   Demand demand_;
   bool serves_ = false;
   TokenizerMemory tokenizer_;
