@@ -243,8 +243,8 @@ REFUSED = [
     ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "input", "input_file"),
     (
         {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]},
-        "input",
-        "image",
+        None,
+        "no vision tower",
     ),
     ({"input": [{"type": "function_call_output", "output": ""}]}, "input", "call_id"),
     ({"input": []}, "input", "at least one"),
