@@ -16,6 +16,8 @@ constexpr uint64_t kJsonValueBytes = 256;
 constexpr uint64_t kRequestBytes = 28 * kKiB;  // What a usual one is charged, besides its tokens.
 constexpr uint64_t kWaitingBodies = 2;         // Of the longest, in the ledger.
 constexpr uint64_t kParsedCopies = 4;          // The parser holds a long string a few times over.
+// A long body may be all text, which is copied further before its length is refused.
+constexpr uint64_t kLongBodyCopies = 8;
 constexpr uint64_t kThreadBytes = 4 * kMiB;    // Two stacks, one of them deep, and the server's own code.
 
 }  // namespace
@@ -32,10 +34,10 @@ Limits::Limits(uint32_t context_tokens, uint32_t concurrency, uint32_t most_wait
       stored_bytes(std::clamp(4 * text_bytes, kMiB, 16 * kMiB)) {}
 
 Limits Limits::with_images(uint64_t bytes) const {
-  const uint64_t longer_bytes = bytes / 2 / (kWaitingBodies + kParsedCopies);
+  const uint64_t longer_bytes = bytes / 2 / (kWaitingBodies + kLongBodyCopies);
   Limits limits = *this;
   limits.body_bytes += longer_bytes;
-  limits.ledger_bytes += bytes - kParsedCopies * longer_bytes;
+  limits.ledger_bytes += bytes - kLongBodyCopies * longer_bytes;
   return limits;
 }
 
