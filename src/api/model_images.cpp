@@ -31,7 +31,7 @@ void Model::make_room_for(const InputImages& images, PlanRequest& plan_request) 
   for (const std::shared_ptr<InputImage>& image : images) image->views();
 }
 
-// Beyond the least, which the request has already, they get half of what the plan leaves unused. A user who
+// Beyond the least, which the request has already, they get most of what the plan leaves unused. A user who
 // asks for images gives them a little even where the weights stream.
 void Model::make_room_for_clients_images(PlanRequest& plan_request) {
   constexpr uint64_t kMostAddedBytes = 1536 * kMiB;
@@ -41,7 +41,7 @@ void Model::make_room_for_clients_images(PlanRequest& plan_request) {
   const uint64_t asked_bytes =
       options_.image_tokens > 0U ? above(smallest_budget_bytes(plan_request, options_.speculate)) / 16 : 0;
   const uint64_t added_bytes =
-      std::min(std::max(planned ? above(planned->plan.peak_bytes) / 2 : 0, asked_bytes), kMostAddedBytes);
+      std::min(std::max(planned ? above(planned->plan.peak_bytes) / 4 * 3 : 0, asked_bytes), kMostAddedBytes);
   plan_request.held_bytes += added_bytes;
   image_room_bytes_ = added_bytes +
                       least_client_image_bytes(encoder_.image_processor(), *description().vision,

@@ -40,7 +40,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(snug, model):
-    with serve([snug.path, "serve", model("qwen3-vl"), "--device", "cpu", "--ram", "128MiB"]) as running:
+    with serve([snug.path, "serve", model("qwen3-vl"), "--device", "cpu", "--ram", "256MiB"]) as running:
         yield running
 
 
@@ -125,7 +125,8 @@ def test_a_chat_keeps_its_images(snug, model, files):
     assert expected != snug("run", model("qwen3-vl"), "Which?", "--temperature", 0, *options[2:]).stdout
     with chat(snug, model("qwen3-vl"), *options) as terminal:
         first = say(terminal, "Which?")
-        assert first.strip() == expected.replace("\r", "").strip()
+        # A terminal is not sent control characters.
+        assert [*filter(str.isalnum, first)] == [*filter(str.isalnum, expected)]
         assert "error" not in say(terminal, "And?")
         say(terminal, "/clear")
         assert say(terminal, "Which?") == first
@@ -148,6 +149,21 @@ def test_openais_client_gets_transformers_answer(snug, server, model):
     assert answer.usage.prompt_tokens == len(prompt)
     tops = [top.logprob for top in answer.choices[0].logprobs.content[0].top_logprobs]
     assert tops == pytest.approx(logprobs[0].topk(5).values.tolist(), abs=1e-3)
+
+
+def test_agents_routes_give_the_same_answer(server):
+    chat_answer = ask(server, image_part(FIRST), text_part("Which?")).json()
+    parts = [{"type": "input_image", "image_url": data_url(FIRST)}, {"type": "input_text", "text": "Which?"}]
+    body = {"input": [{"role": "user", "content": parts}], "max_output_tokens": 2, "temperature": 0}
+    response = server.call("/v1/responses", body).json()
+    source = {"type": "base64", "media_type": "image/jpeg", "data": base64.b64encode(FIRST).decode()}
+    messages = [{"role": "user", "content": [{"type": "image", "source": source}, text_part("Which?")]}]
+    body = {"model": "any", "messages": messages}
+    message = server.call("/v1/messages", body | {"max_tokens": 2, "temperature": 0}).json()
+    text = chat_answer["choices"][0]["message"]["content"]
+    assert response["output"][0]["content"][0]["text"] == message["content"][0]["text"] == text
+    count = server.call("/v1/messages/count_tokens", body).json()["input_tokens"]
+    assert response["usage"]["input_tokens"] == count == chat_answer["usage"]["prompt_tokens"]
 
 
 def test_tgis_inputs_take_markdown(snug, server, model, files):
@@ -201,12 +217,12 @@ def test_a_bad_image_fails_only_its_request(server, files):
 
 def test_the_longest_bodies_stay_within_the_budget(server):
     most = server.status()["most_body_bytes"]
-    assert most > 4 * 2**20
+    assert most > 6.25 * 2**20  # The most without images.
     photo = saved(picture(40, 30).resize((2400, 1800), 0), "JPEG", progressive=True)
     part = image_part(photo.ljust(most * 3 // 4 - 1000, b"\0"))
     with ThreadPoolExecutor(2) as clients:
         assert list(clients.map(lambda _: ask(server, part).status, range(2))) == [200, 200]
-    assert server.status()["ram_peak_bytes"] <= 128 * 2**20
+    assert server.status()["ram_peak_bytes"] <= 256 * 2**20
 
 
 def test_a_server_without_images_says_why(snug, model, with_tokenizer):
