@@ -64,17 +64,18 @@ class TokenizerJson : public TokenizerSource {
     root.allow_only({"version", "truncation", "padding", "normalizer", "pre_tokenizer", "post_processor",
                      "decoder", "model"});
     const Settings model = root.child("model");
-    if (model.has("type") && model.type() != "BPE" && model.type() != "Unigram") model.refuse_type();
+    // Old files give no type.
+    const bool is_word_piece = model.has("type") ? model.type() == "WordPiece" : model.has("max_input_chars_per_word");
+    if (model.has("type") && model.type() != "BPE" && model.type() != "Unigram" && !is_word_piece) model.refuse_type();
     const JsonTable* const vocabulary = file_.table(kVocabulary);
     const JsonTable* const merges = file_.table(kMerges);
     if (vocabulary == nullptr) model.refuse_damaged("'vocab' is missing");
-    // Old files give no type.
-    const bool is_bpe = model.has("type") ? model.type() == "BPE" : vocabulary->is_object;
-    if (is_bpe != vocabulary->is_object) model.refuse_damaged("'vocab' does not have the form of this type");
+    const bool is_bpe = model.has("type") ? model.type() == "BPE" : vocabulary->is_object && !is_word_piece;
+    if ((is_bpe || is_word_piece) != vocabulary->is_object) model.refuse_damaged("'vocab' does not have the form of this type");
     if (is_bpe && merges == nullptr)
       model.refuse_unsupported("a model that is not Unigram and has no 'merges'");
     summary_ = {.path = path,
-                .model = is_bpe ? Model::listed_bpe : Model::unigram,
+                .model = is_bpe ? Model::listed_bpe : is_word_piece ? Model::word_piece : Model::unigram,
                 .vocabulary = size_of(*vocabulary),
                 .merges = is_bpe ? merges->items : 0,
                 .reading_bytes = file_.peak_bytes(),
@@ -84,7 +85,7 @@ class TokenizerJson : public TokenizerSource {
   [[nodiscard]] const Json& description() const override { return file_.outline(); }
 
   void for_each_token(const TokenVisitor& visit) const override {
-    if (summary_.model == Model::listed_bpe) return visit_numbered_tokens(file_, kVocabulary, visit);
+    if (summary_.model != Model::unigram) return visit_numbered_tokens(file_, kVocabulary, visit);
     TokenId id = 0;
     file_.for_each_item(kVocabulary, [&](std::string_view, const Json& entry) {
       if (!is_pair_led_by_string(entry) || !entry.array()[1].is_number()) {

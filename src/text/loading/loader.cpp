@@ -9,6 +9,7 @@
 #include "checkpoint/model_path.h"
 #include "text/words/bpe.h"
 #include "text/words/unigram.h"
+#include "text/words/word_piece.h"
 
 namespace snug {
 namespace {
@@ -32,7 +33,7 @@ std::unique_ptr<TokenizerSource> open_source(const std::string& folder, Tokenize
   const std::string_view name = Loader::find_vocabulary(folder);
   if (name.empty()) {
     refuse(
-        "{}: there is no tokenizer.json, tekken.json, tokenizer.model, spiece.model, tiktoken.model, or "
+        "{}: there is no tokenizer.json, tekken.json, tokenizer.model, spiece.model, tiktoken.model, vocab.txt, or "
         "vocab.json with merges.txt. Copy "
         "the tokenizer's files from the original model, or give the prompt with --token-ids.",
         folder);
@@ -41,6 +42,7 @@ std::unique_ptr<TokenizerSource> open_source(const std::string& folder, Tokenize
   if (name == "tokenizer.json") return open_tokenizer_json(path);
   if (name == "tekken.json") return open_tekken(path, config);
   if (name == "tiktoken.model") return open_tiktoken(path, config);
+  if (name == "vocab.txt") return open_word_list(path, config);
   if (name == "vocab.json") return open_vocab_and_merges(path, join_path(folder, "merges.txt"), config);
   return open_sentencepiece(path, config);
 }
@@ -75,10 +77,9 @@ std::string_view Loader::find_vocabulary(const std::string& folder) {
        {"tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", "tiktoken.model"}) {
     if (model_path::is_file(join_path(folder, name))) return name;
   }
-  return model_path::is_file(join_path(folder, "vocab.json")) &&
-                 model_path::is_file(join_path(folder, "merges.txt"))
-             ? "vocab.json"
-             : "";
+  if (model_path::is_file(join_path(folder, "vocab.json")) && model_path::is_file(join_path(folder, "merges.txt")))
+    return "vocab.json";
+  return model_path::is_file(join_path(folder, "vocab.txt")) ? "vocab.txt" : "";
 }
 
 Loader::Loader(const std::string& folder)
@@ -157,6 +158,8 @@ void Loader::build_model() {
   const Settings model = description("model");
   if (summary.model == Model::unigram) {
     pipeline_->model = std::make_unique<Unigram>(model, vocabulary, std::move(scores));
+  } else if (summary.model == Model::word_piece) {
+    pipeline_->model = std::make_unique<WordPiece>(model, vocabulary);
   } else if (summary.model == Model::scored_bpe) {
     pipeline_->model = std::make_unique<Bpe>(model, vocabulary,
                                              std::make_unique<ScoredMerges>(vocabulary, std::move(scores)));
@@ -207,6 +210,8 @@ void Loader::build_surround() {
   if (pipeline_->eos_token && (summary.always_ends_with_eos || settings.flag("add_eos_token", false))) {
     surround.after = {*pipeline_->eos_token};
   }
+  surround.pair = {surround.before, surround.after, surround.after, surround.after.size()};
+  std::ranges::copy(surround.before, std::back_inserter(surround.pair->between));
 }
 
 }  // namespace snug

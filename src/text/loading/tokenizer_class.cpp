@@ -11,7 +11,7 @@ namespace {
 using Family = TokenizerClass::Family;
 
 constexpr std::string_view kEndOfText = "<|endoftext|>";
-constexpr std::array<TokenizerClass, 6> kClasses = {{
+constexpr std::array<TokenizerClass, 8> kClasses = {{
     {Family::gpt2, "GPT2Tokenizer", "gpt2 gptj gpt_neo gpt_bigcode opt", kEndOfText, kEndOfText, kEndOfText,
      ""},
     {Family::neox, "GPTNeoXTokenizer", "gpt_neox", kEndOfText, kEndOfText, kEndOfText, "<|padding|>"},
@@ -20,6 +20,8 @@ constexpr std::array<TokenizerClass, 6> kClasses = {{
     {Family::llama, "LlamaTokenizer", "llama mistral mixtral", "<s>", "</s>", "<unk>", ""},
     {Family::gemma, "GemmaTokenizer", "gemma gemma2 gemma3 gemma3_text", "<bos>", "<eos>", "<unk>", "<pad>"},
     {Family::t5, "T5Tokenizer", "t5 mt5", "", "</s>", "<unk>", "<pad>"},
+    {Family::bert, "BertTokenizer", "bert", "", "", "[UNK]", "[PAD]"},
+    {Family::bert, "DistilBertTokenizer", "distilbert", "", "", "[UNK]", "[PAD]"},
 }};
 
 constexpr std::string_view kNfc = R"({"type": "NFC"})";
@@ -61,6 +63,14 @@ Json describe_llama(const Settings& config) {
       fmt::format("{}{}", kFallbackDecoders, adds_space ? kStripOneSpace : ""));
 }
 
+Json describe_bert(const Settings& config) {
+  const bool lowers = config.flag("do_lower_case", true);
+  return describe(
+      fmt::format(R"({{"type": "BertNormalizer", "handle_chinese_chars": {}, "strip_accents": {}, "lowercase": {}}})",
+                  config.flag("tokenize_chinese_chars", true), config.flag("strip_accents", lowers), lowers),
+      R"({"type": "BertPreTokenizer"})", R"({"type": "WordPiece", "prefix": "##"})");
+}
+
 }  // namespace
 
 const TokenizerClass* TokenizerClass::named(std::string_view name) {
@@ -83,6 +93,7 @@ const TokenizerClass* TokenizerClass::of_model_type(std::string_view model_type)
 
 Json TokenizerClass::steps(const Settings& config) const {
   if (is_byte_level()) return describe_byte_level(family, config);
+  if (family == Family::bert) return describe_bert(config);
   if (family == Family::llama) return describe_llama(config);
   if (family == Family::gemma) return describe(kSpacesToMarkers, "", kFallbackDecoders);
   return describe("", fmt::format(R"({{"type": "WhitespaceSplit"}}, {})", kMetaspace), kMetaspace);

@@ -79,7 +79,7 @@ void TokenizerConfig::find_class(const std::string& folder) {
 const TokenizerClass& TokenizerConfig::require_class(std::string_view otherwise,
                                                      std::string_view vocabulary_path) {
   if (stated_class_.empty()) class_ = TokenizerClass::named(otherwise);
-  if (class_ == nullptr || class_->is_byte_level() != TokenizerClass::named(otherwise)->is_byte_level()) {
+  if (class_ == nullptr || !class_->reads_files_like(*TokenizerClass::named(otherwise))) {
     refuse(
         "{}: snug does not know how {} uses this file. Add a tokenizer.json to the folder: transformers "
         "writes one with save_pretrained().",

@@ -17,7 +17,7 @@ namespace snug {
 // when there is room for them.
 class TokenizerSource {
  public:
-  enum class Model { listed_bpe, scored_bpe, unigram };
+  enum class Model { listed_bpe, scored_bpe, unigram, word_piece };
   using TokenVisitor = std::function<void(TokenId id, std::string_view text, double score)>;
   // Returns false if the vocabulary lacks a part.
   using MergeVisitor = std::function<bool(std::string_view left, std::string_view right)>;
@@ -56,6 +56,7 @@ std::unique_ptr<TokenizerSource> open_tokenizer_json(const std::string& path);
 std::unique_ptr<TokenizerSource> open_vocab_and_merges(const std::string& vocab_path,
                                                        const std::string& merges_path,
                                                        TokenizerConfig& config);
+std::unique_ptr<TokenizerSource> open_word_list(const std::string& path, TokenizerConfig& config);
 std::unique_ptr<TokenizerSource> open_sentencepiece(const std::string& path, TokenizerConfig& config);
 std::unique_ptr<TokenizerSource> open_tekken(const std::string& path, const TokenizerConfig& config);
 std::unique_ptr<TokenizerSource> open_tiktoken(const std::string& path, const TokenizerConfig& config);

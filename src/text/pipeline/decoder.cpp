@@ -32,6 +32,8 @@ Decoder::Decoder(const Settings& description) : joins_with_spaces_(description.j
     } else if (type == "Metaspace" && sees_tokens) {
       const Metaspace metaspace(step);
       replacements_.push_back({metaspace.marker, " ", metaspace.prepend != Metaspace::Prepend::never});
+    } else if (type == "WordPiece" && sees_tokens && replacements_.empty() && !joins_with_spaces_) {
+      add_word_piece(step);
     } else if (type == "ByteLevel" && sees_tokens && replacements_.empty()) {
       step.allow_only({"add_prefix_space", "trim_offsets", "use_regex"});
       bytes_ = Bytes::byte_level;
@@ -62,6 +64,15 @@ void Decoder::add_replace(const Settings& step) {
     step.refuse_unsupported("a 'Replace' that lengthens the text");
   }
   replacements_.push_back(replacement);
+}
+
+void Decoder::add_word_piece(const Settings& step) {
+  step.allow_only({"prefix", "cleanup"});
+  joins_with_spaces_ = true;
+  replacements_.push_back({" " + step.word("prefix"), ""});
+  if (!step.flag("cleanup", true)) return;
+  for (const std::string ending : {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"})
+    replacements_.push_back({" " + ending, ending});
 }
 
 void Decoder::add_strip(const Settings& step) {

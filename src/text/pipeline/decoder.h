@@ -34,6 +34,7 @@ class Decoder {
   };
 
   void add_replace(const Settings& step);
+  void add_word_piece(const Settings& step);
   void add_strip(const Settings& step);
 
   bool joins_with_spaces_ = false;

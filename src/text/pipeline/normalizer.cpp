@@ -1,5 +1,7 @@
 #include "text/pipeline/normalizer.h"
 
+#include "text/unicode/bert_classes.h"
+
 namespace snug {
 
 void Normalizer::add_steps(const Settings& description) {
@@ -12,16 +14,14 @@ void Normalizer::add_steps(const Settings& description) {
 
 void Normalizer::add_step(const Settings& step) {
   const std::string& type = step.type();
-  if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
+  if (type == "BertNormalizer") {
+    add_bert(step);
+  } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     step.allow_only({});
-    const NormalForm form{.compatible = type[2] == 'K', .composed = type.ends_with('C')};
-    steps_.emplace_back([form](Piece& piece, Workspace& workspace, ScratchText& output) {
-      workspace.unicode.append(piece.text, form, output);
-    });
+    add_normal_form({.compatible = type[2] == 'K', .composed = type.ends_with('C')});
   } else if (type == "Lowercase") {
     step.allow_only({});
-    steps_.emplace_back(
-        [](Piece& piece, Workspace&, ScratchText& output) { append_lowercase(piece.text, output); });
+    add_lowercase();
   } else if (type == "Prepend") {
     step.allow_only({"prepend"});
     steps_.emplace_back([prefix = step.word("prepend")](Piece& piece, Workspace&, ScratchText& output) {
@@ -37,6 +37,40 @@ void Normalizer::add_step(const Settings& step) {
   } else {
     step.refuse_type();
   }
+}
+
+void Normalizer::add_normal_form(NormalForm form) {
+  steps_.emplace_back([form](Piece& piece, Workspace& workspace, ScratchText& output) {
+    workspace.unicode.append(piece.text, form, output);
+  });
+}
+
+void Normalizer::add_lowercase() {
+  steps_.emplace_back([](Piece& piece, Workspace&, ScratchText& output) { append_lowercase(piece.text, output); });
+}
+
+void Normalizer::add_bert(const Settings& step) {
+  step.allow_only({"clean_text", "handle_chinese_chars", "strip_accents", "lowercase"});
+  steps_.emplace_back([cleans = step.flag("clean_text", true), parts = step.flag("handle_chinese_chars", true)](
+                          Piece& piece, Workspace&, ScratchText& output) {
+    for_each_bert_character(piece.text, [&](std::string_view character, BertClass kind) {
+      if (parts && kind == BertClass::ideograph) {
+        output.append(" ").append(character).append(" ");
+      } else if (!cleans || (kind != BertClass::control && kind != BertClass::control_space)) {
+        output += cleans && kind == BertClass::space ? " " : character;
+      }
+    });
+  });
+  const bool lowers = step.flag("lowercase", true);
+  if (step.flag("strip_accents", lowers)) {
+    add_normal_form({});
+    steps_.emplace_back([](Piece& piece, Workspace&, ScratchText& output) {
+      for_each_bert_character(piece.text, [&](std::string_view character, BertClass kind) {
+        if (kind != BertClass::accent) output += character;
+      });
+    });
+  }
+  if (lowers) add_lowercase();
 }
 
 void Normalizer::add_replace(const Settings& step) {

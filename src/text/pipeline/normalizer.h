@@ -27,6 +27,9 @@ class Normalizer {
   using Step = std::function<void(Piece& piece, Workspace& workspace, ScratchText& output)>;
 
   void add_step(const Settings& step);
+  void add_normal_form(NormalForm form);
+  void add_lowercase();
+  void add_bert(const Settings& step);
   void add_replace(const Settings& step);
   void add_strip(const Settings& step);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/string_util.h"
+#include "text/unicode/bert_classes.h"
 #include "text/words/byte_alphabet.h"
 
 namespace snug {
@@ -71,6 +72,9 @@ void PreTokenizer::add_step(const Settings& step) {
   const std::string& type = step.type();
   if (type == "ByteLevel") {
     add_byte_level(step);
+  } else if (type == "BertPreTokenizer") {
+    step.allow_only({});
+    add_bert();
   } else if (type == "Metaspace") {
     add_metaspace(step);
   } else if (type == "Split") {
@@ -112,6 +116,19 @@ void PreTokenizer::add_split(const Regex& pattern, Behavior behavior, bool inver
       after_delimiter = is_delimiter;
     });
     rest(piece.slice(word));
+  });
+}
+
+void PreTokenizer::add_bert() {
+  steps_.emplace_back([](Piece piece, const Rest& rest) {
+    const char* start = piece.text.data();
+    for_each_bert_character(piece.text, [&](std::string_view character, BertClass kind) {
+      if (kind != BertClass::punctuation && kind != BertClass::space && kind != BertClass::control_space) return;
+      rest(piece.slice({start, character.data()}));
+      if (kind == BertClass::punctuation) rest(piece.slice(character));
+      start = character.data() + character.size();
+    });
+    rest(piece.slice({start, piece.text.data() + piece.text.size()}));
   });
 }
 

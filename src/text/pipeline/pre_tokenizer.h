@@ -39,6 +39,7 @@ class PreTokenizer {
   static Behavior read_behavior(const Settings& step);
   void add_step(const Settings& step);
   void add_split(const Regex& pattern, Behavior behavior, bool invert = false);
+  void add_bert();
   void add_byte_level(const Settings& step);
   void add_metaspace(const Settings& step);
 

@@ -1,0 +1,36 @@
+#include "api/pooling/side_models.h"
+
+#include "api/pooling/pooling_sizing.h"
+#include "base/error.h"
+
+namespace snug {
+
+std::shared_ptr<SideModels> SideModels::open(const ModelOptions& main, Reporter& reporter) {
+  if (!main.embedder && !main.reranker) return nullptr;
+  auto sides = std::make_shared<SideModels>();
+  for (const bool reranks : {false, true}) {
+    const std::optional<std::string>& name = reranks ? main.reranker : main.embedder;
+    if (!name) continue;
+    check_side_model(sides->models_.emplace_back(side_model_options(main, *name), reporter).description(), *name,
+                     reranks);
+  }
+  return sides;
+}
+
+uint64_t SideModels::load_beside(Model& main, const Sizing& sizing, const ClientBytes& client_bytes) {
+  std::vector<Sizing> sizings;
+  for (Model& side : models_) sizings.push_back(side.sizing_with_tokenizer({}));
+  const std::vector<SideShare> shares = share_budget(sizing, client_bytes, sizings, main.budget_bytes());
+  const uint64_t bytes = total_bytes(shares);
+  main.planner_.count_side_models(bytes);
+  // Its plan has room for reading its tokenizer only while no model has been loaded.
+  main.planner_.require_room(sizing.for_serving([&](uint32_t context) { return client_bytes(context) + bytes; }, 0));
+  main.encoder().tokenizer();
+  for (size_t index = 0; index < shares.size(); ++index) {
+    models_[index].planner_.take_share(shares[index].budget_bytes);
+    models_[index].load(shares[index].request, {});
+  }
+  return bytes;
+}
+
+}  // namespace snug

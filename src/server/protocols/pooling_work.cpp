@@ -1,0 +1,116 @@
+#include "server/protocols/pooling_work.h"
+
+#include "base/error.h"
+
+namespace snug::server {
+namespace {
+
+constexpr uint64_t kWorkBytes = 8 * kKiB;  // Its coroutines and records.
+// Its record, in a list that has just doubled, and the header of its tokens.
+constexpr uint64_t kInputBytes = 3 * sizeof(PoolingInput) + 32;
+constexpr uint64_t kBytesPerWrittenNumber = 48;  // In a text that has just doubled.
+
+std::optional<std::string> read_text(const Fields& body, std::string_view name) {
+  if (!body.has(name)) return std::nullopt;
+  if (!body[name].is_string()) reject_field(name, "must be a string");
+  return body[name].string();
+}
+
+InputOptions read_options(const Fields& body) {
+  body.reject_unless("add_special_tokens", {true});
+  body.reject_unless("truncation_side", {"right"});
+  for (const std::string_view name : {"messages", "max_chunks_per_doc", "max_tokens_per_doc", "rank_fields", "chat_template",
+                                      "chat_template_kwargs"})
+    body.reject_unless(name, {});
+  InputOptions options{.prompt = read_text(body, body.spelling({"prompt", "instruction"})),
+                       .prompt_name = read_text(body, "prompt_name"),
+                       .truncates = body.flag(body.spelling({"truncate", "truncation"})).value_or(true),
+                       .most_tokens = body.count_or("truncate_prompt_tokens", 1, UINT32_MAX)};
+  return options;
+}
+
+}  // namespace
+
+void add_pooling_models(const Context& context, std::vector<ServedModel>& models) {
+  uint32_t index = 0;
+  for (const PoolingWorker& worker : context.service.pooling().workers()) {
+    const Model& model = worker.model();
+    models.push_back({model.options().is_side_model ? model.options().model : context.model_name,
+                      worker.pooling().is_classifier() ? ServedModel::Kind::reranker : ServedModel::Kind::embedder,
+                      index++, model.context_tokens()});
+  }
+}
+
+PoolingWork::PoolingWork(const Context& context, const Fields& body, ServedModel::Kind kind)
+    : context_(context),
+      served_(resolve_model(context, body, kind)),
+      worker_(context.service.pooling().workers()[served_.index]),
+      lease_(std::make_shared<Ledger::Lease>(context.ledger)) {
+  const InputOptions options = read_options(body);
+  check_size(options.prompt.value_or("").size(), "prompt");
+  encoder_.emplace(worker_.model(), options, served_.context_tokens);
+  charge(kWorkBytes + std::max(pooling().width, hidden_width()) * kBytesPerWrittenNumber);
+}
+
+PoolingWork::~PoolingWork() {
+  if (job_ == nullptr) return;
+  job_->cancel();
+  worker_.wake();
+}
+
+uint32_t PoolingWork::hidden_width() const { return worker_.model().description().stages.back().result().width; }
+
+void PoolingWork::check_size(uint64_t bytes, const std::string& name) const {
+  if (bytes > context_.limits.text_bytes)
+    reject_field(name, fmt::format("has {} bytes, and the limit is {}. Shorten it", bytes, context_.limits.text_bytes));
+}
+
+void PoolingWork::charge(uint64_t bytes) { charge_lease(context_, *lease_, bytes, "texts"); }
+
+void PoolingWork::add(PoolingInput input) {
+  if (inputs_.size() == kMostInputs)
+    throw Rejection{Rejection::Kind::invalid, fmt::format("one request may hold at most {} texts.", kMostInputs)};
+  charge(kInputBytes + input.tokens.size() * sizeof(TokenId));
+  tokens_ += input.tokens.size();
+  inputs_.push_back(std::move(input));
+}
+
+void PoolingWork::add_text(const std::string& text, const std::string& name) {
+  check_size(text.size(), name);
+  add(encoder_->encode(text, fmt::format("`{}`", name)));
+}
+
+void PoolingWork::add_pair(const std::string& first, const std::string& second, const std::string& name) {
+  check_size(first.size() + second.size(), name);
+  add(encoder_->encode_pair(first, second, fmt::format("`{}`", name)));
+}
+
+void PoolingWork::add_tokens(const Json& list, const std::string& name) {
+  add(encoder_->take(token_ids_of(list, name), fmt::format("`{}`", name)));
+}
+
+void PoolingWork::submit(bool gives_tokens) {
+  encoder_.reset();
+  const uint32_t width = gives_tokens ? hidden_width() : pooling().width;
+  charge(PoolingJob::result_bytes(inputs_, width, gives_tokens));
+  job_ = std::make_shared<PoolingJob>(std::move(inputs_), width, gives_tokens, lease_);
+  if (!worker_.submit(job_)) throw queue_is_full();
+}
+
+Reply PoolingWork::until_finished(size_t index) const {
+  while (job_->finished() <= index) {
+    if (job_->failure() != nullptr) throw Rejection{Rejection::Kind::failed, *job_->failure()};
+    co_yield Reply::Pause::for_engine;
+  }
+}
+
+Reply PoolingWork::advance_to(size_t index) const {
+  job_->release_before(index);
+  // Half a job's room at a time, so that the engine's passes are full.
+  if (job_->finished() <= index || index % ((job_->room() + 1) / 2) == 0) worker_.wake();
+  return until_finished(index);
+}
+
+Json PoolingWork::usage() const { return Json::Object{{"prompt_tokens", tokens_}, {"total_tokens", tokens_}}; }
+
+}  // namespace snug::server
