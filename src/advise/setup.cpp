@@ -120,6 +120,9 @@ std::vector<std::string> Setup::arguments() const {
   }
   add("--draft", options.draft);
   add("--max-image-tokens", options.image_tokens);
+  add("--embedder", options.embedder);
+  add("--reranker", options.reranker);
+  if (options.pools) words.insert(words.end(), {"--runner", "pooling"});
   std::vector<std::string> sizes(options.vram_bytes.size());
   std::ranges::transform(options.vram_bytes, sizes.begin(), exact_size);
   if (!sizes.empty()) words.insert(words.end(), {"--vram", join(sizes, ",")});

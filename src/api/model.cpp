@@ -8,20 +8,36 @@
 #include "api/opening/lossy_options.h"
 #include "api/planning/startup_lines.h"
 #include "api/planning/tower_sizing.h"
+#include "api/pooling/side_models.h"
 #include "api/requests/prompt_images.h"
 #include "base/error.h"
 
 namespace snug {
+namespace {
+
+void require_generator(const Model& model) {
+  if (model.description().pooling)
+    refuse("{} embeds or classifies text, and generates none. Use it with 'snug run' or 'snug serve'.",
+           model.options().model);
+}
+
+}  // namespace
 
 Model::Model(ModelOptions options, Reporter& reporter)
     : options_(std::move(options)),
       reporter_(reporter),
       planner_(options_, reporter),
+      side_models_(SideModels::open(options_, reporter)),
       opened_(options_, reporter,
               [this](const ModelDescription& model, uint64_t bytes) {
                 planner_.announce_download(model, bytes);
               }),
       encoder_(folder(), options_.chat, options_.image_tokens) {
+  if (description().pooling && !description().adapters.empty())
+    refuse(
+        "{}: snug does not support adapters on an embedder or a classifier. Merge them with PEFT's "
+        "merge_and_unload().",
+        options_.model);
   planner_.look_at_machine(description());
 }
 
@@ -100,6 +116,7 @@ Sizing Model::sizing_with_tokenizer(const Request& request) {
 }
 
 std::vector<TokenId> Model::load_for(const Request& request) {
+  require_generator(*this);
   static_cast<void>(defaults().resolve(request.sampling));
   const Sizing sizing = sizing_with_tokenizer(request);
   const auto* const ids = std::get_if<std::vector<TokenId>>(&request.prompt);
@@ -157,15 +174,29 @@ void Model::load_for_serving(const ClientBytes& client_bytes) {
     return client_bytes(context_tokens) + rule_bytes;
   };
   const Sizing sizing = sizing_with_tokenizer({});
+  const auto request_for = [&](uint64_t side_bytes, uint64_t budget) {
+    const ClientBytes held = [&](uint32_t context) { return with_rules(context) + side_bytes; };
+    return description().vision
+               ? for_serving_with_tower(sizing, {description(), &encoder_.image_processor()}, held, budget)
+               : sizing.for_serving(held, budget);
+  };
   PlanRequest plan_request =
-      description().vision ? for_serving_with_tower(sizing, {description(), &encoder_.image_processor()},
-                                                    with_rules, budget_bytes())
-                           : with_tower(sizing.for_serving(with_rules, budget_bytes()));
+      request_for(side_models_ ? side_models_->load_beside(*this, request_for) : 0, budget_bytes());
+  if (!description().vision) plan_request = with_tower(std::move(plan_request));
   make_room_for_clients_images(plan_request);
   load(std::move(plan_request), {});
 }
 
+void Model::load_for_pooling(uint64_t text_bytes, size_t text_count,
+                             const std::function<uint32_t()>& encode) {
+  const Sizing sizing = sizing_with_tokenizer({});
+  const PlanRequest at_most = size_for_texts(sizing, text_bytes, text_count, std::nullopt, 0);
+  if (!planner_.budget().could_hold(kProgramBytes + at_most.startup_bytes)) planner_.require_room(at_most);
+  load(size_for_texts(sizing, text_bytes, text_count, encode(), budget_bytes()), {});
+}
+
 void Model::load_for_scoring() {
+  require_generator(*this);
   if (description().has_encoder()) {
     refuse(
         "{}: this model has an encoder, so it gives no probability to a text by itself. Use a decoder-only "
@@ -190,7 +221,7 @@ void Model::load(PlanRequest plan_request, const Request& request) {
   LossyOffers offers;  // Planned before the arenas fill the budget, and told once speeds are known.
   while (!engine_) {
     SpeculativePlan& planned = planner_.settle(plan_request);
-    offers = planned.plan.models[0].streamed_bytes_per_pass > 0 && !opened_.draft
+    offers = planned.plan.models[0].streamed_bytes_per_pass > 0 && !opened_.draft && !description().pooling
                  ? LossyOffers(opened_.description, options_.narrowing, plan_request, budget_bytes())
                  : LossyOffers();
     malloc_trim(0);  // What start-up freed must really be gone before the arenas fill the budget.
@@ -201,6 +232,7 @@ void Model::load(PlanRequest plan_request, const Request& request) {
       planner_.gpus().widen(finding);
     }
   }
+  if (description().pooling) return;
   const ModelPlan& placed = plan().models[0];
   const double probe_seconds = std::min(0.1, static_cast<double>(placed.bytes_per_pass) / 4e9);
   const Bandwidths bandwidths =

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "api/pooling/pooling_service.h"
 #include "api/requests/job_order.h"
 #include "api/requests/thought_budget.h"
 
@@ -25,14 +26,15 @@ Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting, 
       most_open_(size_t{most_waiting} + model.concurrency()),
       on_progress_(std::move(on_progress)),
       scheduler_(model.engine().runner(),
-                 {.concurrency = model.concurrency(),
+                 {.concurrency = model.description().pooling ? 1 : model.concurrency(),
                   .rows_beside_streams =
                       model.has_backlog() ? UINT32_MAX : rows_beside_streams(model.plan().models[0]),
                   .on_end = std::move(on_end),
                   .is_for_throughput = model.has_backlog()},
                  model.engine().speculator()),
       disk_(model.engine().runner().weights().files_in_use(), reporter),
-      counts_(scheduler_.counts()) {
+      counts_(scheduler_.counts()),
+      pooling_(std::make_shared<PoolingService>(model, most_open_, reporter, on_progress_)) {
   model.encoder().tokenizer();  // Refuses if there is none.
 }
 
@@ -87,12 +89,18 @@ Scheduler::Counts Service::counts() const {
   return counts;
 }
 
-bool Service::can_read_weights() const { return disk_.is_readable(); }
+bool Service::can_read_weights() const {
+  return disk_.is_readable() && std::ranges::all_of(pooling_->workers(), &PoolingWorker::can_read_weights);
+}
 
 bool Service::has_failed_gpu() const { return model_.gpus().has_failed(); }
 
 void Service::run() {
+  const PoolingService::Running workers(*pooling_);
+  Turns::Taker turn(pooling_->turns_for(model_));
   std::unique_lock lock(mutex_);
+  // A pooling model's runner is its worker's alone.
+  if (model_.description().pooling) return has_news_.wait(lock, [&] { return is_stopping_; });
   while (true) {
     has_news_.wait_for(lock, std::chrono::duration<double>(DiskWatch::kSecondsBetweenChecks),
                        [&] { return is_stopping_ || !arrivals_.empty() || !scheduler_.is_idle(); });
@@ -101,7 +109,9 @@ void Service::run() {
     arrivals_.clear();
     counts_ = scheduler_.counts();
     lock.unlock();
+    if (!scheduler_.is_idle()) turn.work();
     scheduler_.step();
+    if (scheduler_.is_idle()) turn.rest();
     disk_.check_if_due();
     lock.lock();
     counts_ = scheduler_.counts();

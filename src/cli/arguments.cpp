@@ -61,6 +61,15 @@ void add_budget_options(CLI::App& app, ModelOptions& options) {
       });
   add(app, "--draft", "MODEL", "A small model with the same tokenizer, which guesses inside the same budget",
       [&](const Argument& value) { options.draft = value.text; });
+  add(app, "--runner", "auto|pooling", "pooling embeds or reranks with a model that could also generate",
+      [&](const Argument& value) { options.pools = value.one_of({"auto", "pooling"}) == 1; });
+}
+
+void add_side_models(CLI::App& app, ModelOptions& options) {
+  add(app, "--embedder", "MODEL", "A model for /v1/embeddings, within the same budget",
+      [&](const Argument& value) { options.embedder = value.text; });
+  add(app, "--reranker", "MODEL", "A model for /v1/rerank and /classify, within the same budget",
+      [&](const Argument& value) { options.reranker = value.text; });
 }
 
 void add_memory_options(CLI::App& app, ModelOptions& options) {
@@ -152,6 +161,7 @@ void add_serve(CLI::App& app, ServeCommand& command) {
   add_output_options(app);
   add_memory_options(app, command.settings.model);
   add_image_limit(app, command.settings.model);
+  add_side_models(app, command.settings.model);
   add_narrowing_options(app, keep_as("quantize"), keep_as("dtype"));
   for (const std::string& name : server::deployment_flags()) {
     if (app.get_option_no_throw("--" + name) != nullptr) continue;
@@ -198,6 +208,13 @@ void add_run(CLI::App& app, RunCommand& command) {
           [&](const Argument& value) { command.image_files.push_back(value.text); })
           ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   add_image_limit(app, command.model);
+  add(app, "--document", "TEXT", "For a reranker: a text to score against the prompt; may be repeated",
+      [&](const Argument& value) { command.documents.push_back(value.utf8()); })
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  add(app, "--prompt-name", "NAME",
+      "For an embedder: which of its prompts goes before the text, such as query",
+      [&](const Argument& value) { command.prompt_name = value.utf8(); })
+      ->excludes(raw);
   add(app, "--token-ids", "1,2,3", "The exact prompt; needs no tokenizer",
       [&](const Argument& value) { command.token_ids = value.token_ids(); })
       ->excludes(prompt)
@@ -336,6 +353,7 @@ void add_plan(CLI::App& app, PlanCommand& command) {
 
   add_budget_options(app, setup.options);
   add_image_limit(app, setup.options);
+  add_side_models(app, setup.options);
   add_count("--prefill-chunk", "Prompt tokens in one pass", setup.batch_tokens, kMostTokens);
   add(app, "--dtype", "f32|f16|bf16", "What the weights are loaded as", [&](const Argument& value) {
     setup.dtype = spelt(value, {{"f32", "f32"},
@@ -401,7 +419,7 @@ void add_bench(CLI::App& app, BenchCommand& command) {
 
 void add_perplexity(CLI::App& app, PerplexityCommand& command) {
   add_model_options(app, command.model);
-  for (const char* const only_for_new_tokens : {"--speculate", "--draft"})
+  for (const char* const only_for_new_tokens : {"--speculate", "--draft", "--runner"})
     app.remove_option(app.get_option(only_for_new_tokens));
   add(app, "FILE", "", "A text file of any length, or - for standard input", [&](const Argument& value) {
     command.file = value.text;

@@ -21,7 +21,8 @@ void check_command(const RunCommand& command, const Pooling& pooling) {
     refuse("{} generates no text. Leave out --system, --max-new-tokens and --stop.", name);
   if (command.documents.empty()) return;
   if (!pooling.is_classifier())
-    refuse("--document: {} makes embeddings, and scores no pairs. Name a reranker, or leave the option out.", name);
+    refuse("--document: {} makes embeddings, and scores no pairs. Name a reranker, or leave the option out.",
+           name);
   if (command.token_ids) refuse("--document needs the query as text. Leave out --token-ids.");
 }
 
@@ -91,13 +92,14 @@ void run_pooling_model(const RunCommand& command, Model& model, Terminal& termin
     for (const std::string& document : command.documents)
       inputs.push_back(encoder.encode_pair(text, document, fmt::format("document {}", inputs.size() + 1)));
     if (inputs.empty())
-      inputs.push_back(command.token_ids ? encoder.take(*command.token_ids, "--token-ids") : encoder.encode(text, "the text"));
+      inputs.push_back(command.token_ids ? encoder.take(*command.token_ids, "--token-ids")
+                                         : encoder.encode(text, "the text"));
     size_t longest = 0;
     for (const PoolingInput& input : inputs) {
       longest = std::max(longest, input.tokens.size());
       tokens += input.tokens.size();
     }
-    if (encoder.cut_count() > 0)
+    if (encoder.has_cut())
       terminal.warn(fmt::format("the model reads at most {} tokens, so longer text is cut.", longest));
     return static_cast<uint32_t>(longest);
   });

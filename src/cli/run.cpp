@@ -7,6 +7,7 @@
 #include "base/string_util.h"
 #include "chat/message_adapter.h"
 #include "cli/commands.h"
+#include "cli/pooled_run.h"
 #include "cli/reports.h"
 #include "engine/speculation/speculator.h"
 
@@ -30,6 +31,7 @@ InputImages open_images(const RunCommand& command, Model& model) {
 
 ModelOptions options_for(const RunCommand& command) {
   ModelOptions options = command.model;
+  options.pools = options.pools || !command.documents.empty() || command.prompt_name;
   if (command.image_files.empty()) return options;
   if (options.image_tokens == 0U)
     refuse("--max-image-tokens 0 turns images off. Leave it out, or leave out --image.");
@@ -93,6 +95,7 @@ void print_as_it_comes(Model& model, Request request, std::vector<TokenId> promp
 
 void execute(const RunCommand& command, Terminal& terminal) {
   Model model(options_for(command), terminal);
+  if (model.description().pooling) return run_pooling_model(command, model, terminal);
   Request request = command.request;
   request.generation = model.defaults().settings();
   request.generation->take(Fields(command.settings, "the options"), model.description().vocabulary_size);

@@ -7,6 +7,7 @@
 #include "models/builder.h"
 #include "models/family.h"
 #include "models/model_class.h"
+#include "models/pooling/recipe.h"
 #include "models/vision/towers.h"
 
 namespace snug {
@@ -33,14 +34,15 @@ const Architecture& find_architecture(const Config& config) {
 }
 
 // Settings of any architecture that would change the answer.
-void refuse_unsupported_settings(const Config& config, const Architecture& architecture) {
+void refuse_unsupported_settings(const Config& config, const Architecture& architecture,
+                                 bool looks_both_ways) {
   if (config.flag("add_cross_attention", false)) config.refuse_unsupported("add_cross_attention");
   // Gemma 4's "vision" holds only for the tokens of an image.
   constexpr std::string_view kBothWays = "use_bidirectional_attention";
   if (config.values()[kBothWays].is_string() ? config.text(kBothWays, "") != "vision"
-                                             : config.flag(kBothWays, false))
+                                             : config.flag(kBothWays, false) && !looks_both_ways)
     config.refuse_unsupported(kBothWays);
-  if (!config.flag("is_causal", true)) config.refuse_unsupported("is_causal");
+  if (!config.flag("is_causal", true) && !looks_both_ways) config.refuse_unsupported("is_causal");
   for (const std::string_view key : {"pruned_heads", "per_layer_config"}) {
     if (key == "per_layer_config" && architecture.reads_per_layer_config) continue;
     const Json& by_layer = config.values()[key];
@@ -53,23 +55,27 @@ void refuse_unsupported_settings(const Config& config, const Architecture& archi
 }  // namespace
 
 ModelDescription describe_model(const Config& config, const Checkpoint* checkpoint, Reporter& reporter,
-                                bool with_tower) {
+                                bool with_tower, bool pools) {
   const Architecture& architecture = find_architecture(config);
   const bool is_multimodal = architecture.naming.may_be_multimodal && config.has("text_config");
   const Config text_config = is_multimodal ? config.section("text_config") : config;
-  // A GGUF file has its own key for this, and what lies beside it does not count.
-  if (checkpoint == nullptr || !checkpoint->gguf) refuse_other_tasks(config);
+  const std::optional<PoolingRecipe> recipe =
+      PoolingRecipe::find(config, text_config, architecture, checkpoint, pools);
+  const bool looks_both_ways = recipe && recipe->looks_both_ways();
   refuse_own_code(config, architecture.class_name);
-  refuse_unsupported_settings(config, architecture);
-  if (is_multimodal) refuse_unsupported_settings(text_config, architecture);
+  refuse_unsupported_settings(config, architecture, looks_both_ways);
+  if (is_multimodal) refuse_unsupported_settings(text_config, architecture, looks_both_ways);
   ModelBuilder builder(config, text_config, checkpoint, architecture.naming);
-  const std::string why_no_images = vision::why_no_tower(config, architecture.model_type, checkpoint);
+  const std::string why_no_images =
+      recipe ? "it generates no text" : vision::why_no_tower(config, architecture.model_type, checkpoint);
   if (with_tower && !why_no_images.empty())
     refuse("{}: this model takes no images: {}.", config.path(), why_no_images);
   // A config alone may not say which of a tower's layers are quantised.
   with_tower = with_tower && (checkpoint != nullptr || !config.has("quantization_config"));
   if (with_tower) builder.description().vision.emplace();
+  if (recipe) recipe->begin(builder);
   architecture.build(text_config, builder);
+  if (recipe) recipe->finish(config, text_config, builder);
   if (with_tower) vision::find_tower(architecture.model_type)(config, builder);
   // The first configs of Qwen2-VL have no section for the text model.
   if (is_multimodal || (architecture.naming.may_be_multimodal && config.has("vision_config"))) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "graph/pooling.h"
 #include "models/model_class.h"
 
 namespace snug {
@@ -143,12 +144,18 @@ void ModelBuilder::declare_vocabulary(const std::vector<std::string>& table,
   };
   const std::string table_layer = choose(table);
   const std::string head_layer = choose(head);
+  if (model_.pooling && !model_.pooling->keeps_output_layer) {
+    model_.vocabulary_size = vocabulary_size;
+    table_ = head_ = binder_.bind_layer({table_layer, WeightRole::table, vocabulary_size, width});
+    return;
+  }
   if (!tied && is_there(table_layer) && !is_there(head_layer) && !class_of(whole_config_).empty() &&
       !has_generating_class(whole_config_)) {
     whole_config_.refuse_value(
-        "architectures", fmt::format("a class without the head '{}', and snug supports only models that "
-                                     "generate text. Use a checkpoint that was saved with its head.",
-                                     head_layer));
+        "architectures",
+        fmt::format("a class without the head '{}', so snug does not support generating with it. Use a "
+                    "checkpoint that was saved with its head, or pass --runner pooling to embed.",
+                    head_layer));
   }
   model_.vocabulary_size = vocabulary_size;
   // Two tensors that are both there may differ, whatever the config says; using both is right either way.

@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "graph/pooling.h"
+#include "models/encoders/attention.h"
 
 namespace snug {
 namespace {
@@ -128,7 +130,12 @@ Value Decoder::attend(Value queries, Value keys, Value values, const AttentionOp
                        .window = options.window,
                        .cap = options.cap};
   if (options.has_sinks) style.sinks = model_.declare_tensor("self_attn.sinks", {heads});
-  return model_.attend(queries, keys, values, style);
+  const Pooling* const pooling = model_.description().pooling.get();
+  if (pooling == nullptr || !pooling->looks_both_ways) return model_.attend(queries, keys, values, style);
+  // The config's window is how far a token sees each way or, for EmbeddingGemma, both together.
+  if (style.window > 0)
+    style.window = style.window / (config_.flag("use_bidirectional_attention", false) ? 2 : 1) + 1;
+  return attend_both_ways(model_, queries, keys, values, style);
 }
 
 Value Decoder::mlp_under(std::string_view scope, Value x, uint32_t inner_width, Bias bias) {

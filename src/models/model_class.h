@@ -14,8 +14,8 @@ std::string class_of(const Config& config);
 // Whether the class has a head that predicts tokens. A bare one, such as GPT2Model, has none of its own.
 bool has_generating_class(const Config& config);
 
-// Refuses a classifier, an embedding model and their like.
-void refuse_other_tasks(const Config& config);
+// Refuses a tagger, a model that picks out answers, and their like.
+void refuse_other_tasks(const Config& config, bool is_encoder);
 
 // Refuses `auto_map` unless the code that it names is a copy of transformers' own class, here in lower case.
 void refuse_own_code(const Config& config, std::string_view standard_class);

@@ -290,9 +290,8 @@ void WeightBinder::check_leftovers(Reporter& reporter) const {
   const std::string names = printable(join(unused, ", "));
   if (!has_generating_class(config_)) {
     refuse(
-        "{}: it holds a head for another task ({}), and snug supports only models that generate text. Use "
-        "one "
-        "of those; if this is one, give its class under 'architectures' in {}.",
+        "{}: it holds a head for another task ({}), which snug does not support. If the model generates text "
+        "or classifies, give its class under 'architectures' in {}.",
         checkpoint_->source, names, config_.path());
   }
   reporter.note(

@@ -41,7 +41,7 @@ class ProgramWriter {
       if (stage_ + 1 < end) values_[0] = made_here();
     }
     --stage_;
-    if (part != Part::encoder && runs_.back().site != kHost && !finishes_passes_) {
+    if (part != Part::encoder && runs_.back().site != kHost && (!finishes_passes_ || model_.pooling)) {
       begin_run(kHost);
       bring(model_.stage(stage_).result());
     }

@@ -91,7 +91,7 @@ class SpeculationPlanner {
 
   [[nodiscard]] PlanRequest with_rows(uint32_t rows) const {
     PlanRequest request = request_;
-    request.models[0].workload.guess_rows = rows;
+    request.models[0].workload.guess_rows += rows;
     return request;
   }
 
@@ -253,7 +253,7 @@ class SpeculationPlanner {
 }  // namespace
 
 bool can_speculate(const ModelDescription& model) {
-  return std::ranges::none_of(model.states, &StateKind::is_recurrent);
+  return !model.pooling && std::ranges::none_of(model.states, &StateKind::is_recurrent);
 }
 
 bool can_draft_for_itself(const ModelDescription& model) {

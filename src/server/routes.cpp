@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "server/protocols/pooling.h"
 #include "server/protocols/protocols.h"
 
 namespace snug::server {
@@ -19,6 +20,10 @@ Reply predict_or_generate(const Context& context, Exchange& exchange, const Fiel
 
 // SageMaker has one route, so the body says which protocol is meant.
 Reply invoke(const Context& context, Exchange& exchange, const Fields& body) {
+  if (body.has_any({"input", "query"}) && !body.has_any({"inputs", "messages"})) {
+    exchange.dialect = Dialect::openai;
+    return (body.has("query") ? pooling::rerank : pooling::embed)(context, exchange, body);
+  }
   if (body.has("inputs") || !body.has_any({"messages", "prompt"}))
     return predict_or_generate(context, exchange, body);
   exchange.dialect = Dialect::openai;
@@ -38,6 +43,13 @@ constexpr Route kRoutes[] = {
     {"/v1/messages/count_tokens", Dialect::anthropic, messages::count_tokens},
     {"/v1/chat/completions", Dialect::openai, openai::chat},
     {"/v1/completions", Dialect::openai, openai::complete},
+    {"/v1/embeddings", Dialect::openai, pooling::embed},
+    {"/v1/rerank", Dialect::openai, pooling::rerank},
+    {"/v2/rerank", Dialect::openai, pooling::rerank},
+    {"/rerank", Dialect::openai, pooling::rerank},
+    {"/v1/score", Dialect::openai, pooling::score},
+    {"/score", Dialect::openai, pooling::score},
+    {"/classify", Dialect::openai, pooling::classify},
     {"/invocations", Dialect::tgi, invoke},
     {"/predict", Dialect::endpoints_toolkit, toolkit::predict},
     {"/pipeline", Dialect::endpoints_toolkit, toolkit::stream},

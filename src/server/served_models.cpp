@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
+#include "server/protocols/pooling_work.h"
 
 namespace snug::server {
 namespace {
@@ -20,7 +21,9 @@ const char* job_of(Kind kind) {
 
 std::vector<ServedModel> served_models(const Context& context) {
   std::vector<ServedModel> models;
-  models.push_back({context.model_name, Kind::generator, 0, context.service.model().context_tokens()});
+  if (!context.service.model().description().pooling)
+    models.push_back({context.model_name, Kind::generator, 0, context.service.model().context_tokens()});
+  add_pooling_models(context, models);
   return models;
 }
 

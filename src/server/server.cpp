@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "graph/pooling.h"
 #include "server/host.h"
 #include "server/http/http_loop.h"
 #include "server/router.h"
@@ -78,11 +79,18 @@ class FrontThreads {
 
 std::string ready_line(const Context& context, std::string_view address) {
   const Model& model = context.service.model();
+  const std::string clients =
+      format_byte_size(context.limits.total_bytes(model.description().vocabulary_size));
+  if (model.description().pooling) {
+    return fmt::format(
+        "ready  on {}: {}; {} of RAM is for clients", address,
+        model.description().pooling->is_classifier() ? "/v1/rerank and /classify" : "/v1/embeddings",
+        clients);
+  }
   return fmt::format(
       "ready  on {}: {} at once in a KV cache of {} tokens, {} more may wait; {} of RAM is for clients",
       address, model.concurrency(), context.service.counts().pages * kPageTokens,
-      context.settings.most_waiting,
-      format_byte_size(context.limits.total_bytes(model.description().vocabulary_size)));
+      context.settings.most_waiting, clients);
 }
 
 }  // namespace

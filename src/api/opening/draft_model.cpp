@@ -21,6 +21,7 @@ void check_draft(const std::string& name, const ModelDescription& draft, const M
     refuse("--draft: only one of {} and the model has an encoder. Name a smaller model of the same family.",
            name);
   }
+  if (draft.pooling) refuse("--draft: {} generates no text. Name another draft.", name);
   if (!can_speculate(draft)) {
     refuse("--draft: {} has recurrent layers, which cannot take a wrong guess back. Name another draft.",
            name);
@@ -31,6 +32,9 @@ bool wants_draft(const ModelOptions& options, const ModelDescription& model, Rep
   const bool names_method = options.speculate == Speculate::lookup || options.speculate == Speculate::self;
   if (options.draft && names_method)
     refuse("--draft and --speculate name two sources of guesses. Leave one of them out.");
+  if (model.pooling && (options.draft || names_method))
+    reporter.warn("there is no speculation here: the model generates no text.");
+  if (model.pooling) return false;
   if ((options.draft || names_method) && !can_speculate(model)) {
     reporter.warn("there is no speculation here: recurrent layers cannot take a wrong guess back.");
     return false;

@@ -3,6 +3,7 @@
 #include "api/opening/lossy_options.h"
 #include "api/planning/tower_sizing.h"
 #include "base/error.h"
+#include "checkpoint/modules.h"
 #include "models/architectures.h"
 
 namespace snug {
@@ -13,7 +14,7 @@ OpenedModel::OpenedModel(ModelOptions& options, Reporter& reporter, const OnDown
                                  Reporter silent;
                                  ModelDescription model = describe_model(
                                      headers.config, headers.checkpoint ? &*headers.checkpoint : nullptr,
-                                     silent, insists_on_images(options));
+                                     silent, insists_on_images(options), options.pools);
                                  narrow(model, options.narrowing);
                                  model.has_q8_cache = options.has_q8_cache;
                                  on_download(model, bytes);
@@ -26,10 +27,11 @@ OpenedModel::OpenedModel(ModelLocation place, ModelOptions& options, Reporter& r
   if (!checkpoint) {
     // An unsupported model is refused as that, before its files are looked at.
     Reporter silent;
-    describe_model(config, nullptr, silent);
+    describe_model(config, nullptr, silent, false, options.pools);
     checkpoint = read_checkpoint(location.weights);
+    add_module_weights(location.folder, *checkpoint);
   }
-  description = describe_model(config, &*checkpoint, reporter, insists_on_images(options));
+  description = describe_model(config, &*checkpoint, reporter, insists_on_images(options), options.pools);
   apply_lossy_options(description, options.narrowing, reporter);
   description.has_q8_cache = options.has_q8_cache;
   files = std::move(checkpoint->stamped_files);

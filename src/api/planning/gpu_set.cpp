@@ -43,7 +43,7 @@ auto GpuSet::charged_to_driver(const Work& work) {
 }
 
 void GpuSet::open(const Budget& ram, const ModelDescription* model) {
-  if (std::exchange(is_open_, true)) return;
+  if (std::exchange(is_open_, true) || options_.is_side_model) return;
   const std::vector<PresentGpu> present = find_present_gpus();
   const bool is_required = options_.device == DeviceChoice::gpu;
   const auto go_without = [&](std::string_view why) {

@@ -23,6 +23,9 @@ Sizing Planner::sizing_for(const ModelDescription& model) const {
 
 void Planner::announce_download(const ModelDescription& model, uint64_t bytes) {
   has_downloaded_ = true;
+  if (model.pooling)
+    return reporter_.note(
+        fmt::format("{}: {} of weights to download.", options_.model, format_byte_size(bytes)));
   gpus_.open(budget_, &model);
   const std::optional<Plan> plan =
       make_plan(sizing_for(model).for_prompt(32, 0, std::nullopt), budget_.bytes());
@@ -53,6 +56,8 @@ void Planner::require_room(PlanRequest request) {
   }
   std::string_view advice =
       context > 128 ? ", or shorten the context with --max-new-tokens or --context" : "";
+  if (request.models[0].model->pooling) advice = context > 128 ? ", or cut texts shorter with --context" : "";
+  if (side_bytes_ > 0) advice = ", or leave out --embedder or --reranker, which share the budget";
   if (has_driver) advice = ", or pass --device cpu, which needs no driver";
   if (request.models.size() > 1) advice = ", or leave out --draft, which is held whole";
   if (options_.speculate == Speculate::self)
@@ -74,9 +79,13 @@ SpeculativePlan& Planner::settle(PlanRequest& request) {
         std::exchange(planned_, *make_plan(request, options_.speculate, budget_.bytes()));
     has_started = gpus_.start(model(), planned_.plan.models[0].gpu);
   }
+  if (options_.is_side_model) {
+    reporter_.note(side_model_line(options_.model, model(), planned_.plan));
+    return planned_;
+  }
   gpus_.warn_of_unused(planned_.plan.models[0].gpu);
   for (const std::string& line :
-       placement_lines(options_.model, model(), planned_.plan, budget_, gpus_.found()))
+       placement_lines(options_.model, model(), planned_.plan, budget_, gpus_.found(), side_bytes_))
     reporter_.note(line);
   if (const std::string line = guess_line(planned_, options_.draft); !line.empty()) reporter_.note(line);
   return planned_;

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "api/planning/backlog_sizing.h"
+#include "api/pooling/pooling_sizing.h"
 #include "api/requests/prompt_encoder.h"
 #include "backend/cpu/kernels.h"
 #include "checkpoint/hub/hub_model.h"
@@ -149,6 +150,7 @@ PlanRequest Sizing::for_scoring(uint64_t budget_bytes) const {
 }
 
 PlanRequest Sizing::for_serving(const ClientBytes& client_bytes, uint64_t budget_bytes) const {
+  if (model.pooling) return size_for_pooling(*this, client_bytes, budget_bytes);
   const auto with_clients = [&](const Workload& workload) {
     return make_request(*this, workload, 0, client_bytes(workload.context_tokens));
   };

@@ -67,6 +67,28 @@ void add_gpu_lines(const ModelDescription& model, const GpuPlan& plan, const std
   if (plan.is_used() && plan.overflows(model)) lines.push_back(overflow_line(model, plan));
 }
 
+std::string disk_use(const ModelDescription& model, const Plan& plan) {
+  const ModelPlan& placed = plan.models[0];
+  const bool drafts = !model.draft_stages.empty() || plan.models.size() > 1;
+  std::string disk =
+      placed.streamed_bytes_per_pass == 0
+          ? fmt::format("no weights stream for each {}", model.pooling ? "pass" : "token")
+          : fmt::format("{} of weights stream for each {}", format_byte_size(placed.streamed_bytes_per_pass),
+                        drafts || model.pooling ? "pass" : "token");
+  if (placed.streamed_encoder_bytes > 0) {
+    disk += fmt::format("; {} for each {}", format_byte_size(placed.streamed_encoder_bytes),
+                        model.vision ? "chunk of an image" : "prompt");
+  }
+  if (placed.expert_bytes_on_disk > 0) {
+    disk = fmt::format("up to {}; {} of experts are read when routed to, and the {} most used are kept", disk,
+                       format_byte_size(placed.expert_bytes_on_disk), placed.expert_slots);
+  }
+  if (placed.table_bytes_on_disk > 0)
+    disk += fmt::format("; {} of embeddings are read a row at a time",
+                        format_byte_size(placed.table_bytes_on_disk));
+  return disk;
+}
+
 }  // namespace
 
 std::string format_count(uint64_t count) {
@@ -93,27 +115,10 @@ std::string download_line(std::string_view name, uint64_t download_bytes, const 
 
 std::vector<std::string> placement_lines(std::string_view name, const ModelDescription& model,
                                          const Plan& plan, const Budget& budget,
-                                         const std::vector<gpu::FoundGpu>& gpus) {
+                                         const std::vector<gpu::FoundGpu>& gpus, uint64_t side_bytes) {
   const ModelPlan& placed = plan.models[0];
   const uint64_t buffer_bytes = placed.scratch.arena_bytes() + placed.stream_buffer_bytes() +
                                 placed.feature_bytes + plan.workspace_bytes;
-  const bool drafts = !model.draft_stages.empty() || plan.models.size() > 1;
-  std::string disk =
-      placed.streamed_bytes_per_pass == 0
-          ? "no weights stream for each token"
-          : fmt::format("{} of weights stream for each {}", format_byte_size(placed.streamed_bytes_per_pass),
-                        drafts ? "pass" : "token");
-  if (placed.streamed_encoder_bytes > 0) {
-    disk += fmt::format("; {} for each {}", format_byte_size(placed.streamed_encoder_bytes),
-                        model.vision ? "chunk of an image" : "prompt");
-  }
-  if (placed.expert_bytes_on_disk > 0) {
-    disk = fmt::format("up to {}; {} of experts are read when routed to, and the {} most used are kept", disk,
-                       format_byte_size(placed.expert_bytes_on_disk), placed.expert_slots);
-  }
-  if (placed.table_bytes_on_disk > 0)
-    disk += fmt::format("; {} of embeddings are read a row at a time",
-                        format_byte_size(placed.table_bytes_on_disk));
   std::vector<std::string> lines = {
       fmt::format("model  {}: {}, {} parameters, {} of {}; context {} tokens{}", name, model.architecture,
                   format_count(model.parameter_count()), format_byte_size(model.stored_bytes()),
@@ -125,12 +130,19 @@ std::vector<std::string> placement_lines(std::string_view name, const ModelDescr
                               format_byte_size(placed.resident_bytes + placed.expert_cache_bytes()),
                               placed.packed_weight_bytes > 0 ? " (packed without loss)" : "",
                               format_byte_size(placed.state_bytes), format_byte_size(buffer_bytes),
-                              format_byte_size(plan.overhead_bytes - plan.gpu_overhead_bytes)));
+                              format_byte_size(plan.overhead_bytes - plan.gpu_overhead_bytes - side_bytes)));
   if (plan.models.size() > 1) lines.back() += ", draft " + format_byte_size(plan.models[1].arena_bytes());
+  if (side_bytes > 0) lines.back() += ", side models " + format_byte_size(side_bytes);
   if (plan.gpu_overhead_bytes > 0) lines.back() += ", for GPUs " + format_byte_size(plan.gpu_overhead_bytes);
-  lines.push_back("disk   " + disk);
+  lines.push_back("disk   " + disk_use(model, plan));
   if (model.vision) lines.push_back("images " + describe_tower(model, placed));
   return lines;
+}
+
+std::string side_model_line(std::string_view name, const ModelDescription& model, const Plan& plan) {
+  return fmt::format("side   {}: {}, {} parameters; context {} tokens; {} of RAM; {}", name,
+                     model.architecture, format_count(model.parameter_count()), plan.models[0].context_tokens,
+                     format_byte_size(plan.peak_bytes - kProgramBytes), disk_use(model, plan));
 }
 
 std::string guess_line(const SpeculativePlan& planned, const std::optional<std::string>& draft_name) {

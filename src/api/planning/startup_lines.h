@@ -23,7 +23,8 @@ std::string download_line(std::string_view name, uint64_t download_bytes, const 
 // The model, and what lives where.
 std::vector<std::string> placement_lines(std::string_view name, const ModelDescription& model,
                                          const Plan& plan, const Budget& budget,
-                                         const std::vector<gpu::FoundGpu>& gpus);
+                                         const std::vector<gpu::FoundGpu>& gpus, uint64_t side_bytes);
+std::string side_model_line(std::string_view name, const ModelDescription& model, const Plan& plan);
 
 // Empty unless there is a draft.
 std::string guess_line(const SpeculativePlan& planned, const std::optional<std::string>& draft_name);

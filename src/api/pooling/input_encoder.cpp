@@ -20,7 +20,8 @@ std::string choose_prompt(const TextRules& rules, const InputOptions& options) {
   std::vector<std::string> names;
   for (const auto& prompt : rules.prompts) names.push_back(prompt.first);
   refuse("the model has no prompt named '{}'. {}", printable(*options.prompt_name),
-         names.empty() ? "Leave the name out." : fmt::format("Choose one of: {}.", printable(join(names, ", "))));
+         names.empty() ? "Leave the name out."
+                       : fmt::format("Choose one of: {}.", printable(join(names, ", "))));
 }
 
 void refuse_if_empty(std::string_view text, std::string_view name) {
@@ -46,7 +47,8 @@ InputEncoder::InputEncoder(Model& model, const InputOptions& options, uint32_t c
   if (model_.pooling->pools_prompt || prompt_.empty() || uses_template(false)) return;
   const Tokenizer& tokenizer = encoder_.tokenizer();
   const std::vector<TokenId> alone = frame_text(tokenizer.surround(), tokenize(prompt_), cut_).tokens;
-  prompt_tokens_ = static_cast<uint32_t>(alone.size()) - (!alone.empty() && tokenizer.is_special(alone.back()) ? 1 : 0);
+  prompt_tokens_ =
+      static_cast<uint32_t>(alone.size()) - (!alone.empty() && tokenizer.is_special(alone.back()) ? 1 : 0);
 }
 
 bool InputEncoder::uses_template(bool is_pair) const {
@@ -89,11 +91,12 @@ FramedText InputEncoder::through_template(std::vector<Turn> turns) const {
   const std::vector<TokenId> other = filled_with("1 2 3 4");
   const auto [own_end, others_end] = std::mismatch(one.rbegin(), one.rend(), other.rbegin(), other.rend());
   if (own_end != one.rend() && others_end != other.rend())
-    std::copy_n(one.rbegin(), std::min(own_end - one.rbegin(), std::ssize(framed.tokens)), framed.tokens.rbegin());
+    std::copy_n(one.rbegin(), std::min(own_end - one.rbegin(), std::ssize(framed.tokens)),
+                framed.tokens.rbegin());
   return framed;
 }
 
-PoolingInput InputEncoder::checked(FramedText framed, std::string_view name) const {
+PoolingInput InputEncoder::checked(FramedText framed, std::string_view name) {
   const size_t count = framed.tokens.size();
   if (count == 0) refuse("{} has no tokens. Give some text, or leave it out.", name);
   if (count > cut_.most_tokens || (!truncates_ && framed.uncut_tokens > count)) {
@@ -102,7 +105,8 @@ PoolingInput InputEncoder::checked(FramedText framed, std::string_view name) con
   }
   if (count > context_tokens_) {
     refuse(
-        "{} has {} tokens, but the budget leaves this model a maximum context length of {} tokens. Shorten it, "
+        "{} has {} tokens, but the budget leaves this model a maximum context length of {} tokens. Shorten "
+        "it, "
         "or raise --ram.",
         name, count, context_tokens_);
   }
@@ -112,6 +116,7 @@ PoolingInput InputEncoder::checked(FramedText framed, std::string_view name) con
         "model's own tokenizer.",
         name, highest, model_.vocabulary_size);
   }
+  has_cut_ = has_cut_ || framed.uncut_tokens > count;
   framed.tokens.shrink_to_fit();
   return {std::move(framed.tokens), rules_.has_token_types ? framed.second_text_start : UINT32_MAX};
 }
@@ -125,7 +130,8 @@ PoolingInput InputEncoder::encode(std::string_view text, std::string_view name) 
   return input;
 }
 
-PoolingInput InputEncoder::encode_pair(std::string_view first, std::string_view second, std::string_view name) {
+PoolingInput InputEncoder::encode_pair(std::string_view first, std::string_view second,
+                                       std::string_view name) {
   refuse_if_empty(first, "the query");
   refuse_if_empty(second, name);
   if (uses_template(true)) {
@@ -134,7 +140,8 @@ PoolingInput InputEncoder::encode_pair(std::string_view first, std::string_view 
     return checked(through_template({{"query", first}, {"document", second}}), name);
   }
   const std::optional<PairSurround>& surround = encoder_.tokenizer().surround().pair;
-  if (!surround) refuse("snug does not support this tokenizer's template for a pair of texts. Use another model.");
+  if (!surround)
+    refuse("snug does not support this tokenizer's template for a pair of texts. Use another model.");
   if (first != last_first_) {
     last_first_tokens_ = tokenize(prompt_ + std::string(first));
     last_first_ = first;
@@ -142,7 +149,7 @@ PoolingInput InputEncoder::encode_pair(std::string_view first, std::string_view 
   return checked(frame_pair(*surround, last_first_tokens_, tokenize(second), cut_), name);
 }
 
-PoolingInput InputEncoder::take(std::vector<TokenId> tokens, std::string_view name) const {
+PoolingInput InputEncoder::take(std::vector<TokenId> tokens, std::string_view name) {
   const size_t count = tokens.size();
   return checked({.tokens = std::move(tokens), .uncut_tokens = count}, name);
 }

@@ -30,7 +30,8 @@ class InputEncoder {
   PoolingInput encode(std::string_view text, std::string_view name);
   PoolingInput encode_pair(std::string_view first, std::string_view second, std::string_view name);
   // They are used as they are.
-  [[nodiscard]] PoolingInput take(std::vector<TokenId> tokens, std::string_view name) const;
+  PoolingInput take(std::vector<TokenId> tokens, std::string_view name);
+  [[nodiscard]] bool has_cut() const { return has_cut_; }
 
  private:
   using Turn = std::pair<const char*, std::string_view>;  // A role, and what it says.
@@ -39,7 +40,7 @@ class InputEncoder {
   [[nodiscard]] std::vector<TokenId> render(std::vector<Turn> turns) const;
   [[nodiscard]] FramedText through_template(std::vector<Turn> turns) const;
   [[nodiscard]] bool uses_template(bool is_pair) const;
-  [[nodiscard]] PoolingInput checked(FramedText framed, std::string_view name) const;
+  PoolingInput checked(FramedText framed, std::string_view name);
 
   const ModelDescription& model_;
   const TextRules& rules_;
@@ -47,6 +48,7 @@ class InputEncoder {
   std::string prompt_;
   Cut cut_;
   bool truncates_;
+  bool has_cut_ = false;
   uint32_t context_tokens_;
   uint32_t prompt_tokens_ = 0;  // That are left out of the pooling.
   // A query is tokenized once for all its documents.

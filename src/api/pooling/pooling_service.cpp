@@ -75,10 +75,18 @@ void PoolingWorker::run() {
   before_operation = nullptr;
 }
 
+PoolingService::Running::Running(PoolingService& service) : service_(service) {
+  std::ranges::for_each(service_.workers_, &PoolingWorker::start);
+}
+
+PoolingService::Running::~Running() { std::ranges::for_each(service_.workers_, &PoolingWorker::stop); }
+
 PoolingService::PoolingService(Model& model, size_t most_jobs, Reporter& reporter,
                                const std::function<void()>& on_progress)
     : has_several_(model.side_models() != nullptr) {
-  const auto add = [&](Model& own) { workers_.emplace_back(own, turns_for(own), most_jobs, reporter, on_progress); };
+  const auto add = [&](Model& own) {
+    workers_.emplace_back(own, turns_for(own), most_jobs, reporter, on_progress);
+  };
   if (model.description().pooling) add(model);
   if (has_several_) std::ranges::for_each(model.side_models()->all(), add);
 }

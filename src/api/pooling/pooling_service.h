@@ -54,7 +54,20 @@ class PoolingWorker {
 // A Service's embedders and classifiers: its own model if that is one, and then its side models.
 class PoolingService {
  public:
-  PoolingService(Model& model, size_t most_jobs, Reporter& reporter, const std::function<void()>& on_progress);
+  // The workers' threads run while it lives.
+  class Running {
+   public:
+    explicit Running(PoolingService& service);
+    ~Running();
+    Running(const Running&) = delete;
+    Running& operator=(const Running&) = delete;
+
+   private:
+    PoolingService& service_;
+  };
+
+  PoolingService(Model& model, size_t most_jobs, Reporter& reporter,
+                 const std::function<void()>& on_progress);
 
   [[nodiscard]] std::deque<PoolingWorker>& workers() { return workers_; }
   // Null if the model need not take turns, since it is alone or wholly on GPUs.

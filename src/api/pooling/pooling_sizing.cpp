@@ -36,7 +36,10 @@ class PoolingSizer {
  public:
   // `base` has all but the workload, and what depends on it.
   PoolingSizer(const Sizing& sizing, PlanRequest base, ClientBytes client_bytes, uint64_t budget_bytes)
-      : sizing_(sizing), base_(std::move(base)), client_bytes_(std::move(client_bytes)), budget_bytes_(budget_bytes) {}
+      : sizing_(sizing),
+        base_(std::move(base)),
+        client_bytes_(std::move(client_bytes)),
+        budget_bytes_(budget_bytes) {}
 
   [[nodiscard]] PlanRequest best(uint32_t context, uint32_t shortest, uint32_t most_rows = kMostRows) const {
     const std::optional<uint32_t> asked_rows = sizing_.options.prefill_chunk;
@@ -52,7 +55,8 @@ class PoolingSizer {
   [[nodiscard]] PlanRequest request(uint32_t context, uint32_t rows) const {
     PlanRequest request = base_;
     const Workload& workload = request.models[0].workload = workload_for(sizing_.model, context, rows);
-    request.held_bytes += kWorkerBytes + Pooler::bytes_for(sizing_.model, workload.concurrency) + client_bytes_(context);
+    request.held_bytes +=
+        kWorkerBytes + Pooler::bytes_for(sizing_.model, workload.concurrency) + client_bytes_(context);
     return request;
   }
 
@@ -130,7 +134,8 @@ ModelOptions side_model_options(const ModelOptions& main, const std::string& nam
 void check_side_model(const ModelDescription& model, std::string_view name, bool reranks) {
   if (reranks == model.pooling->is_classifier()) return;
   if (reranks)
-    refuse("--reranker: {} gives no scores. Name a cross-encoder or a classifier, or pass it to --embedder.", name);
+    refuse("--reranker: {} gives no scores. Name a cross-encoder or a classifier, or pass it to --embedder.",
+           name);
   refuse("--embedder: {} gives scores, not embeddings. Pass it to --reranker.", name);
 }
 
@@ -144,16 +149,16 @@ uint64_t total_bytes(std::span<const SideShare> shares) {
   return bytes;
 }
 
-std::vector<SideShare> share_budget(const Sizing& main, const ClientBytes& client_bytes,
+std::vector<SideShare> share_budget(const MainRequest& main, Speculate speculate,
                                     std::span<const Sizing> sides, uint64_t budget_bytes) {
   std::vector<SideShare> shares;
   for (const Sizing& side : sides) shares.push_back(share_within(side, 0));
   if (shares.empty()) return shares;
-  const auto with_sides = [&](uint32_t context) { return client_bytes(context) + total_bytes(shares); };
-  const uint64_t floor_bytes = smallest_budget_bytes(main.for_serving(with_sides, 0), main.options.speculate);
+  const PlanRequest least = main(total_bytes(shares), 0);
+  const uint64_t floor_bytes = smallest_budget_bytes(least, speculate);
   // A side model may also take what its floor was rounded up by.
   uint64_t spare_bytes = budget_bytes - std::min(budget_bytes, floor_bytes + (sides.size() + 1) * kMiB);
-  const uint64_t mains_bytes = main.model.stored_bytes() + budget_bytes / 10;
+  const uint64_t mains_bytes = least.models[0].model->stored_bytes() + budget_bytes / 10;
   for (size_t index = 0; index < sides.size(); ++index) {
     const size_t left = sides.size() - index;
     const uint64_t part_bytes =

@@ -29,9 +29,12 @@ struct SideShare {
   [[nodiscard]] uint64_t bytes() const;
 };
 
+// What the first model asks for under a budget, with so much more held.
+using MainRequest = std::function<PlanRequest(uint64_t side_bytes, uint64_t budget_bytes)>;
+
 // Every model gets its floor and then an equal part of the rest, or more where the first has no use for it.
 // Below the floors together, each has its floor, and the first model's plan then fails.
-std::vector<SideShare> share_budget(const Sizing& main, const ClientBytes& client_bytes,
+std::vector<SideShare> share_budget(const MainRequest& main, Speculate speculate,
                                     std::span<const Sizing> sides, uint64_t budget_bytes);
 uint64_t total_bytes(std::span<const SideShare> shares);
 

@@ -1,6 +1,5 @@
 #include "api/pooling/side_models.h"
 
-#include "api/pooling/pooling_sizing.h"
 #include "base/error.h"
 
 namespace snug {
@@ -11,20 +10,21 @@ std::shared_ptr<SideModels> SideModels::open(const ModelOptions& main, Reporter&
   for (const bool reranks : {false, true}) {
     const std::optional<std::string>& name = reranks ? main.reranker : main.embedder;
     if (!name) continue;
-    check_side_model(sides->models_.emplace_back(side_model_options(main, *name), reporter).description(), *name,
-                     reranks);
+    check_side_model(sides->models_.emplace_back(side_model_options(main, *name), reporter).description(),
+                     *name, reranks);
   }
   return sides;
 }
 
-uint64_t SideModels::load_beside(Model& main, const Sizing& sizing, const ClientBytes& client_bytes) {
+uint64_t SideModels::load_beside(Model& main, const MainRequest& request_for) {
   std::vector<Sizing> sizings;
   for (Model& side : models_) sizings.push_back(side.sizing_with_tokenizer({}));
-  const std::vector<SideShare> shares = share_budget(sizing, client_bytes, sizings, main.budget_bytes());
+  const std::vector<SideShare> shares =
+      share_budget(request_for, main.options().speculate, sizings, main.budget_bytes());
   const uint64_t bytes = total_bytes(shares);
   main.planner_.count_side_models(bytes);
   // Its plan has room for reading its tokenizer only while no model has been loaded.
-  main.planner_.require_room(sizing.for_serving([&](uint32_t context) { return client_bytes(context) + bytes; }, 0));
+  main.planner_.require_room(request_for(bytes, 0));
   main.encoder().tokenizer();
   for (size_t index = 0; index < shares.size(); ++index) {
     models_[index].planner_.take_share(shares[index].budget_bytes);

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "api/model.h"
+#include "api/pooling/pooling_sizing.h"
 
 namespace snug {
 
@@ -17,7 +18,7 @@ class SideModels {
 
   // Shares out the first model's budget, refuses one that is too small for all, and loads these. Returns the
   // bytes that they take of it.
-  uint64_t load_beside(Model& main, const Sizing& sizing, const ClientBytes& client_bytes);
+  uint64_t load_beside(Model& main, const MainRequest& request_for);
 
  private:
   std::deque<Model> models_;

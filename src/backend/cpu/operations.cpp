@@ -8,6 +8,7 @@
 #include "backend/cpu/executor.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/rotation.h"
+#include "backend/cpu/text_lookup.h"
 #include "backend/cpu/tile_view.h"
 #include "base/error.h"
 
@@ -16,6 +17,7 @@ namespace snug::cpu {
 void Executor::run(const Lookup& action, const Operation& operation) {
   const Weight& table = model_.weights[action.table];
   const Rows out = rows_of(operation.output);
+  if (action.needs_whole_text()) return look_up_by_text(action, table, segments_, weights_, out);
   for (size_t row = 0; row < out.count; ++row) {
     const uint32_t line = action.key == Lookup::Key::token ? notes_[row].token : notes_[row].position;
     SNUG_CHECK(line < table.outputs);

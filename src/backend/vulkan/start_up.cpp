@@ -53,7 +53,8 @@ void Executor::run_made_up_pass(uint32_t rows, Part part, const AfterStage& afte
   for (const uint32_t count : workload.state_pages(model_, plan_.pass_rows)) {
     if (pages.size() == model_.states.size()) break;
     const StateKind& kind = model_.states[pages.size()];
-    if (kind.of_encoder == of_encoder) longest = std::min(longest, workload.tokens_of(model_, kind));
+    if (kind.of_encoder == of_encoder || model_.pooling)
+      longest = std::min(longest, workload.tokens_of(model_, kind));
     PageTable& table = pages.emplace_back(kind.is_recurrent() ? 0 : count);
     std::iota(table.rbegin(), table.rend(), 0);
   }

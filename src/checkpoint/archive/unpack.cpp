@@ -25,6 +25,7 @@
 #include "checkpoint/cache_room.h"
 #include "checkpoint/file_format.h"
 #include "checkpoint/model_folder.h"
+#include "checkpoint/modules.h"
 #include "checkpoint/weight_set.h"
 
 namespace snug {
@@ -33,7 +34,7 @@ namespace {
 using archive::fail_to_write;
 
 // Raise it when a model comes to need more of an archive's files.
-constexpr int kLayoutVersion = 2;
+constexpr int kLayoutVersion = 3;
 constexpr const char* kLockName = "lock";
 constexpr const char* kWorkName = "work";
 constexpr const char* kReceiptName = ".receipt";
@@ -138,6 +139,10 @@ void unpack_into(const std::string& draft, const InputFile& file, const std::str
   if (std::ranges::count(names, "config.json") == 0 && !is_gguf_name(weights.entry)) {
     refuse("{}: there is no config.json beside the weights. Pack the model again, with its config.", folder);
   }
+  for (const std::string& name : choose_module_files(read_modules(tree, folder), [&](const std::string& one) {
+         return tree.has_file(join_path(folder, one));
+       }))
+    names.push_back(name);
   if (is_index_name(weights.entry)) names.push_back(weights.entry);
   names.insert(names.end(), weights.shards.begin(), weights.shards.end());
   if (has_code_folder(tree, file.path(), folder) && !make_folders(join_path(draft, "code"))) {

@@ -11,6 +11,7 @@
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/gguf_preview.h"
 #include "checkpoint/hub/selection.h"
+#include "checkpoint/modules.h"
 
 namespace snug {
 namespace hub {
@@ -197,6 +198,10 @@ class Snapshot {
           id_.repository, summarise(known_names()));
     }
     for (const std::string& name : names) fetch_small_file(name);
+    FileTree tree;
+    for (const std::string& name : choose_module_files(read_modules(tree, folder_),
+                                                       [&](const std::string& one) { return exists(one); }))
+      fetch_small_file(name);
   }
 
   void fetch_small_file(const std::string& name) {

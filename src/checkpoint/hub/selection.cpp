@@ -47,7 +47,7 @@ std::vector<std::string> choose_small_files(const std::vector<std::string>& name
   for (const char* name : kAdapterConfigs) take(name);
   if (!take("tokenizer.json")) {
     for (const char* name : {"tokenizer.model", "spiece.model", "tekken.json", "tiktoken.model", "vocab.json",
-                             "merges.txt", "added_tokens.json"}) {
+                             "merges.txt", "vocab.txt", "added_tokens.json"}) {
       take(name);
     }
   }

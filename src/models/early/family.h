@@ -12,6 +12,9 @@ void build_gpt2(const Config& config, ModelBuilder& model);
 void build_gpt_neox(const Config& config, ModelBuilder& model);
 void build_t5(const Config& config, ModelBuilder& model);
 
+// T5's, for PositionBias::buckets.
+std::vector<uint32_t> relative_buckets(uint32_t count, uint32_t farthest, bool looks_ahead);
+
 namespace gguf {
 
 void translate_bloom(Translation& file);

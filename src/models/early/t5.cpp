@@ -101,12 +101,7 @@ class T5 {
     PositionBias bias;
     bias.table = model_.declare_small_table(
         fmt::format("{}.block.0.layer.0.SelfAttention.relative_attention_bias", stack), buckets, heads_);
-    const uint32_t each_way = looks_ahead ? buckets / 2 : buckets;
-    for (uint32_t behind = farthest; behind > 0; --behind)
-      bias.buckets.push_back(bucket_of(behind, each_way, farthest));
-    for (uint32_t ahead = 0; ahead <= farthest; ++ahead) {
-      bias.buckets.push_back(looks_ahead && ahead > 0 ? each_way + bucket_of(ahead, each_way, farthest) : 0);
-    }
+    bias.buckets = relative_buckets(buckets, farthest, looks_ahead);
     return model_.add_position_bias(std::move(bias));
   }
 
@@ -144,6 +139,16 @@ class T5 {
 };
 
 }  // namespace
+
+std::vector<uint32_t> relative_buckets(uint32_t count, uint32_t farthest, bool looks_ahead) {
+  const uint32_t each_way = looks_ahead ? count / 2 : count;
+  std::vector<uint32_t> buckets;
+  for (uint32_t behind = farthest; behind > 0; --behind)
+    buckets.push_back(bucket_of(behind, each_way, farthest));
+  for (uint32_t ahead = 0; ahead <= farthest; ++ahead)
+    buckets.push_back(looks_ahead && ahead > 0 ? each_way + bucket_of(ahead, each_way, farthest) : 0);
+  return buckets;
+}
 
 void build_t5(const Config& config, ModelBuilder& model) { T5(config, model).build(); }
 

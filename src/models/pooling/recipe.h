@@ -15,6 +15,7 @@ class PoolingRecipe {
                                            const Architecture& architecture, const Checkpoint* checkpoint,
                                            bool pools);
 
+  [[nodiscard]] bool looks_both_ways() const { return pooling_->looks_both_ways; }
   // Before and after the architecture builds its stages.
   void begin(ModelBuilder& model) const;
   void finish(const Config& config, const Config& text_config, ModelBuilder& model) const;

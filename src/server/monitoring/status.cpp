@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "graph/pooling.h"
 #include "hardware/machine.h"
 
 namespace snug::server {
@@ -14,6 +15,14 @@ Json device(std::string name, uint64_t budget_bytes, uint64_t planned_bytes, uin
                       {"planned_bytes", planned_bytes},
                       {"weights_bytes", weight_bytes},
                       {"kv_cache_bytes", cache_bytes}};
+}
+
+Json pooling_of(const ModelDescription& model) {
+  if (!model.pooling) return {};
+  const Pooling& pooling = *model.pooling;
+  return Json::Object{{"width", pooling.width},
+                      {"labels", Json::Array(pooling.labels.begin(), pooling.labels.end())},
+                      {"prompts", Json::Object(pooling.text.prompts.begin(), pooling.text.prompts.end())}};
 }
 
 }  // namespace
@@ -38,6 +47,7 @@ Json status_of(const Context& context) {
       {"why_no_images", model.description().vision ? Json() : Json(model.description().why_no_images)},
       {"most_image_tokens", plan.workload.image_tokens},
       {"most_body_bytes", context.limits.body_bytes},
+      {"pooling", pooling_of(model.description())},
       {"generation_config", model.defaults().stated()},
       {"context_tokens", model.context_tokens()},
       {"concurrency", model.concurrency()},

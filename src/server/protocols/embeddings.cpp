@@ -21,8 +21,11 @@ struct Form {
 
 // Whether it is the second of these, the first being the default.
 bool is_second(const Fields& body, std::string_view name, std::string_view first, std::string_view second) {
-  const std::string_view given = !body.has(name) ? first : body[name].is_string() ? std::string_view(body[name].string()) : "";
-  if (given != first && given != second) reject_field(name, fmt::format("must be '{}' or '{}'", first, second));
+  const std::string_view given = !body.has(name)          ? first
+                                 : body[name].is_string() ? std::string_view(body[name].string())
+                                                          : "";
+  if (given != first && given != second)
+    reject_field(name, fmt::format("must be '{}' or '{}'", first, second));
   return given == second;
 }
 
@@ -34,8 +37,8 @@ Form read_form(const Fields& body, const PoolingWork& work) {
             .gives_tokens = is_second(body, "output_value", "sentence_embedding", "token_embeddings")};
   const uint32_t width = form.gives_tokens ? work.hidden_width() : pooling.width;
   form.dimensions = body.count("dimensions", 1, width).value_or(width);
-  const bool is_normalized =
-      !form.gives_tokens && !pooling.steps.empty() && std::holds_alternative<Pooling::Normalize>(pooling.steps.back());
+  const bool is_normalized = !form.gives_tokens && !pooling.steps.empty() &&
+                             std::holds_alternative<Pooling::Normalize>(pooling.steps.back());
   form.normalizes = body.flag("normalize").value_or(is_normalized && form.dimensions < width);
   return form;
 }
@@ -66,7 +69,8 @@ void append_vector(std::string& out, std::span<float> whole, const Form& form) {
     return;
   }
   // Clients with types take "1" for an integer.
-  for (const float& number : vector) fmt::format_to(std::back_inserter(out), "{}{:#}", &number == vector.data() ? '[' : ',', number);
+  for (const float& number : vector)
+    fmt::format_to(std::back_inserter(out), "{}{:#}", &number == vector.data() ? '[' : ',', number);
   out += ']';
 }
 
@@ -74,11 +78,12 @@ Reply write(Exchange& exchange, std::unique_ptr<PoolingWork> work, Form form) {
   co_yield work->until_begun();
   exchange.begin_json();
   std::string& out = exchange.output;
-  out += opened({{"object", "list"}, {"model", work->model_name()}, {"usage", work->usage()}}) + "\"data\": [";
+  out +=
+      opened({{"object", "list"}, {"model", work->model_name()}, {"usage", work->usage()}}) + ", \"data\": [";
   for (size_t index = 0; index < work->size(); ++index) {
     co_yield work->advance_to(index);
-    out += fmt::format(R"({}{{"object": "embedding", "index": {}, "embedding": {})", index > 0 ? ", " : "", index,
-                       form.gives_tokens ? "[" : "");
+    out += fmt::format(R"({}{{"object": "embedding", "index": {}, "embedding": {})", index > 0 ? ", " : "",
+                       index, form.gives_tokens ? "[" : "");
     const std::span<float> result = work->result(index);
     const size_t width = form.gives_tokens ? work->hidden_width() : result.size();
     for (size_t first = 0; first < result.size(); first += width) {

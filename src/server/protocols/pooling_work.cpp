@@ -19,14 +19,13 @@ std::optional<std::string> read_text(const Fields& body, std::string_view name) 
 InputOptions read_options(const Fields& body) {
   body.reject_unless("add_special_tokens", {true});
   body.reject_unless("truncation_side", {"right"});
-  for (const std::string_view name : {"messages", "max_chunks_per_doc", "max_tokens_per_doc", "rank_fields", "chat_template",
-                                      "chat_template_kwargs"})
+  for (const std::string_view name : {"messages", "max_chunks_per_doc", "max_tokens_per_doc", "rank_fields",
+                                      "chat_template", "chat_template_kwargs"})
     body.reject_unless(name, {});
-  InputOptions options{.prompt = read_text(body, body.spelling({"prompt", "instruction"})),
-                       .prompt_name = read_text(body, "prompt_name"),
-                       .truncates = body.flag(body.spelling({"truncate", "truncation"})).value_or(true),
-                       .most_tokens = body.count_or("truncate_prompt_tokens", 1, UINT32_MAX)};
-  return options;
+  return {.prompt = read_text(body, body.spelling({"prompt", "instruction"})),
+          .prompt_name = read_text(body, "prompt_name"),
+          .truncates = body.flag(body.spelling({"truncate", "truncation"})).value_or(true),
+          .most_tokens = body.count_or("truncate_prompt_tokens", 1, UINT32_MAX)};
 }
 
 }  // namespace
@@ -35,9 +34,10 @@ void add_pooling_models(const Context& context, std::vector<ServedModel>& models
   uint32_t index = 0;
   for (const PoolingWorker& worker : context.service.pooling().workers()) {
     const Model& model = worker.model();
-    models.push_back({model.options().is_side_model ? model.options().model : context.model_name,
-                      worker.pooling().is_classifier() ? ServedModel::Kind::reranker : ServedModel::Kind::embedder,
-                      index++, model.context_tokens()});
+    models.push_back(
+        {model.options().is_side_model ? model.options().model : context.model_name,
+         worker.pooling().is_classifier() ? ServedModel::Kind::reranker : ServedModel::Kind::embedder,
+         index++, model.context_tokens()});
   }
 }
 
@@ -58,18 +58,31 @@ PoolingWork::~PoolingWork() {
   worker_.wake();
 }
 
-uint32_t PoolingWork::hidden_width() const { return worker_.model().description().stages.back().result().width; }
+uint32_t PoolingWork::hidden_width() const {
+  return worker_.model().description().stages.back().result().width;
+}
 
 void PoolingWork::check_size(uint64_t bytes, const std::string& name) const {
   if (bytes > context_.limits.text_bytes)
-    reject_field(name, fmt::format("has {} bytes, and the limit is {}. Shorten it", bytes, context_.limits.text_bytes));
+    reject_field(name, fmt::format("has {} bytes, and the limit is {}. Shorten it", bytes,
+                                   context_.limits.text_bytes));
 }
 
-void PoolingWork::charge(uint64_t bytes) { charge_lease(context_, *lease_, bytes, "texts"); }
+void PoolingWork::charge(uint64_t bytes) {
+  const uint64_t most_bytes = context_.limits.ledger_bytes - context_.limits.body_bytes;
+  if (lease_->bytes() + bytes > most_bytes) {
+    throw Rejection{
+        Rejection::Kind::too_large,
+        fmt::format("this request would take more than {}, which is the limit. Send fewer texts at once.",
+                    format_byte_size(most_bytes))};
+  }
+  if (!lease_->resize(lease_->bytes() + bytes)) throw out_of_room();
+}
 
 void PoolingWork::add(PoolingInput input) {
   if (inputs_.size() == kMostInputs)
-    throw Rejection{Rejection::Kind::invalid, fmt::format("one request may hold at most {} texts.", kMostInputs)};
+    throw Rejection{Rejection::Kind::invalid,
+                    fmt::format("one request may hold at most {} texts.", kMostInputs)};
   charge(kInputBytes + input.tokens.size() * sizeof(TokenId));
   tokens_ += input.tokens.size();
   inputs_.push_back(std::move(input));
@@ -111,6 +124,8 @@ Reply PoolingWork::advance_to(size_t index) const {
   return until_finished(index);
 }
 
-Json PoolingWork::usage() const { return Json::Object{{"prompt_tokens", tokens_}, {"total_tokens", tokens_}}; }
+Json PoolingWork::usage() const {
+  return Json::Object{{"prompt_tokens", tokens_}, {"total_tokens", tokens_}};
+}
 
 }  // namespace snug::server

@@ -17,7 +17,8 @@ using Squash = Pooling::Squash;
 std::unique_ptr<PoolingWork> start(const Context& context, const Fields& body, bool needs_one_label) {
   auto work = std::make_unique<PoolingWork>(context, body, ServedModel::Kind::reranker);
   if (const size_t labels = work->pooling().labels.size(); needs_one_label && labels > 1)
-    reject_field("model", fmt::format("has {} labels, and so no one score to rank by. Use /classify", labels));
+    reject_field("model",
+                 fmt::format("has {} labels, and so no one score to rank by. Use /classify", labels));
   return work;
 }
 
@@ -53,7 +54,7 @@ Reply write_data(Exchange& exchange, std::unique_ptr<PoolingWork> work, const ch
                  Json (*item)(const Pooling&, size_t, std::span<const float>)) {
   co_yield work->until_begun();
   exchange.begin_json();
-  exchange.output += head_of(*work, kind) + "\"data\": [";
+  exchange.output += head_of(*work, kind) + ", \"data\": [";
   for (size_t index = 0; index < work->size(); ++index) {
     co_yield work->advance_to(index);
     squash(how, work->result(index));
@@ -90,7 +91,7 @@ Reply write_ranking(Exchange& exchange, std::unique_ptr<PoolingWork> work, Squas
 
   exchange.begin_json();
   std::string& out = exchange.output;
-  out += head_of(*work, "rerank") + "\"results\": [";
+  out += head_of(*work, "rerank") + ", \"results\": [";
   for (const uint32_t index : order) {
     out += fmt::format(R"({}{{"index": {}, "relevance_score": {})", index != order[0] ? ", " : "", index,
                        Json(scores[index]).dump());
@@ -137,7 +138,8 @@ Reply score(const Context& context, Exchange& exchange, const Fields& body) {
     reject_field(first_name, fmt::format("must have one text, or as many as `{}`", second_name));
   for (size_t index = 0; index < seconds.size(); ++index) {
     const std::string name = fmt::format("{}[{}]", second_name, index);
-    work->add_pair(text_of(firsts[firsts.size() > 1 ? index : 0], first_name), text_of(seconds[index], name), name);
+    work->add_pair(text_of(firsts[firsts.size() > 1 ? index : 0], first_name), text_of(seconds[index], name),
+                   name);
   }
   const Squash how = read_squash(body, work->pooling().for_ranking);
   work->submit();

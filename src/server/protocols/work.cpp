@@ -53,7 +53,11 @@ Work::Work(const Context& context, Dialect dialect)
     : context_(context),
       dialect_(dialect),
       lease_(std::make_shared<Ledger::Lease>(context.ledger)),
-      rules_(context.service.model().defaults().settings().rules.get()) {}
+      rules_(context.service.model().defaults().settings().rules.get()) {
+  if (context.service.model().description().pooling)
+    throw Rejection{Kind::invalid,
+                    "this server's model generates no text. Use /v1/embeddings, /v1/rerank or /classify."};
+}
 
 Work::~Work() {
   for (const std::shared_ptr<Job>& job : all_jobs_) job->cancel();

@@ -11,6 +11,8 @@
 namespace snug {
 namespace {
 
+constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
 struct Alphabet {
   static constexpr int16_t kNoByte = -1;
   std::array<uint16_t, 256> characters{};
@@ -65,8 +67,19 @@ std::optional<char> fallback_byte(std::string_view token) {
   return static_cast<char>(byte);
 }
 
+std::string to_base64(std::string_view bytes) {
+  std::string text;
+  size_t bits = 0;
+  int bit_count = 0;
+  for (const char byte : bytes) {
+    bits = bits << 8 | static_cast<uint8_t>(byte);
+    for (bit_count += 8; bit_count >= 6;) text += kDigits[bits >> (bit_count -= 6) & 63];
+  }
+  if (bit_count > 0) text += kDigits[bits << (6 - bit_count) & 63];
+  return text.append((4 - text.size() % 4) % 4, '=');
+}
+
 std::optional<std::string> from_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   while (text.ends_with('=')) text.remove_suffix(1);
   std::string bytes;
   bytes.reserve(text.size() * 3 / 4);

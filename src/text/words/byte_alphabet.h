@@ -18,6 +18,7 @@ void append_spelt_bytes(std::string_view spelling, std::string& bytes);
 std::string fallback_token(char byte);
 std::optional<char> fallback_byte(std::string_view token);
 
+std::string to_base64(std::string_view bytes);
 // Empty if the text is not base64.
 std::optional<std::string> from_base64(std::string_view text);
 

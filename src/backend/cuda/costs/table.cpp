@@ -84,6 +84,11 @@ std::vector<bool> find_plain_vectors(const ModelDescription& model) {
   return found;
 }
 
+bool Table::has_operation(const Operation::Action& action) const {
+  const auto* const lookup = std::get_if<Lookup>(&action);
+  return lookup == nullptr || !lookup->needs_whole_text();
+}
+
 std::vector<uint64_t> Table::bytes_by_weight(const ModelDescription& model) const {
   std::vector<uint64_t> bytes(model.weights.size());
   for (const FusedMatrix& matrix : Matrices(model, packable_).all)

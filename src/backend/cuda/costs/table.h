@@ -28,6 +28,7 @@ class Table final : public GpuCosts {
   [[nodiscard]] Traits traits() const override {
     return {.finishes_passes = true, .operation_seconds = 1e-6};
   }
+  [[nodiscard]] bool has_operation(const Operation::Action& action) const override;
   [[nodiscard]] std::vector<uint64_t> bytes_by_weight(const ModelDescription& model) const override;
   [[nodiscard]] std::vector<uint64_t> layer_state_bytes(const ModelDescription& model,
                                                         const Workload& workload,

@@ -25,6 +25,7 @@ struct Viewer {
     position = sight.first_position + token;
     first_seen = in.window != 0 ? position + 1 - smaller(position + 1, in.window) : 0;
     end_seen = sight.encoded_tokens != 0 ? sight.encoded_tokens : position + 1;
+    if (in.window != 0) end_seen = smaller(end_seen, position + in.window);
   }
 
   [[nodiscard]] SNUG_DEVICE uint32_t first_span() const { return first_seen / kSpanCells; }

@@ -14,6 +14,7 @@ Pass Table::pass_of(const GpuPlan& plan) const {
 }
 
 bool Table::has_operation(const Operation::Action& action) const {
+  if (const auto* const lookup = std::get_if<Lookup>(&action)) return !lookup->needs_whole_text();
   if (const auto* const activate = std::get_if<Activate>(&action)) return activate->limit == 0;
   if (const auto* const rope = std::get_if<RoPE>(&action)) return rope->is_plain();
   if (const auto* const convolve = std::get_if<Convolve>(&action))
