@@ -8,6 +8,7 @@
 
 from snug._advice import explain, plan
 from snug._arguments import GenerationArguments, PipelineArguments
+from snug._encoders import FeatureExtractionPipeline, TextClassificationPipeline
 from snug._errors import BadInputError, DoesNotFitError, EngineError, EngineStoppedError, SnugError
 from snug._pipeline import (
     ImageTextToTextPipeline,
@@ -27,6 +28,7 @@ __all__ = [
     "EngineError",
     "EngineStoppedError",
     "Explanation",
+    "FeatureExtractionPipeline",
     "Fix",
     "GenerationArguments",
     "ImageTextToTextPipeline",
@@ -35,6 +37,7 @@ __all__ = [
     "Plan",
     "SnugError",
     "Text2TextGenerationPipeline",
+    "TextClassificationPipeline",
     "TextGenerationPipeline",
     "explain",
     "pipeline",

@@ -37,7 +37,8 @@ def _response(socket_path: Path, route: str, body: bytes | None) -> Iterator[htt
                     raise NotReadyError
                 if response.status != 200:
                     kind = BadInputError if response.status < 500 else EngineError
-                    raise kind(json.load(response)["error"])
+                    error = json.load(response)["error"]
+                    raise kind(error["message"] if isinstance(error, dict) else error)
                 yield response
         except (ConnectionError, http.client.HTTPException):
             raise CutOffError from None
@@ -52,6 +53,12 @@ def get_status(socket_path: Path) -> dict[str, Any]:
     with _response(socket_path, "/status", None) as response:
         status: dict[str, Any] = json.load(response)
         return status
+
+
+def post_json(socket_path: Path, route: str, body: bytes) -> dict[str, Any]:
+    with _response(socket_path, route, body) as response:
+        answer: dict[str, Any] = json.load(response)
+        return answer
 
 
 def post_events(socket_path: Path, body: bytes) -> Iterator[dict[str, Any]]:

@@ -7,11 +7,11 @@ import os
 import stat
 import tempfile
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from snug._client import CutOffError, NotReadyError, get_status, is_listening, post_events
+from snug._client import CutOffError, NotReadyError, get_status, is_listening, post_events, post_json
 from snug._errors import EngineError, EngineStoppedError
 from snug._forking import locked
 from snug._process import EngineProcess
@@ -63,12 +63,25 @@ class Engine:
             time.sleep(_POLL_SECONDS)
 
     def events(self, body: bytes) -> Generator[dict[str, Any], None, None]:
+        return self._ask(lambda: post_events(self._socket_path, body))
+
+    def post(self, route: str, body: bytes, is_shared: bool) -> dict[str, Any]:
+        def attempt() -> dict[str, Any]:
+            return next(self._ask(lambda: [post_json(self._socket_path, route, body)]))
+
+        if is_shared:
+            # The engine ends with the worker that started it.
+            with contextlib.suppress(EngineStoppedError):
+                return attempt()
+        return attempt()
+
+    def _ask(self, request: Callable[[], Iterable[dict[str, Any]]]) -> Generator[dict[str, Any], None, None]:
         """Waits for room in the queue."""
         while True:
             self._start_if_absent()
             process = self._process
             try:
-                yield from post_events(self._socket_path, body)
+                yield from request()
                 return
             except NotReadyError:
                 time.sleep(_BUSY_SECONDS)

@@ -8,18 +8,25 @@ import itertools
 import os
 import threading
 from collections.abc import Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from snug._arguments import GenerationArguments, PipelineArguments
 from snug._batching import answer_each
 from snug._call import Call, Chat, Prompt, is_chat, overlaid
+from snug._encoders import (
+    POOLING_TASKS,
+    FeatureExtractionPipeline,
+    TextClassificationPipeline,
+    check_arguments,
+)
 from snug._engine import Engine
 from snug._errors import BadInputError, EngineStoppedError
 from snug._images import UNSCALED_TOKENS, ImageCall, as_prompts, is_text_list
+from snug._loaded import LoadedModel
 from snug._loading import take_engine_settings
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Unpack
 
 Result = dict[str, Any]
 
@@ -28,14 +35,11 @@ _SAMPLING_DEFAULTS = {"top_k": 50}
 _TEXT_GENERATION_DEFAULTS = {"do_sample": True, "temperature": 0.7}
 
 
-class Pipeline:
-    """A loaded model. Any number of threads may call it at once, and their requests run together."""
-
-    task: ClassVar[str]
+class Pipeline(LoadedModel):
+    """A loaded model that generates text."""
 
     def __init__(self, engine: Engine, arguments: Mapping[str, Any], is_shared: bool) -> None:
-        self._engine = engine
-        self._is_shared = is_shared
+        super().__init__(engine, is_shared)
         self._has_encoder: bool = engine.first_status["has_encoder"]
         stated = engine.first_status["generation_config"]
         usual = _SAMPLING_DEFAULTS | ({} if self._has_encoder else _TEXT_GENERATION_DEFAULTS)
@@ -58,26 +62,6 @@ class Pipeline:
             raise BadInputError("only one answer can be streamed. Leave out `num_return_sequences`.")
         events = self._engine.events(call.body(prompt))
         return (event["text"] for event in events if event.get("text"))
-
-    def status(self) -> dict[str, Any]:
-        """Each device's budget and use, the queue, and token counts."""
-        return self._engine.status()
-
-    def close(self) -> None:
-        """Ends the engine, and so frees its memory. Dropping the last reference does the same."""
-        self._engine.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        status = self._engine.first_status
-        uses = (f"{one['name']} {one['planned_bytes'] / 2**20:,.0f} MiB" for one in status["devices"])
-        facts = [status["model"], f"context {status['context_tokens']}", *uses]
-        return f"<snug {self.task} pipeline: {', '.join(facts)}>"
 
     def _call(self, arguments: Mapping[str, Any]) -> Call:
         return Call(overlaid(self._defaults, arguments), self._has_encoder)
@@ -209,42 +193,63 @@ def pipeline(
     task: Literal["text2text-generation"], model: Model, **arguments: Unpack[PipelineArguments]
 ) -> Text2TextGenerationPipeline: ...
 @overload
-def pipeline(  # type: ignore[overload-overlap]
+def pipeline(
     task: Literal["image-text-to-text"], model: Model, **arguments: Unpack[PipelineArguments]
 ) -> ImageTextToTextPipeline: ...
 @overload
 def pipeline(
-    task: str | None = None, *, model: Model, **arguments: Unpack[PipelineArguments]
-) -> TextGenerationPipeline | Text2TextGenerationPipeline: ...
+    task: Literal["feature-extraction"], model: Model, **arguments: Any
+) -> FeatureExtractionPipeline: ...
+@overload
 def pipeline(
-    task: str | None = None, model: Model | None = None, **arguments: Unpack[PipelineArguments]
-) -> Pipeline:
+    task: Literal["text-classification", "sentiment-analysis", "text-ranking"], model: Model, **arguments: Any
+) -> TextClassificationPipeline: ...
+@overload
+def pipeline(
+    task: None = None, *, model: Model, **arguments: Unpack[PipelineArguments]
+) -> TextGenerationPipeline | Text2TextGenerationPipeline: ...
+@overload
+def pipeline(task: str, model: Model, **arguments: Any) -> Any: ...
+def pipeline(task: str | None = None, model: Model | None = None, **arguments: Any) -> LoadedModel:
     """Loads a model in a child process, and returns once it is ready. See PipelineArguments for the rest.
 
-    task: "text-generation", "image-text-to-text" or, for T5, "text2text-generation".
-        By default the model decides between the first and the last.
+    task: "text-generation", "image-text-to-text" or, for T5, "text2text-generation"; "feature-extraction" for
+        an embedder; "text-classification" for a classifier or a reranker. By default the model decides.
     model: a Hub id, a folder, a weights file or a model.tar.gz.
     ram, vram: the engine's budgets, such as "4GiB". The default leaves this process room to grow.
     shared: use one engine for all of this user's processes that pass the same arguments.
     quiet: print nothing while downloading and loading. The logger "snug" gets the engine's log either way.
     """
     has_images = task == ImageTextToTextPipeline.task
-    if not has_images and task not in (None, TextGenerationPipeline.task, Text2TextGenerationPipeline.task):
+    tasks = (TextGenerationPipeline.task, Text2TextGenerationPipeline.task, ImageTextToTextPipeline.task, *POOLING_TASKS)
+    if task is not None and task not in tasks:
         raise BadInputError(
-            f"the task {task!r} is not supported. Give 'text-generation', 'text2text-generation' or "
-            "'image-text-to-text'."
+            f"the task {task!r} is not supported. Give one of: {', '.join(map(repr, tasks))}."
         )
     rest: dict[str, Any] = dict(arguments)
     is_shared, is_quiet = bool(rest.pop("shared", False)), rest.pop("quiet", False)
     if has_images and rest.get("max_image_tokens") is None:
         rest["max_image_tokens"] = UNSCALED_TOKENS
     options, variables = take_engine_settings(model, rest)
-    Call(overlaid({}, rest), has_encoder=False)  # A misspelt name is better found before a long download.
+    # A misspelt name is better found before a long download.
+    if task in POOLING_TASKS:
+        check_arguments(rest)
+        options = ["--runner", "pooling", *options]
+    else:
+        Call(overlaid({}, rest), has_encoder=False)
     engine = Engine(options, variables, is_shared, shows_progress=not is_quiet)
     if has_images:
         return ImageTextToTextPipeline(engine, rest, is_shared)
-    kind = Text2TextGenerationPipeline if engine.first_status["has_encoder"] else TextGenerationPipeline
-    if task not in (None, kind.task):
+    kind = _kind_of(engine.first_status)
+    if task not in (None, kind.task) and POOLING_TASKS.get(task) is not kind:
         engine.close()
         raise BadInputError(f"{model} is a model for {kind.task!r}, not {task!r}. Give that task instead.")
     return kind(engine, rest, is_shared)
+
+
+def _kind_of(
+    status: Mapping[str, Any],
+) -> type[Pipeline | FeatureExtractionPipeline | TextClassificationPipeline]:
+    if pooling := status["pooling"]:
+        return TextClassificationPipeline if pooling["labels"] else FeatureExtractionPipeline
+    return Text2TextGenerationPipeline if status["has_encoder"] else TextGenerationPipeline

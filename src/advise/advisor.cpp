@@ -233,7 +233,7 @@ Settings Advisor::settings_of(const Setup& setup) {
 
 std::vector<Fix> Advisor::find_fixes(const Setup& setup, const Mends& mends) {
   std::vector<Fix> fixes;
-  if (!model_.unexplained.empty()) return fixes;
+  if (model_.is_unexplained(setup.engine == Engine::snug)) return fixes;
   const Estimate now = estimate(setup, false);
   const bool fits = now.verdict == Verdict::fits;
   const auto add = [&](std::optional<Fix> fix, Fix::Kind kind, const std::string& lead = "") {

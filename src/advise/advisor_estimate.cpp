@@ -39,6 +39,9 @@ void refuse_foreign_settings(const Setup& setup) {
   only_for(setup.extra_bytes != 0, "--extra-memory",
            {vllm, tgi, nim, sglang, llama_cpp, ollama, transformers});
   only_for(!setup.options.vram_bytes.empty(), "--vram", {snug});
+  only_for(setup.options.embedder.has_value(), "--embedder", {snug});
+  only_for(setup.options.reranker.has_value(), "--reranker", {snug});
+  only_for(setup.options.pools, "--runner", {snug});
   const bool is_gguf_type = setup.quantise && *setup.quantise != "fp8" && !setup.quantise->starts_with("int");
   only_for(is_gguf_type, "--quantize with a GGUF type", {llama_cpp, ollama});
 }
@@ -127,7 +130,7 @@ Estimate Advisor::estimate(const Setup& setup, bool is_thorough) {
   }
   if (setup.engine == Engine::snug) return estimate;
   if (target.is_unified()) check_unified_memory(at);
-  if (!model_.unexplained.empty()) withhold_verdict(at);
+  if (model_.is_unexplained(setup.engine == Engine::snug)) withhold_verdict(at);
   // One that was seen to start needs no table to say so.
   if (!setup.is_calibrated || setup.kv_dtype) check_support(at);
   return estimate;

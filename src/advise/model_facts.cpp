@@ -9,6 +9,7 @@
 #include "base/string_util.h"
 #include "checkpoint/gguf/metadata.h"
 #include "checkpoint/gguf/tensors.h"
+#include "graph/pooling.h"
 #include "models/architectures.h"
 #include "models/decoder.h"
 #include "models/gguf/translate.h"
@@ -130,6 +131,11 @@ void read_description(const Config& config, layout::Storage& storage, ModelFacts
     for (const auto size : {&ModelFacts::width, &ModelFacts::mlp_width, &ModelFacts::heads,
                             &ModelFacts::head_width, &ModelFacts::rotary_columns})
       facts.*size = by_keys.*size;
+  }
+
+  if (model.pooling && model.pooling->looks_both_ways) {
+    for (CacheKind& cache : facts.caches) cache.of_encoder = false;
+    facts.unexplained.emplace_back("It is an encoder, which is sized only for snug's own engine.");
   }
 
   TensorList list(facts);

@@ -107,6 +107,10 @@ struct ModelFacts {
   uint64_t mtp_bytes = 0;        // Of those layers. They are downloaded, but loaded only to speculate.
 
   [[nodiscard]] bool is_approximate() const { return description == nullptr || is_typical; }
+  // Whether there is no verdict. snug's own needs nothing but the description of a pooling model.
+  [[nodiscard]] bool is_unexplained(bool for_snug) const {
+    return !unexplained.empty() && !(for_snug && description && description->pooling);
+  }
   [[nodiscard]] bool has(Part part) const;
   [[nodiscard]] bool has_encoder() const;
   // Of keys; 0 if no layer has any.

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "advise/advice_json.h"
+#include "advise/pooling_models.h"
 #include "api/opening/draft_model.h"
 #include "base/byte_stream.h"
 #include "base/string_util.h"
@@ -46,6 +47,7 @@ std::vector<advise::Estimate> estimate_by_context(advise::Advisor& advisor, advi
 advise::ModelFacts inspect_with_draft(const PlanCommand& command, Terminal& terminal) {
   advise::ModelFacts model = advise::inspect_model(command.model, terminal);
   const ModelOptions& options = command.setup.options;
+  advise::add_pooling_models(options, model, terminal);
   if (!model.description || !wants_draft(options, *model.description, terminal)) return model;
   const advise::ModelFacts draft = advise::inspect_model(*options.draft, terminal);
   if (!draft.description) refuse("--draft: snug cannot run {}: {}", *options.draft, draft.why_unsupported);

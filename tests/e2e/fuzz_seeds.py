@@ -13,6 +13,7 @@ import crash_logs
 import gguf_files
 import image_files
 import log_forms
+import pooling_models
 import tiny_models
 from quantisers import QUANTISERS
 from random_schemas import random_schema
@@ -90,6 +91,23 @@ def gguf_headers(folder):
         keys, tensors = gguf_files.contents(Reference(folder / name).model, folder / name)
         path = gguf_files.write(folder / name / "m.gguf", keys, tensors)
         yield path.read_bytes()[: gguf.GGUFReader(path).data_offset]
+
+
+def pooling(folder):
+    names = ("config.json", "tokenizer.json", "vocab.txt", "tokenizer_config.json", "modules.json")
+    names += ("sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json")
+    for kind in ("bert", "distilbert", "mpnet", "roberta", "modernbert"):
+        embedder = pooling_models.save_embedder(folder / kind, kind, ("cls", "max"), prompts={"query": "q"})
+        classifier = pooling_models.save_classifier(folder / f"{kind}-classifier", kind)
+        if kind == "distilbert":
+            (classifier / "tokenizer.json").unlink()
+            (classifier / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nh\n##i\n")
+        for model in (embedder, classifier):
+            content = (model / "model.safetensors").read_bytes()
+            files = [(model / name).read_bytes() if (model / name).exists() else b"" for name in names]
+            yield DIVIDER.join(
+                [TEXT.encode(), content[8 : 8 + int.from_bytes(content[:8], "little")], *files]
+            )
 
 
 def tokenizer(_):
@@ -334,7 +352,5 @@ def log(_):
     )
 
 
-SEEDS = {"gguf": gguf_headers} | {
-    make.__name__: make
-    for make in (safetensors, pytorch, config, tokenizer, jinja, schema, answer, request, batch, image, log)
-}
+_MAKERS = (safetensors, pytorch, config, pooling, tokenizer, jinja, schema, answer, request, batch, image, log)
+SEEDS = {"gguf": gguf_headers} | {make.__name__: make for make in _MAKERS}

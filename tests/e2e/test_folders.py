@@ -174,7 +174,6 @@ def save_as_class(folder, auto_class, **settings):
 @pytest.mark.parametrize(
     ("variant", "task"),
     [
-        ("llama-tied", "AutoModelForSequenceClassification"),
         ("gpt2", "AutoModelForTokenClassification"),
         ("bloom", "AutoModelForQuestionAnswering"),
         ("t5", "AutoModelForTextEncoding"),
@@ -183,14 +182,14 @@ def save_as_class(folder, auto_class, **settings):
 def test_a_model_for_another_task(snug, editable, tmp_path, variant, task):
     folder = editable(variant)
     name = save_as_class(folder, getattr(transformers, task))
-    assert_refused_in_every_form(snug, folder, tmp_path, name, "generate text")
+    assert_refused_in_every_form(snug, folder, tmp_path, name, "another task")
 
 
 def test_a_classifier_whose_config_names_no_class(snug, editable):
     folder = editable("llama-tied")
     save_as_class(folder, transformers.AutoModelForSequenceClassification)
     edit_json(folder / "config.json", architectures=None)
-    model_refused(snug, folder, "score.weight", "generate text")
+    model_refused(snug, folder, "score.weight", "another task")
 
 
 @pytest.mark.parametrize("variant", ["llama-tied", "gpt2", "bloom", "t5"])
@@ -200,23 +199,18 @@ def test_a_bare_model_runs_on_its_embeddings(snug, tiny, editable, variant):
     assert_same_answer(snug, folder, tiny(variant))
 
 
-def test_a_bare_model_without_a_head(snug, editable):
-    folder = editable("llama")
-    model_refused(snug, folder, save_as_class(folder, transformers.AutoModel), "lm_head")
-
-
 def write_modules(folder, *kinds):
     modules = [{"type": f"sentence_transformers.models.{kind}"} for kind in ("Transformer", *kinds)]
     (folder / "modules.json").write_text(json.dumps(modules))
 
 
 @pytest.mark.parametrize(("is_bare", "step"), [(True, "Dense"), (False, "Pooling")])
-def test_an_embedding_model(snug, editable, tmp_path, is_bare, step):
+def test_modules_that_cannot_run(snug, editable, tmp_path, is_bare, step):
     folder = editable("llama-tied")
     if is_bare:
         save_as_class(folder, transformers.AutoModel)
     write_modules(folder, step)
-    assert_refused_in_every_form(snug, folder, tmp_path, "modules.json", "embedding model")
+    assert_refused_in_every_form(snug, folder, tmp_path, "modules.json", step)
 
 
 def test_a_generating_model_runs_without_its_further_parts(snug, tiny, editable):

@@ -197,6 +197,8 @@ def test_every_route_of_the_openapi_description_answers_as_described(smollm2_ser
 
     for path, methods in description["paths"].items():
         for method, operation in methods.items():
+            if "pooling" in operation.get("tags", []):
+                continue  # test_embeddings.py has the models for these.
             body = bodies.get(path, tgi) if method == "post" else None
             response = smollm2_server.call(path.format(id=ids.get(path)), body)
             assert response.status == 200, path

@@ -20,8 +20,8 @@ const std::string& scratch_folder() {
 }
 
 std::string write_file(std::string_view name, std::string_view content, uint64_t zero_bytes) {
-  SNUG_CHECK(make_folders(scratch_folder()));
   std::string path = join_path(scratch_folder(), name);
+  SNUG_CHECK(make_folders(folder_of(path)));
   std::ofstream(path) << content;
   SNUG_CHECK(truncate(path.c_str(), static_cast<off_t>(content.size() + zero_bytes)) == 0);
   return path;
@@ -38,6 +38,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
           {"pytorch", fuzz::fuzz_pytorch},
           {"gguf", fuzz::fuzz_gguf},
           {"config", fuzz::fuzz_config},
+          {"pooling", fuzz::fuzz_pooling},
           {"tokenizer", fuzz::fuzz_tokenizer},
           {"jinja", fuzz::fuzz_jinja},
           {"schema", fuzz::fuzz_schema},

@@ -4,9 +4,11 @@
 #include <array>
 
 #include "api/generator.h"
+#include "api/pooling/input_encoder.h"
 #include "base/error.h"
 #include "base/string_util.h"
 #include "cli/commands.h"
+#include "engine/pooling/pooler.h"
 #include "fuzz/targets.h"
 #include "text/text_stream.h"
 
@@ -49,16 +51,21 @@ uint64_t largest_number_in(std::string_view text) {
   return largest;
 }
 
-}  // namespace
-
-// A config and a header. The file is made to end where its last tensor does, or hardly any would be valid.
-void fuzz_safetensors(std::string_view input) {
-  const auto [config, header] = parts_of<2>(input);
-  write_file("config.json", config);
+// The file is made to end where its last tensor does, or hardly any would be valid.
+void write_empty_tensors(std::string_view header) {
   const uint64_t length = header.size();
   write_file("model.safetensors",
              std::string(reinterpret_cast<const char*>(&length), sizeof(length)).append(header),
              largest_number_in(header));
+}
+
+}  // namespace
+
+// A config and a header.
+void fuzz_safetensors(std::string_view input) {
+  const auto [config, header] = parts_of<2>(input);
+  write_file("config.json", config);
+  write_empty_tensors(header);
   run_model(scratch_folder(), std::vector<TokenId>{1, 2, 3});
 }
 
@@ -86,6 +93,40 @@ void fuzz_config(std::string_view input) {
   }();
   write_file("config.json", input);
   execute(commands[input.size() % commands.size()], terminal);
+}
+
+// A text, a header, and the other files of an embedder or a reranker.
+void fuzz_pooling(std::string_view input) {
+  constexpr std::string_view kNames[] = {"config.json",
+                                         "tokenizer.json",
+                                         "vocab.txt",
+                                         "tokenizer_config.json",
+                                         "modules.json",
+                                         "sentence_bert_config.json",
+                                         "config_sentence_transformers.json",
+                                         "1_Pooling/config.json"};
+  const auto parts = parts_of<std::size(kNames) + 2>(input);
+  for (size_t index = 0; index < std::size(kNames); ++index)
+    write_unless_empty(kNames[index], parts[index + 2]);
+  write_empty_tensors(parts[1]);
+  Reporter silent;
+  Model model({.model = scratch_folder(),
+               .ram_bytes = 48 * kMiB,
+               .threads = 1,
+               .device = DeviceChoice::cpu,
+               .pools = true},
+              silent);
+  if (model.description().parameter_count() > 4'000'000) return;
+  std::vector<PoolingInput> inputs;
+  model.load_for_pooling(2 * parts[0].size(), 2, [&] {
+    InputEncoder encoder(model, {.most_tokens = 64});
+    inputs = {encoder.encode(parts[0], "a text"), encoder.encode_pair("a", parts[0], "a pair")};
+    return static_cast<uint32_t>(std::max(inputs[0].tokens.size(), inputs[1].tokens.size()));
+  });
+  Pooler pooler(model.engine().runner(), model.engine().device().kernels());
+  pooler.add(std::make_shared<PoolingJob>(std::move(inputs), model.description().pooling->width, false));
+  while (pooler.step()) {
+  }
 }
 
 void fuzz_tokenizer(std::string_view input) {

@@ -12,6 +12,7 @@ void fuzz_safetensors(std::string_view input);
 void fuzz_pytorch(std::string_view input);
 void fuzz_gguf(std::string_view input);
 void fuzz_config(std::string_view input);
+void fuzz_pooling(std::string_view input);
 void fuzz_tokenizer(std::string_view input);
 void fuzz_jinja(std::string_view input);
 void fuzz_schema(std::string_view input);

@@ -48,7 +48,7 @@ TEST(Architectures, RefuseByKeyWhatTheyCannotRun) {
       {"rms_norm_eps", "NaN"},
       {"hidden_act", R"("mish")"},
       {"sliding_window", "4096"},
-      {"architectures", R"(["LlamaForSequenceClassification"])"},
+      {"architectures", R"(["LlamaForTokenClassification"])"},
       {"auto_map", R"({"AutoModel": "modeling.LlamaBidirectionalModel"})"},
       {"auto_map", R"({"AutoModelForCausalLM": "modeling.SparseLlamaForCausalLM"})"},
       {"configuration_files", R"(["config.4.0.0.json"])"},

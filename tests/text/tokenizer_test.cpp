@@ -80,10 +80,9 @@ TEST(Tokenizer, ReadsTheEndTokenFromAConfigAsPythonWritesIt) {
 
 TEST(Tokenizer, RefusesByNameWhatItCannotDo) {
   const auto normalizer = [](std::string_view step) { return with(kByteLevelJson, "null", step); };
-  EXPECT_TRUE(refuses(normalizer(R"({"type": "BertNormalizer"})"),
-                      "normalizer: snug does not support the type 'Bert"));
+  EXPECT_TRUE(refuses(normalizer(R"({"type": "Nmt"})"), "normalizer: snug does not support the type 'Nmt"));
   EXPECT_TRUE(refuses(normalizer(R"({"type": "NFC", "twice": true})"), "'twice'"));
-  EXPECT_TRUE(refuses(with(kByteLevelJson, "BPE", "WordPiece"), "'WordPiece'"));
+  EXPECT_TRUE(refuses(with(kByteLevelJson, "BPE", "WordLevel"), "'WordLevel'"));
   EXPECT_TRUE(refuses(with(kByteLevelJson, R"("vocab")", R"("dropout": 0.1, "vocab")"), "'dropout'"));
   EXPECT_TRUE(
       refuses(with(kByteLevelJson, R"("vocab")", R"("end_of_word_suffix": "</w>", "vocab")"), "suffix'"));

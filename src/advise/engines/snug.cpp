@@ -7,6 +7,7 @@
 #include "api/planning/budget.h"
 #include "api/planning/gpu_set.h"
 #include "api/planning/tower_sizing.h"
+#include "api/pooling/pooling_sizing.h"
 #include "backend/cuda/costs/table.h"
 #include "base/error.h"
 #include "image/processor.h"
@@ -34,7 +35,8 @@ class Snug {
         options_(at.settings.options),
         model_(at.model.description),
         demand_(at) {
-    serves_ = settings_.serves || at.target.platform != Platform::none || settings_.concurrency > 1;
+    serves_ = settings_.serves || at.target.platform != Platform::none || settings_.concurrency > 1 ||
+              !at.model.side_models.empty();
     options_.concurrency =
         at.or_default(settings_.concurrency, serves_ ? kServerConcurrency : 1, "--concurrency");
     options_.prefill_chunk = settings_.batch_tokens;
@@ -78,8 +80,8 @@ class Snug {
     if (request.models[0].model->vision)
       at_.estimate.assumptions.push_back(fmt::format(
           "It takes images: {}.", describe_tower(*request.models[0].model, planned.plan.models[0])));
-    check_demand(context);
-    if (is_thorough) find_limits(context);
+    if (!model_->pooling) check_demand(context);
+    if (is_thorough && !model_->pooling && shares_.empty()) find_limits(context);
     at_.finish();
   }
 
@@ -125,22 +127,33 @@ class Snug {
     return changed;
   }
 
-  void find_budgets() {
-    const Target& target = at_.target;
+  [[nodiscard]] TokenizerMemory measure_tokenizer(const ModelFacts& facts) const {
     std::vector<std::string>& assumptions = at_.estimate.assumptions;
-    const std::optional<ModelLocation>& location = at_.model.location;
+    const std::string whose = &facts == &at_.model ? "Its" : facts.name + "'s";
+    const std::optional<ModelLocation>& location = facts.location;
     const bool has_tokenizer = location && Tokenizer::exists(location->folder);
-    const uint64_t entries = location && !at_.model.files.empty() ? 0 : model_->vocabulary_size;
-    tokenizer_ = {entries * kTokenizerPerEntry.loading_peak_bytes,
-                  entries * kTokenizerPerEntry.resident_bytes};
+    const uint64_t entries = location && !facts.files.empty() ? 0 : facts.description->vocabulary_size;
+    TokenizerMemory memory = {entries * kTokenizerPerEntry.loading_peak_bytes,
+                              entries * kTokenizerPerEntry.resident_bytes};
     try {
-      if (has_tokenizer) tokenizer_ = Tokenizer::measure(location->folder);
+      if (has_tokenizer) memory = Tokenizer::measure(location->folder);
     } catch (const Error& error) {
-      assumptions.push_back(fmt::format("Its tokenizer cannot be used: {}", error.what()));
+      assumptions.push_back(fmt::format("{} tokenizer cannot be used: {}", whose, error.what()));
     }
     if (!has_tokenizer && entries > 0)
       assumptions.push_back(
-          fmt::format("Its tokenizer is allowed {}.", format_byte_size(tokenizer_.resident_bytes)));
+          fmt::format("{} tokenizer is allowed {}.", whose, format_byte_size(memory.resident_bytes)));
+    return memory;
+  }
+
+  void find_budgets() {
+    const Target& target = at_.target;
+    std::vector<std::string>& assumptions = at_.estimate.assumptions;
+    tokenizer_ = measure_tokenizer(at_.model);
+    for (const ModelFacts& side : at_.model.side_models) {
+      side_options_.push_back(side_model_options(options_, side.name));
+      side_tokenizers_.push_back(measure_tokenizer(side));
+    }
 
     if (target.machine != nullptr) {
       const Budget budget(options_.ram_bytes, target.machine->memory);
@@ -192,7 +205,18 @@ class Snug {
     if (may_use_own && !holds_every_matrix(*model_, gpus_)) gpus_.costs = costs_of(false, options_);
   }
 
-  [[nodiscard]] PlanRequest request_for(const ModelOptions& options) const {
+  [[nodiscard]] std::vector<Sizing> side_sizings() const {
+    std::vector<Sizing> sizings;
+    for (const ModelFacts& side : at_.model.side_models) {
+      sizings.push_back({*side.description, side_options_[sizings.size()], threads_,
+                         !side.location || side.location->from_hub, side.files.empty() && !side.location,
+                         side_tokenizers_[sizings.size()]});
+    }
+    return sizings;
+  }
+
+  // Shares the budget with any side models.
+  [[nodiscard]] PlanRequest request_for(const ModelOptions& options) {
     const std::optional<ModelLocation>& location = at_.model.location;
     const Sizing sizing{*model_,
                         options,
@@ -207,9 +231,14 @@ class Snug {
       return client_bytes_(context, options.concurrency, model_->vocabulary_size);
     };
     if (serves_) {
-      return model_->vision ? for_serving_with_tower(sizing, *tower_, client_bytes, budget_bytes_)
-                            : sizing.for_serving(client_bytes, budget_bytes_);
+      const MainRequest request = [&](uint64_t side_bytes, uint64_t budget_bytes) {
+        const ClientBytes held = [&](uint32_t context) { return client_bytes(context) + side_bytes; };
+        return model_->vision ? for_serving_with_tower(sizing, *tower_, held, budget_bytes) : sizing.for_serving(held, budget_bytes);
+      };
+      shares_ = share_budget(request, options.speculate, side_sizings(), budget_bytes_);
+      return request(total_bytes(shares_), budget_bytes_);
     }
+    if (model_->pooling) return size_for_texts(sizing, 0, 1, std::nullopt, budget_bytes_);
     PlanRequest request = request_to_run(sizing);
     if (model_->vision) request.held_bytes += tower_->client_bytes(request.models[0].workload.image_tokens);
     return request;
@@ -283,6 +312,16 @@ class Snug {
       ram.weights_bytes += draft.resident_bytes;
       ram.kv_cache_bytes += draft.state_bytes;
     }
+    for (size_t index = 0; index < shares_.size(); ++index) {
+      const ModelPlan& side = shares_[index].plan.models[0];
+      ram.weights_bytes += side.resident_bytes + side.expert_cache_bytes();
+      ram.kv_cache_bytes += side.state_bytes;
+      ram.activation_bytes += side.scratch.arena_bytes() + side.stream_buffer_bytes();
+      estimate.assumptions.push_back(fmt::format(
+          "{} runs on the processor, and takes {} of that RAM for texts of up to {} tokens{}.",
+          side_options_[index].model, format_byte_size(shares_[index].bytes()), side.context_tokens,
+          side.streamed_bytes_per_pass > 0 ? ", with weights that stream" : ""));
+    }
     ram.overhead_bytes = plan.peak_bytes - ram.used_bytes();
     estimate.devices.push_back(ram);
     estimate.kv_tokens = at_.is_ruled_out() ? 0
@@ -291,7 +330,7 @@ class Snug {
                                                   kPageTokens;
 
     const DecodeSpeed speed = expected_decode_speed(plain, bandwidths_);
-    estimate.tokens_per_second = speed.likely_tokens_per_second;
+    estimate.tokens_per_second = model_->pooling ? 0 : speed.likely_tokens_per_second;
     const ThisMachine* const machine = at_.target.machine;
     estimate.is_band_measured = machine != nullptr && !placed.gpu.is_used();
     estimate.error_band = "snug never exceeds these figures. Its speed is within about 30%";
@@ -363,6 +402,9 @@ class Snug {
   Demand demand_;
   bool serves_ = false;
   TokenizerMemory tokenizer_;
+  std::vector<ModelOptions> side_options_;
+  std::vector<TokenizerMemory> side_tokenizers_;
+  std::vector<SideShare> shares_;
   uint64_t budget_bytes_ = 0;
   uint64_t ceiling_bytes_ = 0;  // What a default budget grows to before it refuses.
   uint32_t threads_ = 1;

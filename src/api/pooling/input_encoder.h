@@ -5,6 +5,7 @@
 
 #include "api/requests/prompt_encoder.h"
 #include "engine/pooling/pooling_job.h"
+#include "graph/description.h"
 #include "graph/pooling.h"
 #include "text/framing.h"
 
