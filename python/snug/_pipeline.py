@@ -221,7 +221,12 @@ def pipeline(task: str | None = None, model: Model | None = None, **arguments: A
     quiet: print nothing while downloading and loading. The logger "snug" gets the engine's log either way.
     """
     has_images = task == ImageTextToTextPipeline.task
-    tasks = (TextGenerationPipeline.task, Text2TextGenerationPipeline.task, ImageTextToTextPipeline.task, *POOLING_TASKS)
+    tasks = (
+        TextGenerationPipeline.task,
+        Text2TextGenerationPipeline.task,
+        ImageTextToTextPipeline.task,
+        *POOLING_TASKS,
+    )
     if task is not None and task not in tasks:
         raise BadInputError(
             f"the task {task!r} is not supported. Give one of: {', '.join(map(repr, tasks))}."

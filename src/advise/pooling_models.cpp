@@ -14,8 +14,8 @@ void describe_as_pooling(ModelFacts& facts) {
   if (!headers.checkpoint && facts.location && !facts.files.empty())
     headers.checkpoint = read_checkpoint(facts.location->weights);
   Reporter silent;
-  facts.description = std::make_shared<ModelDescription>(
-      describe_model(headers.config, headers.checkpoint ? &*headers.checkpoint : nullptr, silent, false, true));
+  facts.description = std::make_shared<ModelDescription>(describe_model(
+      headers.config, headers.checkpoint ? &*headers.checkpoint : nullptr, silent, false, true));
   facts.with_tower = nullptr;
 }
 

@@ -23,8 +23,8 @@ std::vector<Module> read_modules(FileTree& tree, const std::string& folder) {
   for (const Json& entry : list.array()) {
     const std::string place = entry["path"].is_string() ? entry["path"].string() : "";
     if (!entry["type"].is_string() || !(place.empty() || hub::is_safe_path(place))) {
-      refuse("{}: module {} needs a 'type', and a 'path' inside the model's folder. Get the model again.", path,
-             modules.size());
+      refuse("{}: module {} needs a 'type', and a 'path' inside the model's folder. Get the model again.",
+             path, modules.size());
     }
     const std::string& type = entry["type"].string();
     modules.push_back(

@@ -46,9 +46,9 @@ struct Pooling {
   // A Linear's weight is a table, so that it needs no place in a pass.
   using Step = std::variant<Linear, Norm, Activate, Tanh, Normalize, TokenScore>;
 
-  bool looks_both_ways = false;  // A text is then read in one pass.
+  bool looks_both_ways = false;     // A text is then read in one pass.
   bool keeps_output_layer = false;  // For a TokenScore.
-  std::vector<Mode> modes;       // Their results lie side by side.
+  std::vector<Mode> modes;          // Their results lie side by side.
   bool pools_prompt = true;
   std::optional<TokenId> padding_token;  // `last` passes over it.
   std::vector<Step> steps;

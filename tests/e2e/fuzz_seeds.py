@@ -352,5 +352,18 @@ def log(_):
     )
 
 
-_MAKERS = (safetensors, pytorch, config, pooling, tokenizer, jinja, schema, answer, request, batch, image, log)
+_MAKERS = (
+    safetensors,
+    pytorch,
+    config,
+    pooling,
+    tokenizer,
+    jinja,
+    schema,
+    answer,
+    request,
+    batch,
+    image,
+    log,
+)
 SEEDS = {"gguf": gguf_headers} | {make.__name__: make for make in _MAKERS}

@@ -233,7 +233,8 @@ class Snug {
     if (serves_) {
       const MainRequest request = [&](uint64_t side_bytes, uint64_t budget_bytes) {
         const ClientBytes held = [&](uint32_t context) { return client_bytes(context) + side_bytes; };
-        return model_->vision ? for_serving_with_tower(sizing, *tower_, held, budget_bytes) : sizing.for_serving(held, budget_bytes);
+        return model_->vision ? for_serving_with_tower(sizing, *tower_, held, budget_bytes)
+                              : sizing.for_serving(held, budget_bytes);
       };
       shares_ = share_budget(request, options.speculate, side_sizings(), budget_bytes_);
       return request(total_bytes(shares_), budget_bytes_);

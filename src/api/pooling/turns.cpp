@@ -32,7 +32,8 @@ void Turns::Taker::work() {
   } else {
     // Resting earns it no more than the next turn, and what it used while alone does not count.
     if (!busy.empty())
-      used_seconds_ = std::clamp(used_seconds_, least_seconds() - kLeadSeconds, least_seconds() + kLeadSeconds);
+      used_seconds_ =
+          std::clamp(used_seconds_, least_seconds() - kLeadSeconds, least_seconds() + kLeadSeconds);
     busy.push_back(this);
     if (turns_->holder_ == nullptr) turns_->holder_ = this;
   }

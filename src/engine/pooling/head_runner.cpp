@@ -27,7 +27,8 @@ HeadRunner::HeadRunner(const ModelDescription& model, WeightSource& weights, con
 void HeadRunner::run(size_t count, uint32_t width) {
   count_ = count;
   width_ = width;
-  for (const Pooling::Step& step : model_.pooling->steps) std::visit([&](const auto& own) { run(own); }, step);
+  for (const Pooling::Step& step : model_.pooling->steps)
+    std::visit([&](const auto& own) { run(own); }, step);
 }
 
 const float* HeadRunner::read_line(WeightId table, uint32_t line) {
@@ -50,7 +51,8 @@ void HeadRunner::run(const Linear& step) {
   for (uint32_t output = 0; output < outputs; ++output) {
     const float* const line = read_line(step.weight, output);
     const float bias = step.bias ? weights_.vector(*step.bias)[output] : 0;
-    for (size_t index = 0; index < count_; ++index) next_rows_[index * stride_ + output] = dot(row(index), line) + bias;
+    for (size_t index = 0; index < count_; ++index)
+      next_rows_[index * stride_ + output] = dot(row(index), line) + bias;
   }
   rows_.swap(next_rows_);
   width_ = outputs;

@@ -17,7 +17,8 @@ uint64_t Pooler::bytes_for(const ModelDescription& model, uint32_t concurrency) 
          uint64_t{concurrency} * model.pooling->widest * sizeof(float);
 }
 
-Pooler::Slot::Slot(Runner& runner, size_t pooled_width) : sequence(runner.new_sequence()), pooled(pooled_width) {}
+Pooler::Slot::Slot(Runner& runner, size_t pooled_width)
+    : sequence(runner.new_sequence()), pooled(pooled_width) {}
 
 Pooler::Pooler(Runner& runner, const cpu::Kernels& kernels)
     : runner_(runner),
@@ -86,7 +87,8 @@ void Pooler::take_row(Slot& slot, size_t position, std::span<const float> row) {
     if (mode == Mode::first || mode == Mode::last) {
       if (position == (mode == Mode::first ? first : slot.last_pooled)) std::ranges::copy(row, pooled);
     } else if (mode == Mode::max) {
-      for (size_t i = 0; i < row.size(); ++i) pooled[i] = position == first ? row[i] : std::max(pooled[i], row[i]);
+      for (size_t i = 0; i < row.size(); ++i)
+        pooled[i] = position == first ? row[i] : std::max(pooled[i], row[i]);
     } else {
       const float weight = mode == Mode::weighted_mean ? static_cast<float>(position + 1) : 1;
       for (size_t i = 0; i < row.size(); ++i) pooled[i] += weight * row[i];

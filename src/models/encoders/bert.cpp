@@ -58,14 +58,17 @@ class Bert {
                               config_.size("vocab_size", usual_vocabulary_size), width_, true);
     Value x = model_.embed_tokens();
     if (has_types) {
-      const WeightId types =
-          model_.declare_table("embeddings.token_type_embeddings", config_.size("type_vocab_size", 2), width_);
+      const WeightId types = model_.declare_table("embeddings.token_type_embeddings",
+                                                  config_.size("type_vocab_size", 2), width_);
       x = model_.add(x, model_.look_up(types, Lookup::Key::token_type));
     }
     const WeightId table = model_.declare_table("embeddings.position_embeddings", positions, width_);
-    const Value placed = padding_token
-                             ? model_.append(Lookup{.table = table, .key = Lookup::Key::after_padding, .padding_token = *padding_token}, {}, width_)
-                             : model_.look_up(table, Lookup::Key::position);
+    const Value placed =
+        padding_token
+            ? model_.append(
+                  Lookup{.table = table, .key = Lookup::Key::after_padding, .padding_token = *padding_token},
+                  {}, width_)
+            : model_.look_up(table, Lookup::Key::position);
     require_plain_rows(model_, table);
     norm("embeddings.LayerNorm", model_.add(x, placed));
   }
@@ -97,10 +100,12 @@ class Bert {
   Value norm(std::string_view layer, Value x) {
     const auto declare = [&](std::string_view name, std::string_view old_name) {
       return model_.declare_tensor(
-          model_.spelling({fmt::format("{}.{}", layer, name), fmt::format("{}.{}", layer, old_name)}), {width_});
+          model_.spelling({fmt::format("{}.{}", layer, name), fmt::format("{}.{}", layer, old_name)}),
+          {width_});
     };
     const WeightId scale = declare("weight", "gamma");
-    return model_.append(Norm{scale, declare("bias", "beta"), static_cast<float>(epsilon_), true}, {x}, width_);
+    return model_.append(Norm{scale, declare("bias", "beta"), static_cast<float>(epsilon_), true}, {x},
+                         width_);
   }
 
   const Config& config_;
@@ -138,8 +143,8 @@ void build_roberta(const Config& config, ModelBuilder& model) {
 void build_distilbert(const Config& config, ModelBuilder& model) {
   Bert bert(config, model,
             {"dim", "hidden_dim", "n_layers", "n_heads", "activation", "transformer.layer", "attention.q_lin",
-             "attention.k_lin", "attention.v_lin", "attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2",
-             "output_layer_norm"});
+             "attention.k_lin", "attention.v_lin", "attention.out_lin", "sa_layer_norm", "ffn.lin1",
+             "ffn.lin2", "output_layer_norm"});
   bert.embed(30522, false, std::nullopt);
   bert.add_blocks(6);
 }

@@ -30,7 +30,8 @@ void build_modernbert(const Config& config, ModelBuilder& model) {
                  .activation_key = "hidden_activation",
                  .activation = "gelu"});
   if (config.has("rope_scaling")) config.refuse_unsupported("rope_scaling");
-  const RopeDefaults global{.theta_key = "global_rope_theta", .theta = 160000, .layer_type = "full_attention"};
+  const RopeDefaults global{
+      .theta_key = "global_rope_theta", .theta = 160000, .layer_type = "full_attention"};
   RopeDefaults local{.theta_key = "local_rope_theta", .layer_type = "sliding_attention"};
   if (is_set_to_null(config, local.theta_key)) local.theta = config.positive(global.theta_key, global.theta);
   const uint32_t local_rope = sizes.add_rope(local);
@@ -45,7 +46,8 @@ void build_modernbert(const Config& config, ModelBuilder& model) {
   const auto norm = [&](const std::string& layer, Value x) {
     if (config.flag("norm_bias", false)) return model.layer_norm(layer, x, epsilon_of(config));
     const WeightId scale = model.declare_tensor(layer + ".weight", {x.width});
-    return model.append(Norm{scale, std::nullopt, static_cast<float>(epsilon_of(config)), true}, {x}, x.width);
+    return model.append(Norm{scale, std::nullopt, static_cast<float>(epsilon_of(config)), true}, {x},
+                        x.width);
   };
   model.declare_vocabulary({"embeddings.tok_embeddings"}, {"decoder"}, config.size("vocab_size", 50368),
                            sizes.width, true);
@@ -58,9 +60,10 @@ void build_modernbert(const Config& config, ModelBuilder& model) {
     const uint32_t rope = slides[layer] ? local_rope : global_rope;
     queries = model.apply_rope(queries, rope, sizes.head_width);
     keys = model.apply_rope(keys, rope, sizes.head_width);
-    const Value attended = attend_both_ways(
-        model, queries, keys, values,
-        {.head_width = sizes.head_width, .scale = 1 / std::sqrt(sizes.head_width), .window = slides[layer] ? window : 0});
+    const Value attended = attend_both_ways(model, queries, keys, values,
+                                            {.head_width = sizes.head_width,
+                                             .scale = 1 / std::sqrt(sizes.head_width),
+                                             .window = slides[layer] ? window : 0});
     x = model.add(x, model.linear("attn.Wo", attended, sizes.width, attention_bias));
 
     const Value fused = model.linear("mlp.Wi", norm("mlp_norm", x), 2 * sizes.mlp_width, mlp_bias);

@@ -75,8 +75,8 @@ void read_tokenizer_settings(const Config& config, TextRules& rules) {
   rules.keeps_end = tokenizer.text("truncation_side", "right") == "left";
   const Json& inputs = tokenizer.values()["model_input_names"];
   const std::string name = tokenizer.text("tokenizer_class", config.text("tokenizer_class", "Bert"));
-  rules.has_token_types =
-      inputs.is_array() ? inputs.dump().find("\"token_type_ids\"") != std::string::npos : name.starts_with("Bert");
+  rules.has_token_types = inputs.is_array() ? inputs.dump().find("\"token_type_ids\"") != std::string::npos
+                                            : name.starts_with("Bert");
 }
 
 void refuse_other_keys(const Config& config, std::initializer_list<std::string_view> known) {
@@ -112,7 +112,8 @@ void read_transformer_settings(const std::string& folder, TextRules& rules) {
   if (config.has("query_expansion")) config.refuse_unsupported("query_expansion");
   refuse_other_keys(config.section(config.spelling({"config_kwargs", "config_args"})), {"trust_remote_code"});
   read_length(config, "max_seq_length", rules);
-  read_length(config.section(config.spelling({"processor_kwargs", "tokenizer_args"})), "model_max_length", rules);
+  read_length(config.section(config.spelling({"processor_kwargs", "tokenizer_args"})), "model_max_length",
+              rules);
   rules.lowers_case = config.flag("do_lower_case", false);
   const Config modalities = config.section("modality_config");
   if (const Config text = modalities.section("text"); text.text("method_output_name", "") == "pooler_output")
@@ -125,7 +126,8 @@ void read_transformer_settings(const std::string& folder, TextRules& rules) {
 void read_prompts(const Config& config, TextRules& rules) {
   const Config prompts = config.section("prompts");
   if (prompts.values().is_object()) {
-    for (const auto& member : prompts.values().object()) rules.prompts[member.first] = prompts.text(member.first, "");
+    for (const auto& member : prompts.values().object())
+      rules.prompts[member.first] = prompts.text(member.first, "");
   }
   if (!config.has("default_prompt_name")) return;
   const auto named = rules.prompts.find(config.text("default_prompt_name", ""));
@@ -151,13 +153,15 @@ void check_modules(const std::string& folder, const std::vector<Module>& modules
   for (size_t index = 0; index < modules.size(); ++index) {
     const auto& [kind, place] = modules[index];
     const bool follows_pooling = index > 1 && modules[1].kind == "Pooling";
-    const bool is_usual = index == 0   ? kind == "Transformer" && place.empty()
-                          : index == 1 ? (kind == "Pooling" || kind == "LogitScore") && !place.empty()
-                                       : follows_pooling && (kind == "Normalize" || kind == "Dropout" ||
-                                                             (modules[index].has_weights() && !place.empty()));
+    const bool is_usual = index == 0 ? kind == "Transformer" && place.empty()
+                          : index == 1
+                              ? (kind == "Pooling" || kind == "LogitScore") && !place.empty()
+                              : follows_pooling && (kind == "Normalize" || kind == "Dropout" ||
+                                                    (modules[index].has_weights() && !place.empty()));
     if (is_usual) continue;
     refuse(
-        "{}: module {} is {}, which snug does not support there. It runs a Transformer in the top folder, then "
+        "{}: module {} is {}, which snug does not support there. It runs a Transformer in the top folder, "
+        "then "
         "Pooling, then any of Dense, LayerNorm and Normalize. Use such a model.",
         join_path(folder, "modules.json"), index, printable(kind));
   }
@@ -184,7 +188,8 @@ void add_modules(const std::string& folder, const std::vector<Module>& modules, 
     if (needs_config && !model_path::is_file(join_path(folder, name)))
       refuse("{}: there is no such file, though modules.json calls for it. Get the model again.",
              join_path(folder, name));
-    const Config config = module.folder.empty() ? Config(Json::Object(), "") : read_config_if_present(folder, name);
+    const Config config =
+        module.folder.empty() ? Config(Json::Object(), "") : read_config_if_present(folder, name);
     if (config.text("module_input_name", "sentence_embedding") != "sentence_embedding")
       config.refuse_unsupported("module_input_name");
     // A cross-encoder's last layer gives its scores.

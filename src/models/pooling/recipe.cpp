@@ -49,7 +49,8 @@ std::optional<Squash> read_activation(const Config& config, std::string_view key
 Graph drop_output_layer(ModelDescription& model) {
   const Graph whole = std::exchange(model.stages.back(), Graph(model.stages.back().input().width));
   std::span<const Operation> kept = whole.operations();
-  while (!kept.empty() && is_any_of<Linear, Scale, Cap>(kept.back().action)) kept = kept.first(kept.size() - 1);
+  while (!kept.empty() && is_any_of<Linear, Scale, Cap>(kept.back().action))
+    kept = kept.first(kept.size() - 1);
   for (const Operation& operation : kept)
     model.stages.back().append(operation.action, operation.inputs, operation.output.width);
   if (kept.empty()) model.stages.back().append(Scale{1}, {whole.input()}, whole.input().width);
@@ -70,8 +71,10 @@ std::optional<PoolingRecipe> PoolingRecipe::find(const Config& config, const Con
            config.path());
   }
   if (name_of(folder).starts_with("0_") && model_path::is_file(join_path(folder_of(folder), "modules.json")))
-    refuse("{}: snug does not support this early layout of sentence-transformers. Load the model and save it "
-           "again with that package.", folder);
+    refuse(
+        "{}: snug does not support this early layout of sentence-transformers. Load the model and save it "
+        "again with that package.",
+        folder);
   refuse_other_tasks(config, is_encoder);
 
   PoolingRecipe recipe;
@@ -93,9 +96,9 @@ std::optional<PoolingRecipe> PoolingRecipe::find(const Config& config, const Con
     refuse("{}: snug does not support LogitScore after an encoder. Use another model.", folder);
 
   Pooling& pooling = *recipe.pooling_;
-  pooling.looks_both_ways =
-      is_encoder || !text_config.flag("is_causal", true) ||
-      (architecture.model_type.starts_with("gemma3") && text_config.flag("use_bidirectional_attention", false));
+  pooling.looks_both_ways = is_encoder || !text_config.flag("is_causal", true) ||
+                            (architecture.model_type.starts_with("gemma3") &&
+                             text_config.flag("use_bidirectional_attention", false));
   if (recipe.head_ == Head::classifier) pooling.labels = read_labels(config);
   if (recipe.head_ == Head::token_score) pooling.labels.resize(1);
   pooling.keeps_output_layer = recipe.head_ == Head::token_score;
@@ -105,7 +108,8 @@ std::optional<PoolingRecipe> PoolingRecipe::find(const Config& config, const Con
 
 void PoolingRecipe::begin(ModelBuilder& model) const { model.description().pooling = pooling_; }
 
-void PoolingRecipe::score_tokens(const std::string& folder, const Graph& output_stage, PoolingHead& head) const {
+void PoolingRecipe::score_tokens(const std::string& folder, const Graph& output_stage,
+                                 PoolingHead& head) const {
   const Config config = Config::read(join_path(folder, modules_[1].folder + "/config.json"));
   ModelDescription& model = head.model().description();
   const auto* const output = std::get_if<Linear>(&output_stage.operations().back().action);
@@ -150,8 +154,8 @@ void PoolingRecipe::finish(const Config& config, const Config& text_config, Mode
   ModelDescription& description = model.description();
   Pooling& pooling = *pooling_;
   if (pooling.looks_both_ways && !std::ranges::all_of(description.states, &StateKind::of_encoder))
-    refuse("{}: snug does not support attention that looks both ways in {}. Use another model.", config.path(),
-           model_type_);
+    refuse("{}: snug does not support attention that looks both ways in {}. Use another model.",
+           config.path(), model_type_);
   const Classifier classify_encoder = find_classifier(model_type_);
   const Graph output_stage = classify_encoder == nullptr ? drop_output_layer(description) : Graph();
   PoolingHead head(model, pooling);
@@ -168,7 +172,8 @@ void PoolingRecipe::finish(const Config& config, const Config& text_config, Mode
     add_modules(folder, modules_, head, pooling);
   } else {
     // sentence-transformers' choice for a model that says nothing.
-    head.pool({class_of(config).ends_with("ForCausalLM") && !pooling.looks_both_ways ? Mode::last : Mode::mean});
+    head.pool(
+        {class_of(config).ends_with("ForCausalLM") && !pooling.looks_both_ways ? Mode::last : Mode::mean});
   }
   if (pooling.is_classifier()) {
     read_scores(config);

@@ -65,17 +65,22 @@ class TokenizerJson : public TokenizerSource {
                      "decoder", "model"});
     const Settings model = root.child("model");
     // Old files give no type.
-    const bool is_word_piece = model.has("type") ? model.type() == "WordPiece" : model.has("max_input_chars_per_word");
-    if (model.has("type") && model.type() != "BPE" && model.type() != "Unigram" && !is_word_piece) model.refuse_type();
+    const bool is_word_piece =
+        model.has("type") ? model.type() == "WordPiece" : model.has("max_input_chars_per_word");
+    if (model.has("type") && model.type() != "BPE" && model.type() != "Unigram" && !is_word_piece)
+      model.refuse_type();
     const JsonTable* const vocabulary = file_.table(kVocabulary);
     const JsonTable* const merges = file_.table(kMerges);
     if (vocabulary == nullptr) model.refuse_damaged("'vocab' is missing");
     const bool is_bpe = model.has("type") ? model.type() == "BPE" : vocabulary->is_object && !is_word_piece;
-    if ((is_bpe || is_word_piece) != vocabulary->is_object) model.refuse_damaged("'vocab' does not have the form of this type");
+    if ((is_bpe || is_word_piece) != vocabulary->is_object)
+      model.refuse_damaged("'vocab' does not have the form of this type");
     if (is_bpe && merges == nullptr)
       model.refuse_unsupported("a model that is not Unigram and has no 'merges'");
     summary_ = {.path = path,
-                .model = is_bpe ? Model::listed_bpe : is_word_piece ? Model::word_piece : Model::unigram,
+                .model = is_bpe          ? Model::listed_bpe
+                         : is_word_piece ? Model::word_piece
+                                         : Model::unigram,
                 .vocabulary = size_of(*vocabulary),
                 .merges = is_bpe ? merges->items : 0,
                 .reading_bytes = file_.peak_bytes(),

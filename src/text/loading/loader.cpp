@@ -33,7 +33,8 @@ std::unique_ptr<TokenizerSource> open_source(const std::string& folder, Tokenize
   const std::string_view name = Loader::find_vocabulary(folder);
   if (name.empty()) {
     refuse(
-        "{}: there is no tokenizer.json, tekken.json, tokenizer.model, spiece.model, tiktoken.model, vocab.txt, or "
+        "{}: there is no tokenizer.json, tekken.json, tokenizer.model, spiece.model, tiktoken.model, "
+        "vocab.txt, or "
         "vocab.json with merges.txt. Copy "
         "the tokenizer's files from the original model, or give the prompt with --token-ids.",
         folder);
@@ -77,7 +78,8 @@ std::string_view Loader::find_vocabulary(const std::string& folder) {
        {"tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", "tiktoken.model"}) {
     if (model_path::is_file(join_path(folder, name))) return name;
   }
-  if (model_path::is_file(join_path(folder, "vocab.json")) && model_path::is_file(join_path(folder, "merges.txt")))
+  if (model_path::is_file(join_path(folder, "vocab.json")) &&
+      model_path::is_file(join_path(folder, "merges.txt")))
     return "vocab.json";
   return model_path::is_file(join_path(folder, "vocab.txt")) ? "vocab.txt" : "";
 }

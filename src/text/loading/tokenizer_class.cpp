@@ -66,8 +66,9 @@ Json describe_llama(const Settings& config) {
 Json describe_bert(const Settings& config) {
   const bool lowers = config.flag("do_lower_case", true);
   return describe(
-      fmt::format(R"({{"type": "BertNormalizer", "handle_chinese_chars": {}, "strip_accents": {}, "lowercase": {}}})",
-                  config.flag("tokenize_chinese_chars", true), config.flag("strip_accents", lowers), lowers),
+      fmt::format(
+          R"({{"type": "BertNormalizer", "handle_chinese_chars": {}, "strip_accents": {}, "lowercase": {}}})",
+          config.flag("tokenize_chinese_chars", true), config.flag("strip_accents", lowers), lowers),
       R"({"type": "BertPreTokenizer"})", R"({"type": "WordPiece", "prefix": "##"})");
 }
 

@@ -16,7 +16,8 @@ struct TokenizerClass {
 
   [[nodiscard]] bool is_byte_level() const { return family <= Family::qwen2; }
   [[nodiscard]] bool reads_files_like(const TokenizerClass& other) const {
-    return is_byte_level() == other.is_byte_level() && (family == Family::bert) == (other.family == Family::bert);
+    return is_byte_level() == other.is_byte_level() &&
+           (family == Family::bert) == (other.family == Family::bert);
   }
   // The normalizer, pre_tokenizer and decoder, as tokenizer.json would have them, given
   // tokenizer_config.json.

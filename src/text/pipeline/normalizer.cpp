@@ -46,21 +46,23 @@ void Normalizer::add_normal_form(NormalForm form) {
 }
 
 void Normalizer::add_lowercase() {
-  steps_.emplace_back([](Piece& piece, Workspace&, ScratchText& output) { append_lowercase(piece.text, output); });
+  steps_.emplace_back(
+      [](Piece& piece, Workspace&, ScratchText& output) { append_lowercase(piece.text, output); });
 }
 
 void Normalizer::add_bert(const Settings& step) {
   step.allow_only({"clean_text", "handle_chinese_chars", "strip_accents", "lowercase"});
-  steps_.emplace_back([cleans = step.flag("clean_text", true), parts = step.flag("handle_chinese_chars", true)](
-                          Piece& piece, Workspace&, ScratchText& output) {
-    for_each_bert_character(piece.text, [&](std::string_view character, BertClass kind) {
-      if (parts && kind == BertClass::ideograph) {
-        output.append(" ").append(character).append(" ");
-      } else if (!cleans || (kind != BertClass::control && kind != BertClass::control_space)) {
-        output += cleans && kind == BertClass::space ? " " : character;
-      }
-    });
-  });
+  steps_.emplace_back(
+      [cleans = step.flag("clean_text", true), parts = step.flag("handle_chinese_chars", true)](
+          Piece& piece, Workspace&, ScratchText& output) {
+        for_each_bert_character(piece.text, [&](std::string_view character, BertClass kind) {
+          if (parts && kind == BertClass::ideograph) {
+            output.append(" ").append(character).append(" ");
+          } else if (!cleans || (kind != BertClass::control && kind != BertClass::control_space)) {
+            output += cleans && kind == BertClass::space ? " " : character;
+          }
+        });
+      });
   const bool lowers = step.flag("lowercase", true);
   if (step.flag("strip_accents", lowers)) {
     add_normal_form({});

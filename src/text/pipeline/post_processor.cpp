@@ -25,7 +25,8 @@ class SurroundReader {
         add_id(step, step.list(key)[1], key == "sep");
       }
       result.pair = {result.before, result.after, result.after, 1};
-      if (type == "RobertaProcessing") result.pair = {result.before, {result.after[0], result.after[0]}, result.after, std::nullopt};
+      if (type == "RobertaProcessing")
+        result.pair = {result.before, {result.after[0], result.after[0]}, result.after, std::nullopt};
       if (!is_first) result.pair.reset();
     } else {
       step.refuse_type();

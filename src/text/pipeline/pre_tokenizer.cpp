@@ -123,7 +123,8 @@ void PreTokenizer::add_bert() {
   steps_.emplace_back([](Piece piece, const Rest& rest) {
     const char* start = piece.text.data();
     for_each_bert_character(piece.text, [&](std::string_view character, BertClass kind) {
-      if (kind != BertClass::punctuation && kind != BertClass::space && kind != BertClass::control_space) return;
+      if (kind != BertClass::punctuation && kind != BertClass::space && kind != BertClass::control_space)
+        return;
       rest(piece.slice({start, character.data()}));
       if (kind == BertClass::punctuation) rest(piece.slice(character));
       start = character.data() + character.size();
