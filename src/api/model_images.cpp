@@ -32,14 +32,17 @@ void Model::make_room_for(const InputImages& images, PlanRequest& plan_request) 
 }
 
 // Beyond the least, which the request has already, they get most of what the plan leaves unused. A user who
-// asks for images gives them a little even where the weights stream.
+// asks for images gives them enough for a photo, even where the weights stream.
 void Model::make_room_for_clients_images(PlanRequest& plan_request) {
   constexpr uint64_t kMostAddedBytes = 1536 * kMiB;
+  constexpr uint64_t kMostAskedBytes = 192 * kMiB;
   if (!description().vision) return;
   const std::optional<SpeculativePlan> planned = make_plan(plan_request, options_.speculate, budget_bytes());
   const auto above = [&](uint64_t bytes) { return budget_bytes() - std::min(budget_bytes(), bytes); };
   const uint64_t asked_bytes =
-      options_.image_tokens > 0U ? above(smallest_budget_bytes(plan_request, options_.speculate)) / 16 : 0;
+      options_.image_tokens > 0U
+          ? std::min(above(smallest_budget_bytes(plan_request, options_.speculate)) / 4, kMostAskedBytes)
+          : 0;
   const uint64_t added_bytes =
       std::min(std::max(planned ? above(planned->plan.peak_bytes) / 4 * 3 : 0, asked_bytes), kMostAddedBytes);
   plan_request.held_bytes += added_bytes;

@@ -47,7 +47,7 @@ uint32_t find_weights(uint32_t inputs, uint32_t outputs, Resampling resampling, 
   const double reach = reach_of(inputs, outputs, resampling);
   const double narrowing = 1 / std::max(1.0, scale);
   const auto first = static_cast<uint32_t>(std::max(0.0, centre - reach + 0.5));
-  const uint32_t end = std::min(inputs, static_cast<uint32_t>(centre + reach + 0.5));
+  const uint32_t end = std::min(inputs, static_cast<uint32_t>(std::floor(centre + reach + 0.5)));
   weights.resize(std::min(end - first, count_taps(inputs, outputs, resampling)));
   double sum = 0;
   for (size_t tap = 0; tap < weights.size(); ++tap)

@@ -61,11 +61,16 @@ bool has_image_part(const Json& content) {
 std::string read_marked_content(const Context& context, const Json& content, InputImages& images) {
   std::string marked;
   for (const Json& part : content.array()) {
-    if (is_image_part(part)) {
-      marked += kPartMark + std::to_string(images.size()) + kPartMark;
+    if (!is_image_part(part)) {
+      marked.append(read_text_part(part)).append(2, kPartMark);
+      continue;
+    }
+    marked += kPartMark + std::to_string(images.size()) + kPartMark;
+    try {
       add_image(context, url_of(part), images);
-    } else {
-      marked += read_text_part(part) + kPartMark + kPartMark;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::bad_input) throw;
+      reject_field("messages", fmt::format("holds an `image_url` that is refused: {}", error.what()));
     }
   }
   return marked;
