@@ -243,7 +243,7 @@ REFUSED = [
     ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "input", "input_file"),
     (
         {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]},
-        None,
+        "input",
         "no vision tower",
     ),
     ({"input": [{"type": "function_call_output", "output": ""}]}, "input", "call_id"),

@@ -125,11 +125,12 @@ std::vector<std::string> placement_lines(std::string_view name, const ModelDescr
                   stored_encoding_name(model), placed.context_tokens, q8_note(model, placed.gpu)),
       fmt::format("budget {} ({})", format_byte_size(budget.bytes()), budget.origin())};
   add_gpu_lines(model, placed.gpu, gpus, lines);
-  lines.push_back(fmt::format("RAM    {}: weights {}{}, KV cache {}, buffers {}, program and tokenizer {}",
+  lines.push_back(fmt::format("RAM    {}: weights {}{}, KV cache {}, buffers {}, {} {}",
                               format_byte_size(plan.peak_bytes),
                               format_byte_size(placed.resident_bytes + placed.expert_cache_bytes()),
                               placed.packed_weight_bytes > 0 ? " (packed without loss)" : "",
                               format_byte_size(placed.state_bytes), format_byte_size(buffer_bytes),
+                              model.vision ? "program, tokenizer and images" : "program and tokenizer",
                               format_byte_size(plan.overhead_bytes - plan.gpu_overhead_bytes - side_bytes)));
   if (plan.models.size() > 1) lines.back() += ", draft " + format_byte_size(plan.models[1].arena_bytes());
   if (side_bytes > 0) lines.back() += ", side models " + format_byte_size(side_bytes);

@@ -148,7 +148,9 @@ void Connection::check_body() {
   }
   if (parser_->body_length().value_or(body.size()) > *most_body_bytes_)
     throw Rejection{Rejection::Kind::too_large,
-                    fmt::format("the body is longer than the limit of {} bytes.", *most_body_bytes_)};
+                    fmt::format("the body is longer than the limit of {} bytes. If it holds images, send "
+                                "smaller ones or give the server more memory.",
+                                *most_body_bytes_)};
   // Pages that have not been written cost nothing, so a client is charged only for what it has sent.
   if (is_new) body.reserve(parser_->body_length().value_or(*most_body_bytes_ + 2 * kPieceBytes));
   if (!exchange_->body_lease.resize(body.size())) throw out_of_room();
