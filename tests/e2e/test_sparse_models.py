@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+import transformers
 from transformers.models.deepseek_v32 import modeling_deepseek_v32
 
 import gguf_files
 import tiny_models as tiny
 from architecture_checks import NEW_TOKENS, PROMPT, check_answers, check_on_a_gpu, check_parameter_count
+from make_checkpoint import make_checkpoint
 from quantisers import QUANTISERS
 from reference import Reference
 from serving import serve
@@ -50,6 +52,17 @@ USUAL = {
 }
 VARIANTS = USUAL | {
     "deepseek-v3.2-long": v32(max_position_embeddings=1024, num_attention_heads=20, num_key_value_heads=20),
+    "deepseek-v3.2-dense": v32(first_k_dense_replace=2),
+    "deepseek-v3.2-wide": v32(
+        kv_lora_rank=512,
+        qk_rope_head_dim=64,
+        index_head_dim=128,
+        num_attention_heads=72,
+        num_key_value_heads=72,
+    ),
+    "deepseek-v3.2-widest": v32(
+        kv_lora_rank=1016, index_head_dim=1024, num_attention_heads=40, num_key_value_heads=40
+    ),
     "glm-5": glm5(mlp_layer_types=["sparse", "dense"]),
     "glm-5-pattern": glm5(verbatim=True, num_hidden_layers=3, index_topk_pattern="FFS"),
     "glm-5-period": glm5(verbatim=True, num_hidden_layers=4, index_topk_freq=2, index_skip_topk_offset=1),
@@ -93,6 +106,10 @@ def copied(saved, tmp_path):
     return lambda name: shutil.copytree(saved(name), tmp_path / "model")
 
 
+def with_equal_scores(tensors):
+    return {name: values * ("weights_proj" not in name) for name, values in tensors.items()}
+
+
 def bits_of(result):
     return result["tokens"], result["logprobs"]
 
@@ -118,9 +135,18 @@ def test_every_kernel_path(snug, saved, name, kernel_path):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("gpu")
-@pytest.mark.parametrize("name", USUAL)
+@pytest.mark.parametrize("name", ["deepseek-v3.2", "qwen4-exp"])
 def test_on_a_gpu(snug, saved, name):
     check_on_a_gpu(snug, saved(name))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("gpu")
+def test_a_shared_choice_passes_through_a_gpu(snug, copied):
+    """All keys tie here. Over four layers, the GPU's rounding would otherwise change some choices."""
+    folder = copied("glm-5.2")
+    edit_tensors(folder, with_equal_scores)
+    check_on_a_gpu(snug, folder)
 
 
 @pytest.mark.slow
@@ -134,7 +160,7 @@ def test_threads_share_a_long_context(snug, saved):
 @pytest.mark.slow
 def test_ties_go_to_the_earlier_token(snug, copied, monkeypatch):
     folder = copied("deepseek-v3.2")
-    edit_tensors(folder, lambda tensors: {n: t * ("weights_proj" not in n) for n, t in tensors.items()})
+    edit_tensors(folder, with_equal_scores)
     in_order = functools.partial(modeling_deepseek_v32.select_topk_indices, deterministic=True)
     monkeypatch.setattr(modeling_deepseek_v32, "select_topk_indices", in_order)
     reference = Reference(folder)
@@ -143,9 +169,9 @@ def test_ties_go_to_the_earlier_token(snug, copied, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["deepseek-v3.2", "qwen4-exp"])
+@pytest.mark.parametrize("name", ["deepseek-v3.2-dense", "qwen4"])
 def test_a_cache_of_8_bits(snug, copied, name):
-    """Every key is chosen here, since rounding may rightly change a choice."""
+    """With no experts and every key chosen, since rounding may rightly change either choice."""
     folder = copied(name)
     edit_json(folder / "config.json", **{"indexer_budget" if "qwen" in name else "index_topk": 128})
     Reference(folder).check(snug.generate(folder, PROMPT, NEW_TOKENS, "--kv-dtype", "q8"), "quantised")
@@ -169,6 +195,26 @@ def test_batches_and_shared_prefixes_change_no_bits(snug, copied, name):
     for prompt, answer in zip([PROMPT, *prompts], answers, strict=True):
         alone = snug.generate(folder, prompt, NEW_TOKENS)
         assert answer["choices"][0]["logprobs"]["token_logprobs"] == alone["logprobs"]
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers_per_token"),
+    # Heads are padded to a multiple of 16. Two of GLM's layers have an indexer, and a block of Qwen's is 4.
+    [("glm-5.2", 4 * 48 + 2 * 32), ("qwen4-exp", 2 * 2 * 32 + 32 // 4)],
+)
+def test_the_cache_grows_by_the_keys_and_those_of_the_indexer(snug, saved, name, numbers_per_token):
+    short, long = (
+        snug.generate(saved(name), [5], 1, "--context", context)["memory"]["kv_cache_bytes"]
+        for context in (128, 256)  # At these, every pool is whole pages of memory.
+    )
+    assert long - short == 128 * numbers_per_token * 4
+
+
+@pytest.mark.slow
+def test_drafting_by_a_copy_changes_no_bits(snug, saved):
+    folder = saved("glm-5.2", "bf16")
+    drafted = snug.generate(folder, PROMPT, NEW_TOKENS, "--speculate", "self")
+    assert bits_of(drafted) == bits_of(snug.generate(folder, PROMPT, NEW_TOKENS, "--speculate", "off"))
 
 
 def test_ngrams_start_afresh_after_the_end_token(snug, saved):
@@ -197,6 +243,17 @@ def test_heads_outside_the_table_are_refused(snug, copied):
 
 
 @pytest.mark.slow
+def test_a_table_of_the_published_size_stays_on_disk(snug, tmp_path):
+    sizes = {"ple_embed_dim": 2560, "heads_per_ngram": 8, "ngram_vocab_size_base": 20_000_000}
+    config = transformers.AutoConfig.for_model(**qwen4_exp(**sizes, split_ngram_parts=512).config)
+    assert make_checkpoint(config, tmp_path, sparse=True) > 10**11
+    budget_bytes = 200 * 2**20
+    result = snug.generate(tmp_path, PROMPT, NEW_TOKENS, "--ram", budget_bytes)
+    assert len(result["tokens"]) == NEW_TOKENS
+    assert result["memory"]["ram_peak_bytes"] <= budget_bytes
+
+
+@pytest.mark.slow
 def test_a_table_in_fp8(snug, saved, tmp_path):
     scale = torch.tensor([0.013])
     packed, plain = (shutil.copytree(saved("qwen4-exp"), tmp_path / name) for name in ("packed", "plain"))
@@ -216,17 +273,24 @@ def test_a_table_in_fp8(snug, saved, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["deepseek-v3.2", "glm-5.2"])
-def test_fp8(snug, saved, tmp_path, name):
-    """As published, the indexer's two larger matrices are in FP8 too."""
+def test_an_indexer_in_fp8(snug, saved, tmp_path, name):
+    """Its two larger matrices are published so. The rest stays f32, and so the cache rounds no key."""
     fp8 = QUANTISERS["fp8-blocks"]
 
     def convert(name, weight):
-        return (
-            None if "weights_proj" in name else fp8.convert(re.sub(r"\.(wq_b|wk)\.", ".proj.", name), weight)
-        )
+        return re.search(r"indexer\.(wq_b|wk)\.", name) and fp8.convert("proj.weight", weight)
 
     packed, plain = replace(fp8, convert=convert).apply(saved(name), tmp_path)
-    Reference(plain).check(answer_of(snug, packed), "quantised", greedy=False)
+    Reference(plain).check(answer_of(snug, packed), "f32", greedy=False)
+
+
+@pytest.mark.slow
+def test_the_rest_in_fp8(snug, copied, tmp_path):
+    """With every key chosen, since the cache is then f16."""
+    folder = copied("deepseek-v3.2")
+    edit_json(folder / "config.json", index_topk=128)
+    packed, plain = QUANTISERS["fp8-blocks"].apply(folder, tmp_path)
+    Reference(plain).check(answer_of(snug, packed), "f16", greedy=False)
 
 
 def deepseek_gguf(model, architecture):

@@ -145,8 +145,8 @@ void attend_sparsely(Device& device, const AttendSparsely& action, const SparseI
   const size_t group = inputs.queries.width / kind.head_width / kind.heads;
   // Heads that go together decode each key once, but a few tokens must still keep every thread busy.
   const size_t wanted_parts = ceil_div(device.pool().thread_count(), out.count * kind.heads);
-  const size_t part_heads =
-      std::min<size_t>(GatheredAttention::most_heads(kind), padded_width(ceil_div(group, wanted_parts)));
+  const size_t fewest_parts = ceil_div(group, GatheredAttention::most_heads(kind));
+  const size_t part_heads = padded_width(ceil_div(group, round_up(fewest_parts, wanted_parts)));
   const size_t parts = ceil_div(group, part_heads);
 
   device.pool().for_each(out.count * kind.heads * parts, [&](size_t item, size_t thread) {
@@ -167,7 +167,8 @@ void attend_sparsely(Device& device, const AttendSparsely& action, const SparseI
     const uint32_t end = keys.end_seen(token.position);
     const uint32_t whole_runs = end / action.run;
     for (const float number : std::span(inputs.choices[row], inputs.choices.width)) {
-      if (!(number >= 0 && number < static_cast<float>(whole_runs))) break;
+      const bool is_seen = number >= 0 && number < static_cast<float>(whole_runs);
+      if (!is_seen) break;
       const size_t first = static_cast<size_t>(number) * action.run;
       attention.add(keys, *token.segment, head, first, first + action.run);
     }
