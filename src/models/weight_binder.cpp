@@ -246,8 +246,11 @@ WeightId WeightBinder::bind_unscaled_table(Weight weight) {
 std::vector<uint64_t> WeightBinder::read_integers(const std::string& name, uint32_t count) {
   if (!has(name)) return {};
   const StoredTensor& tensor = take({name}, {count});
-  // A preview of a model on the Hub has only its headers.
-  if (!model_path::is_file(checkpoint_->files[tensor.file])) return {};
+  // A preview of a model on the Hub has only its headers, and a tool that casts every tensor to floats
+  // loses the numbers.
+  if (!model_path::is_file(checkpoint_->files[tensor.file]) || tensor.dtype == "BF16" ||
+      tensor.dtype == "F16" || tensor.dtype == "F32")
+    return {};
   if (tensor.dtype != "I64" || !tensor.strides.empty())
     refuse_tensor(tensor, name, fmt::format("must be a plain list of I64. {}", mismatch_advice()));
   std::vector<uint64_t> numbers(count);
