@@ -19,13 +19,15 @@ constexpr std::string_view kWhole = "heavily_compressed_attention";
 std::vector<Past> read_pasts(const Config& config, uint32_t layers) {
   std::vector<Past> pasts;
   if (config.has("layer_types")) {
-    for (const size_t type : read_layer_types(config, "layer_types", layers, {"sliding_attention", kIndexed, kWhole}))
+    for (const size_t type :
+         read_layer_types(config, "layer_types", layers, {"sliding_attention", kIndexed, kWhole}))
       pasts.push_back(static_cast<Past>(type));
     return pasts;
   }
   const Json& ratios = config.values()["compress_ratios"];
   if (!ratios.is_null() && (!ratios.is_array() || ratios.array().size() < layers))
-    config.refuse_value("compress_ratios", fmt::format("but must list each of the {} layers. Correct it.", layers));
+    config.refuse_value("compress_ratios",
+                        fmt::format("but must list each of the {} layers. Correct it.", layers));
   for (uint32_t layer = 0; layer < layers; ++layer) {
     const Json ratio = ratios.is_null() ? Json(layer > 2 && layer % 2 == 1 ? 4 : 128) : ratios.array()[layer];
     const double tokens = ratio.is_number() ? ratio.number() : -1;
@@ -50,11 +52,11 @@ RopeSettings read_own_rope(const Config& config, const Decoder& decoder, bool is
     const Config flat = config.has("rope_scaling") ? config.section("rope_scaling") : nested;
     if (is_compressed && flat.values().is_object()) parameters = flat.values().object();
     const double share = config.positive("qk_rope_head_dim", decoder.head_width / 8.0) / decoder.head_width;
-    parameters.insert(
-        parameters.end(),
-        {{"rope_theta", is_compressed ? config.positive("compress_rope_theta", 160000) : config.positive("rope_theta", 10000)},
-         {"partial_rotary_factor", config.positive("partial_rotary_factor", share)},
-         {"attention_factor", flat.positive("attention_factor", 1)}});
+    parameters.insert(parameters.end(),
+                      {{"rope_theta", is_compressed ? config.positive("compress_rope_theta", 160000)
+                                                    : config.positive("rope_theta", 10000)},
+                       {"partial_rotary_factor", config.positive("partial_rotary_factor", share)},
+                       {"attention_factor", flat.positive("attention_factor", 1)}});
   }
   RopeSettings settings = read_rope({Json::Object{{"rope_parameters", std::move(parameters)}}, config.path()},
                                     decoder.head_width, decoder.positions);
@@ -82,15 +84,14 @@ class CompressedAttention {
         chosen_(read_chosen_count(config, "index_topk", 512)) {
     if (config.flag("attention_bias", false)) config.refuse_unsupported("attention_bias");
     if (decoder.kv_heads != 1) config.refuse_unsupported("num_key_value_heads");
-    if (heads_ * width_ % output_groups_ != 0 || uint64_t{output_groups_} * output_rank_ > Config::kMostSize) {
-      config.refuse_value("o_groups", fmt::format("but must divide the heads' {} columns, and leave at most {}. Correct it.",
-                                                  heads_ * width_, Config::kMostSize));
+    if (heads_ * width_ % output_groups_ != 0 ||
+        uint64_t{output_groups_} * output_rank_ > Config::kMostSize) {
+      config.refuse_value(
+          "o_groups", fmt::format("but must divide the heads' {} columns, and leave at most {}. Correct it.",
+                                  heads_ * width_, Config::kMostSize));
     }
-    for (const bool is_compressed : {false, true}) {
-      RopeSettings settings = read_own_rope(config, decoder, is_compressed);
-      const auto turning = static_cast<uint32_t>(2 * settings.rope.frequencies.size());
-      (is_compressed ? compressed_rotary_ : plain_rotary_) = {decoder.add_rope(std::move(settings)), turning};
-    }
+    plain_rotary_ = add_rotary(decoder, read_own_rope(config, decoder, false));
+    compressed_rotary_ = add_rotary(decoder, read_own_rope(config, decoder, true));
     if (compressed_rotary_.width > index_width_) {
       config.refuse_value("index_head_dim", fmt::format("but {} columns of a head rotate. Correct it.",
                                                         compressed_rotary_.width));
@@ -103,7 +104,8 @@ class CompressedAttention {
     const Rotary& rotary = past == Past::none ? plain_rotary_ : compressed_rotary_;
     const Value latent =
         model_.rms_norm(named("q_norm", "q_a_norm"), project("wq_a", "q_a_proj", x, query_rank_), epsilon_);
-    const Value keys = model_.rms_norm(named("kv_norm", "norm"), project("wkv", "kv_proj", x, width_), epsilon_);
+    const Value keys =
+        model_.rms_norm(named("kv_norm", "norm"), project("wkv", "kv_proj", x, width_), epsilon_);
     const StateSlot recent = cache_keys(model_, rotate(keys, rotary, width_), width_, window_);
     AttendSparsely action{.state = recent,
                           .scale = static_cast<float>(1 / std::sqrt(width_)),
@@ -112,15 +114,18 @@ class CompressedAttention {
       action.window = recent;
       action.state = compress("compressor.", x, width_, past);
     }
-    const std::optional<Value> chosen = past == Past::indexed ? std::optional(choose(x, latent)) : std::nullopt;
-    const Value queries = model_.plain_rms_norm(project("wq_b", "q_b_proj", latent, heads_ * width_), epsilon_, width_);
+    const std::optional<Value> chosen =
+        past == Past::indexed ? std::optional(choose(x, latent)) : std::nullopt;
+    const Value queries =
+        model_.plain_rms_norm(project("wq_b", "q_b_proj", latent, heads_ * width_), epsilon_, width_);
     // The values were rotated too, since they are the keys.
-    const Value gathered =
-        rotate(attend_sparsely(model_, action, rotate(queries, rotary, width_), chosen), rotary, width_, true);
+    const Value gathered = rotate(attend_sparsely(model_, action, rotate(queries, rotary, width_), chosen),
+                                  rotary, width_, true);
     const WeightId by_group = model_.declare_matrix(named("wo_a", "o_a_proj"), output_groups_ * output_rank_,
                                                     gathered.width / output_groups_);
     return project("wo_b", "o_b_proj",
-                   model_.linear_by_head({by_group, output_groups_, 0, output_rank_, false}, gathered), x.width);
+                   model_.linear_by_head({by_group, output_groups_, 0, output_rank_, false}, gathered),
+                   x.width);
   }
 
  private:
@@ -129,6 +134,10 @@ class CompressedAttention {
     uint32_t rope = 0;
     uint32_t width = 0;
   };
+
+  static Rotary add_rotary(Decoder& decoder, const RopeSettings& settings) {
+    return {decoder.add_rope(settings), static_cast<uint32_t>(2 * settings.rope.frequencies.size())};
+  }
 
   [[nodiscard]] std::string named(const std::string& published, const std::string& own) const {
     return model_.spelling({scope_ + published, scope_ + own});
@@ -164,8 +173,7 @@ class CompressedAttention {
   }
 
   Value choose(Value x, Value latent) {
-    const std::string part =
-        named("indexer.compressor", "compressor.indexer").substr(scope_.size()) + ".";
+    const std::string part = named("indexer.compressor", "compressor.indexer").substr(scope_.size()) + ".";
     const StateSlot keys = compress(part, x, index_width_, Past::indexed);
     const Value queries = project("indexer.wq_b", part + "q_b_proj", latent, index_heads_ * index_width_);
     const Value weights = project("indexer.weights_proj", part + "scorer.weights_proj", x, index_heads_);
