@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 import torch
-import transformers
+from transformers import AutoConfig
 
 import gguf_files
 import tiny_models as tiny
-from architecture_checks import check_answers, check_on_a_gpu
+from architecture_checks import check_answers, check_on_a_gpu, check_parameter_count
 from hyper_connected_models import (
     as_published,
     deepseek_v4,
@@ -41,6 +41,8 @@ _KDA = {
     "gate_lower_bound": None,
     "safe_gate": False,
 }
+_PUBLISHED_HEADS = {"num_attention_heads": 64, "head_dim": 512, "qk_rope_head_dim": 64, "o_groups": 8}
+_PUBLISHED_HEADS |= {"index_n_heads": 64, "index_head_dim": 128, "sliding_window": 128, "o_lora_rank": 48}
 VARIANTS = {
     "v4": deepseek_v4(verbatim=True, retouch=as_published),
     "v4-saved": deepseek_v4(retouch=with_random_tables, num_hash_layers=3, compress_rates=_SHORT_GROUPS),
@@ -48,7 +50,9 @@ VARIANTS = {
     "v4-awkward": deepseek_v4(
         retouch=with_random_tables, hidden_size=75, head_dim=22, hc_mult=3, o_lora_rank=9, index_head_dim=10
     ),
+    "v4-published-heads": deepseek_v4(retouch=with_random_tables, **_PUBLISHED_HEADS),
     "glm": glm5_next(),
+    "glm-choosing-all": glm5_next(index_topk=128),
     "glm-as-held": replace(glm5_next(linear_attn_config=_KDA, index_kpool=8, hc_mult=2), as_held=True),
 }
 
@@ -73,11 +77,13 @@ def test_answers(snug, saved, name):
     check_answers(snug, saved(name))
 
 
-@pytest.mark.parametrize("name", ["v4", slow("glm")])
+@pytest.mark.parametrize("name", ["v4", slow("v4-published-heads"), slow("glm")])
 def test_long_answers(snug, saved, name):
     expected = long_answer(snug, saved(name))
     Reference(saved(name)).check(expected, "f32", greedy=False)
-    assert long_answer(snug, saved(name), "--prefill-chunk", 23)["logprobs"] == expected["logprobs"]
+    least = snug.floor_bytes(saved(name), LONG, 12)
+    for options in (("--prefill-chunk", 23), ("--ram", least)):
+        assert long_answer(snug, saved(name), *options)["logprobs"] == expected["logprobs"]
 
 
 @pytest.mark.slow
@@ -87,8 +93,9 @@ def test_answers_in_bf16(snug, saved, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["v4", "glm"])
+@pytest.mark.parametrize("name", ["v4", "glm-choosing-all"])
 def test_on_a_gpu(snug, gpu, saved, name):
+    """A GPU's rounding tips a near tie in the indexer of "glm", which then attends to other keys."""
     check_on_a_gpu(snug, saved(name))
 
 
@@ -137,29 +144,20 @@ def test_gguf(snug, saved, tmp_path, name):
     Reference(saved(name)).check(long_answer(snug, path), "f32", greedy=False)
 
 
-def count_with_buffers(config):
-    """Those that a checkpoint holds: the routers' biases and tables."""
-    return sum(values.numel() for values in skeleton(config).state_dict().values())
-
-
-def planned(snug, config, *options):
-    return json.loads(snug("plan", config, *options, "--json").stdout)
-
-
 @pytest.mark.parametrize("name", ["v4", "glm"])
-def test_parameter_count(snug, saved, tmp_path, name):
-    found = planned(snug, shutil.copy(saved(name) / "config.json", tmp_path), "--gpu", "H100")
-    assert found["model"]["parameters"] == count_with_buffers(
-        transformers.AutoConfig.from_pretrained(saved(name))
-    )
+def test_parameter_count(snug, saved, name):
+    check_parameter_count(snug, saved(name), 2e-4)  # transformers leaves out the routers' biases.
 
 
 @pytest.mark.slow
 def test_the_published_config(snug):
     folder = published("deepseek-ai--DeepSeek-V4-Flash")
-    found = planned(snug, folder / "config.json", "--gpu", "H100")
-    assert found["verdict"] == "fits"
-    assert found["model"]["parameters"] == count_with_buffers(transformers.AutoConfig.from_pretrained(folder))
+    plan = snug.json("plan", folder / "config.json", "--gpu", "H100")
+    biases = 40 * 256
+    assert plan["verdict"] == "fits"
+    assert (
+        plan["model"]["parameters"] == skeleton(AutoConfig.from_pretrained(folder)).num_parameters() + biases
+    )
 
 
 def test_a_table_that_names_no_expert_is_an_error(snug, saved, tmp_path):
