@@ -9,6 +9,7 @@
 #include "base/string_util.h"
 #include "checkpoint/gguf/metadata.h"
 #include "checkpoint/gguf/tensors.h"
+#include "encoding/integers.h"
 #include "graph/pooling.h"
 #include "models/architectures.h"
 #include "models/decoder.h"
@@ -56,7 +57,9 @@ void add_described_tensors(const ModelDescription& model, const ModelFacts& fact
         bytes += weight.inputs * sizeof(int32_t);
     }
     const bool is_quantised = weight.groups || weight.encoding->blocks != nullptr;
-    list.add(weight.name, weight.outputs, weight.inputs, bytes, is_quantised);
+    // A table of experts takes room, but holds no parameters.
+    list.add(weight.name, holds_integers(*weight.encoding) ? 0 : weight.outputs, weight.inputs, bytes,
+             is_quantised);
   }
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "encoding/integers.h"
+
 namespace snug {
 
 const Graph& ModelDescription::stage(size_t index) const {
@@ -27,7 +29,8 @@ bool ModelDescription::makes_logits(WeightId matrix) const {
 uint64_t ModelDescription::parameter_count() const {
   uint64_t count = 0;
   for (const Weight& weight : weights) {
-    if (weight.role != WeightRole::companion && !weight.is_copy && weight.form != VectorForm::ones)
+    if (weight.role != WeightRole::companion && !weight.is_copy && weight.form != VectorForm::ones &&
+        !holds_integers(*weight.encoding))
       count += uint64_t{weight.outputs} * weight.inputs;
   }
   return count;

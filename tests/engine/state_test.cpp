@@ -18,7 +18,14 @@ constexpr std::string_view kLongRope =
     R"("model_type": "phi3", "hidden_size": 8, "intermediate_size": 16, "vocab_size": 50, "num_hidden_layers": 2,
        "num_attention_heads": 2, "original_max_position_embeddings": 100,
        "rope_scaling": {"type": "longrope", "short_factor": [1, 1.5], "long_factor": [2, 9]})";
-constexpr std::string_view kShapes[] = {kTinyGptOss, kOnlyWindows, kTinyHybrid, kTinyDeepSeek, kLongRope};
+// One key stands for the tokens of four pages.
+constexpr std::string_view kCompressed =
+    R"("model_type": "deepseek_v4", "hidden_size": 8, "moe_intermediate_size": 8, "vocab_size": 50, "num_hidden_layers": 2,
+       "num_attention_heads": 2, "head_dim": 16, "q_lora_rank": 8, "o_groups": 2, "o_lora_rank": 4, "hc_mult": 2,
+       "hc_sinkhorn_iters": 2, "n_routed_experts": 2, "num_experts_per_tok": 1, "num_hash_layers": 0, "sliding_window": 20,
+       "compress_ratios": [128, 4], "compress_rate_hca": 64, "index_n_heads": 2, "index_head_dim": 8, "index_topk": 4)";
+constexpr std::string_view kShapes[] = {kTinyGptOss,   kOnlyWindows, kTinyHybrid,
+                                        kTinyDeepSeek, kLongRope,    kCompressed};
 
 class State : public testing::Test {
  protected:
@@ -50,6 +57,16 @@ TEST_F(State, AWindowHoldsOnlyItsLastPagesAndGivesTheSameBits) {
             last_logits(whole.runner, sequences[1], tokens));
   const PagePool& pool = trimmed.runner.pools()[0];
   EXPECT_EQ(pool.page_count() - pool.free_count(), ceil_div(20 + kRollBackTokens, kPageTokens));
+}
+
+TEST_F(State, ACompressedCacheHasAPageOnlyForEachKey) {
+  TinyModel tiny(kCompressed);
+  Bench bench(tiny, 1, kLongContext, device, kLongContext, 100);
+  const PagePool& pool = *std::ranges::find(bench.runner.pools(), 4U, &PagePool::spacing);
+  EXPECT_EQ(pool.page_count(), kLongContext / 64);
+  Sequence sequence = bench.runner.new_sequence();
+  last_logits(bench.runner, sequence, tiny.random_tokens(150, random));
+  EXPECT_EQ(pool.page_count() - pool.free_count(), 2U);
 }
 
 TEST_F(State, RollingBackAnyDistanceLeavesNoTrace) {

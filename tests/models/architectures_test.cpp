@@ -53,7 +53,7 @@ TEST(Architectures, RefuseByKeyWhatTheyCannotRun) {
       {"auto_map", R"({"AutoModelForCausalLM": "modeling.SparseLlamaForCausalLM"})"},
       {"configuration_files", R"(["config.4.0.0.json"])"},
       {"per_layer_config", R"({"1": {"rms_norm_eps": 0.1}})"},
-      {"quantization_config", R"({"quant_method": "fp8", "expert_dtype": "fp4"})"},
+      {"quantization_config", R"({"quant_method": "fp8", "expert_dtype": "fp6"})"},
       {"quantization_config", R"({"quant_method": "gptq", "bits": 2})"},
       {"quantization_config", R"({"quant_method": "bitsandbytes"})"}};
   for (const auto& [key, value] : changes) {

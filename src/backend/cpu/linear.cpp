@@ -13,10 +13,9 @@ struct Sharing {
   size_t tokens;
 };
 
-Sharing share_out(const Weight& weight, const TileView& tile, size_t most_strips, size_t tokens,
-                  Device& device) {
+Sharing share_out(const Weight& weight, const TileView& tile, size_t strips, size_t most_strips,
+                  size_t tokens, Device& device) {
   const size_t threads = device.pool().thread_count();
-  const size_t strips = tile.strip_count();
   const size_t group = std::min<size_t>(4, most_strips);  // What the widest kernel takes at once.
   const size_t wanted_shares = threads == 1 ? 1 : 4 * threads;
   const bool is_streamed_across = weight.input_major && !tile.is_resident();
@@ -40,30 +39,51 @@ Sharing share_out(const Weight& weight, const TileView& tile, size_t most_strips
           round_up(std::max(ceil_div(tokens, token_pieces), 2 * kTokensToWiden), kTokensInOneRun)};
 }
 
+// Some of a tile's strips, by inputs that are staged.
+template <typename Multiplier>
+void multiply_strips(const Multiplier& multiplier, Device& device, const Weight& weight, const TileView& tile,
+                     Range all_strips, const std::byte* staging, const Rows& out) {
+  const size_t x_stride_bytes = cpu_costs::staged_row_bytes(weight.inputs);
+  const Sharing sharing =
+      share_out(weight, tile, all_strips.count, multiplier.most_strips(out.count), out.count, device);
+  const size_t token_pieces = ceil_div(out.count, sharing.tokens);
+  device.pool().for_each(
+      ceil_div(all_strips.count, sharing.strips) * token_pieces, [&](size_t item, size_t thread) {
+        Range strips = piece(item / token_pieces, sharing.strips, all_strips.count);
+        strips.first += all_strips.first;
+        const Range tokens = piece(item % token_pieces, sharing.tokens, out.count);
+        const Product product{
+            .x = staging + tokens.first * x_stride_bytes,
+            .x_stride_bytes = x_stride_bytes,
+            .tokens = tokens.count,
+            .out = out[tokens.first] + tile.outputs().first + strips.first * cpu_costs::kStripRows,
+            .out_stride = out.stride};
+        multiplier.multiply({tile, strips, product, device.workspace(thread)});
+      });
+}
+
 template <typename Multiplier>
 void multiply_tiles(const Multiplier& multiplier, Device& device, const Weight& weight, WeightId id,
                     WeightSource& source, const Rows& x, std::byte* staging, const Rows& out) {
   const size_t x_stride_bytes = cpu_costs::staged_row_bytes(weight.inputs);
-  device.for_each_row(x.count, x.width,
-                      [&](size_t row) { multiplier.stage(x[row], staging + row * x_stride_bytes); });
+  const size_t group_strips = ceil_div(weight.outputs, cpu_costs::kStripRows) / (x.width / weight.inputs);
+  size_t next_group = 0;
   for (uint32_t line = 0; line < (weight.input_major ? weight.inputs : out.width);) {
     const HeldTile held(source, id, line);
     line += held.tile().lines;
     const TileView tile(weight, held.tile());
-    const Sharing sharing = share_out(weight, tile, multiplier.most_strips(x.count), x.count, device);
-    const size_t token_pieces = ceil_div(x.count, sharing.tokens);
-    device.pool().for_each(
-        ceil_div(tile.strip_count(), sharing.strips) * token_pieces, [&](size_t item, size_t thread) {
-          const Range strips = piece(item / token_pieces, sharing.strips, tile.strip_count());
-          const Range tokens = piece(item % token_pieces, sharing.tokens, x.count);
-          const Product product{
-              .x = staging + tokens.first * x_stride_bytes,
-              .x_stride_bytes = x_stride_bytes,
-              .tokens = tokens.count,
-              .out = out[tokens.first] + tile.outputs().first + strips.first * cpu_costs::kStripRows,
-              .out_stride = out.stride};
-          multiplier.multiply({tile, strips, product, device.workspace(thread)});
+    const size_t first = tile.outputs().first / cpu_costs::kStripRows;
+    for (size_t done = 0; done < tile.strip_count();) {
+      if (first + done == next_group * group_strips) {
+        device.for_each_row(x.count, weight.inputs, [&](size_t row) {
+          multiplier.stage(x[row] + next_group * weight.inputs, staging + row * x_stride_bytes);
         });
+        ++next_group;
+      }
+      const size_t end = std::min(tile.strip_count(), next_group * group_strips - first);
+      multiply_strips(multiplier, device, weight, tile, {done, end - done}, staging, out);
+      done = end;
+    }
   }
 }
 

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 
+#include "backend/cpu/costs/grouped_product.h"
 #include "backend/cpu/executor.h"
+#include "backend/cpu/linear.h"
 #include "backend/cpu/weight_reader.h"
 
 namespace snug::cpu {
@@ -47,6 +49,8 @@ void Executor::run(const LinearByHead& action, const Operation& operation) {
   const Weight& weight = model_.weights[action.weight];
   const Rows x = rows_of(operation.inputs[0]);
   const Rows out = rows_of(operation.output);
+  if (cpu_costs::is_grouped_product(action, weight))
+    return multiply(device_, model_, action.weight, weights_, x, staging_.data(), out);
   const auto columns_of = [&](Rows rows, size_t head, Range columns) {
     rows.data += head * (rows.width / action.heads) + columns.first;
     rows.width = columns.count;

@@ -101,7 +101,11 @@ uint32_t count_layers(const Translation& file) {
     file.refuse_value("block_count", "which is beyond the limit. Download the file again.");
   const double drafting = file.number("nextn_predict_layers", 0);
   if (drafting < 0 || drafting >= blocks) file.refuse_unsupported("nextn_predict_layers");
-  return blocks - static_cast<uint32_t>(drafting);
+  const uint32_t layers = blocks - static_cast<uint32_t>(drafting);
+  // Some files of DeepSeek-V4 count such a head though they have none.
+  const bool lacks_head = file.has_tensor(in_block(layers, "hc_attn_fn.weight")) &&
+                          !file.has_tensor(in_block(layers, "nextn.eh_proj.weight"));
+  return lacks_head ? blocks : layers;
 }
 
 void translate_like_llama(Translation& file, const char* model_type) {

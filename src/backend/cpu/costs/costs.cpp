@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/costs/grouped_product.h"
 #include "base/arena.h"
 #include "graph/scratch_layout.h"
 
@@ -68,6 +69,10 @@ uint64_t Scratch::arena_bytes() const {
 void ScratchModel::add_stage(const ModelDescription& model, const Graph& stage, Scratch& cost) {
   cost.value_bytes = std::max(cost.value_bytes, lay_out_scratch(stage).row_floats * sizeof(float));
   for (const Operation& operation : stage.operations()) {
+    const auto* const by_head = std::get_if<LinearByHead>(&operation.action);
+    if (by_head != nullptr && is_grouped_product(*by_head, model.weights[by_head->weight]))
+      cost.staging_bytes =
+          std::max(cost.staging_bytes, staged_row_bytes(model.weights[by_head->weight].inputs));
     if (const auto* const experts_of = std::get_if<MixtureOfExperts>(&operation.action)) {
       const Mixture& mixture = model.mixtures[experts_of->mixture];
       const uint64_t inner = mixture.inner_width;
