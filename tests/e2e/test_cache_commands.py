@@ -58,6 +58,9 @@ def test_a_pulled_model_runs_offline_and_is_removed_whole(user):
 
 def test_a_revision_leaves_what_another_needs(user):
     ask(user, "pull", MODEL)
+    user.hub.refs["v1"] = user.hub.commit
+    ask(user, "pull", f"{MODEL}@v1")
+    assert ask(user, "rm", f"{MODEL}@v1")["freed_bytes"] == 0
     config = FILES["config.json"] + b" "
     user.hub.publish(FILES | {"config.json": config}, ref="refs/pr/1")
     ask(user, "pull", f"{MODEL}@refs/pr/1")
@@ -76,6 +79,9 @@ def test_a_tag_takes_only_its_own_parts(user):
     assert ask(user, "rm", "a/m:q8_0")["freed_bytes"] == 11
     assert [file.exists() for file in files] == [False, False, True]
     assert scanned(user) == {"a/m": 100}
+    (partial := files[2].parents[2] / "blobs" / "other.incomplete").write_bytes(b"x")
+    assert ask(user, "rm", "a/m:Q4_K_M")["freed_bytes"] == 100
+    assert partial.exists()
 
 
 def test_a_shared_file_goes_with_its_last_model_and_an_outside_one_never(user, tmp_path):

@@ -59,8 +59,8 @@ class Repository {
     CachedModel model{name_, folder_, bytes_of(files), bytes_of(unfinished_blobs())};
     for (const std::string& commit : commits()) {
       const std::vector<fs::path> refs = refs_to(commit);
-      model.revisions.push_back(refs.empty() ? commit
-                                             : refs[0].lexically_relative(folder_ / "refs").string());
+      if (refs.empty()) model.revisions.push_back(commit);
+      for (const fs::path& ref : refs) model.revisions.push_back(ref.lexically_relative(folder_ / "refs"));
     }
     for (const GgufVariant& variant : variants_in(commits()))
       model.gguf_bytes.emplace_back(variant.tag, bytes_of(paths_of(variant, commits())));
@@ -80,8 +80,8 @@ class Repository {
       locks.push_back(std::move(*lock));
     }
     if (!revision.empty() || !tag.empty()) {
-      remove_part(revision.empty() ? commits() : std::vector{commit_of(revision)}, tag);
-      if (!files_below(folder_ / "snapshots").empty()) return;
+      remove_part(revision, tag);
+      if (!files_below(folder_ / "snapshots").empty() || !locks.empty()) return;
     }
     for (const char* const part : {"refs", "snapshots"}) fs::remove_all(folder_ / part);  // Links go first.
     fs::remove_all(folder_);
@@ -128,11 +128,14 @@ class Repository {
     return paths;
   }
 
-  void remove_part(const std::vector<std::string>& chosen, const std::string& tag) const {
+  void remove_part(const std::string& revision, const std::string& tag) const {
+    const std::vector<std::string> chosen = revision.empty() ? commits() : std::vector{commit_of(revision)};
     const std::set<fs::path> linked_before = linked_blobs();
     if (tag.empty()) {
-      for (const fs::path& ref : refs_to(chosen[0])) fs::remove(ref);
-      fs::remove_all(cache_.snapshot_folder(chosen[0]));
+      for (const fs::path& ref : refs_to(chosen[0])) {
+        if (revision == chosen[0] || ref == folder_ / "refs" / revision) fs::remove(ref);
+      }
+      if (refs_to(chosen[0]).empty()) fs::remove_all(cache_.snapshot_folder(chosen[0]));
     } else {
       const std::vector<GgufVariant> variants = variants_in(chosen);
       const std::vector<GgufVariant> matches = match_gguf_variants(variants, tag);

@@ -15,7 +15,7 @@ struct CachedModel {
   std::string folder;
   uint64_t bytes = 0;
   uint64_t unfinished_bytes = 0;       // Of those.
-  std::vector<std::string> revisions;  // Each snapshot's branch or tag, or else its commit.
+  std::vector<std::string> revisions;  // Branches and tags, and the commits that have none.
   std::vector<std::pair<std::string, uint64_t>> gguf_bytes;  // By tag.
 };
 
