@@ -265,6 +265,7 @@ REFUSED = [
     ({"messages": [{"role": "tool", "content": "a"}]}, "the role 'tool'"),
     ({"messages": [{"role": "assistant", "content": [USE]}]}, "ends with a `tool_use`"),
     (user(text("?" * 5000)), r"^prompt is too long: 50\d\d tokens > \d+ maximum"),
+    (user(text("?" * 200_000)), "^prompt is too long"),
     (user({"type": "container_upload"}), "container_upload"),
     (user({"type": "document", "source": {"type": "base64"}}), "PDF"),
     (user({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}), "image"),

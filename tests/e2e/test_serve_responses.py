@@ -249,6 +249,7 @@ REFUSED = [
     ({"input": [{"type": "function_call_output", "output": ""}]}, "input", "call_id"),
     ({"input": []}, "input", "at least one"),
     ({"input": "?" * 5000}, "input", "prompt is too long"),
+    ({"input": "?" * 200_000}, None, "prompt is too long"),
     ({"max_output_tokens": 0}, "max_output_tokens", "whole number"),
     ({"reasoning": {"effort": "much"}}, "reasoning.effort", "must be none"),
     ({"text": {"format": {"type": "json_schema", "name": "a", "schema": False}}}, "text.format", "no value"),

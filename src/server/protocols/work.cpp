@@ -33,8 +33,10 @@ void check_prompt_size(const Context& context, uint64_t bytes) {
   throw Rejection{
       Kind::invalid,
       fmt::format(
-          "the prompt has {} bytes, and the limit is {}: this model's maximum context length is {} tokens.",
-          bytes, context.limits.text_bytes, context.service.model().context_tokens())};
+          "prompt is too long: it has {} bytes, and the limit is {}, since this model's maximum context "
+          "length is {} tokens. Shorten it.",
+          bytes, context.limits.text_bytes, context.service.model().context_tokens()),
+      "", "context_length_exceeded"};  // Agents shorten their history on these words, or on this code.
 }
 
 std::vector<TokenId> encode(const Context& context, const Prompt& prompt) {
