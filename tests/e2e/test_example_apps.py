@@ -132,6 +132,7 @@ def test_ray_answers_every_row_as_the_server_would(smollm2, smollm2_server, tmp_
     with tempfile.TemporaryDirectory() as short_folder:  # For its sockets.
         variables = {"HOME": tmp_path, "RAY_TMPDIR": short_folder, "RAY_USAGE_STATS_ENABLED": 0}
         variables |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "AWS_EC2_METADATA_DISABLED": "true"}
+        variables["RAY_raylet_start_wait_time_s"] = HANG_SECONDS
         variables["PYTHONPATH"] = f"{REPOSITORY / 'python'}:{os.environ.get('PYTHONPATH', '')}"
         recipe = [REPOSITORY / "examples/ray/run.py", smollm2, "in.parquet", "out", *options]
         subprocess.run(

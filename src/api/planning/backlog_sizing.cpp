@@ -23,6 +23,7 @@ struct Size {
   uint32_t context;
   uint32_t concurrency;
   uint32_t pool;
+  std::optional<uint32_t> pass_rows;  // By default the planner chooses.
 };
 
 // To within a thirty-second. `least` if none suits.
@@ -83,11 +84,29 @@ class BacklogSizer {
     const auto with_pool = [&](uint32_t pool) {
       return Size{context, std::clamp(pool / (backlog_.new_tokens + kPageTokens), fewest, slots), pool};
     };
-    return request(with_pool(largest_that(context, pool_for(context, slots),
-                                          [&](uint32_t pool) { return fits(with_pool(pool)); })));
+    const uint32_t pool =
+        largest_that(context, pool_for(context, slots), [&](uint32_t tokens) { return fits(with_pool(tokens)); });
+    return request(with_long_passes(with_pool(pool), room_bytes + (budget_bytes_ - room_bytes) / 2));
   }
 
  private:
+  // The planner keeps its buffers small for the weights' sake, and so many logits alone would fill them.
+  [[nodiscard]] Size with_long_passes(Size size, uint64_t room_bytes) const {
+    if (!sizing_.gpus.gpus.empty() || sizing_.options.prefill_chunk || sizing_.model.has_encoder()) return size;
+    const uint32_t rows = largest_that(kFewestPassRows, wanted_rows(size), [&](uint32_t tried) {
+      return least_bytes({size.context, size.concurrency, size.pool, tried}) <= room_bytes;
+    });
+    if (rows > kFewestPassRows) size.pass_rows = rows;
+    return size;
+  }
+
+  // As sequences end, the prompts that replace them should fit beside the others' tokens.
+  [[nodiscard]] uint32_t wanted_rows(const Size& size) const {
+    const uint64_t each = uint64_t{backlog_.prompt_tokens} + backlog_.new_tokens;
+    const uint64_t steady_rows = std::min<uint64_t>(size.pool, size.concurrency * each) / backlog_.new_tokens;
+    return std::min<uint64_t>(size.pool, std::clamp<uint64_t>(2 * steady_rows, kUsualPassRows, kMostPassRows));
+  }
+
   // With room for prompts that are longer than they were guessed to be.
   [[nodiscard]] uint32_t pool_for(uint32_t context, uint32_t concurrency) const {
     uint64_t each =
@@ -100,18 +119,17 @@ class BacklogSizer {
   }
 
   [[nodiscard]] PlanRequest request(const Size& size) const {
-    // As sequences end, the prompts that replace them should fit beside the others' tokens.
-    const uint64_t each = uint64_t{backlog_.prompt_tokens} + backlog_.new_tokens;
-    const uint64_t steady_rows = std::min<uint64_t>(size.pool, size.concurrency * each) / backlog_.new_tokens;
-    const uint32_t rows = std::clamp<uint64_t>(2 * steady_rows, kUsualPassRows, kMostPassRows);
     PlanRequest request = request_for_({.context_tokens = size.context,
                                         .encoder_tokens = size.context,
                                         .decoder_tokens = size.context,
                                         .logit_rows = std::max(1U, kScoredRows / size.concurrency),
-                                        .prompt_tokens = std::min(rows, size.pool),
+                                        .prompt_tokens = wanted_rows(size),
                                         .pool_tokens = size.pool});
-    for (ModelDemand& demand : request.models) demand.workload.concurrency = size.concurrency;
-    request.held_bytes += backlog_.held_bytes + size.concurrency * backlog_.bytes_each;
+    for (ModelDemand& demand : request.models) {
+demand.workload.concurrency = size.concurrency;
+if (size.pass_rows) demand.workload.pass_rows = size.pass_rows;
+}
+    request.held_bytes += size.concurrency * backlog_.bytes_each;
     return request;
   }
 

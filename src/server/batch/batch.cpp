@@ -1,6 +1,7 @@
 #include "server/batch/batch.h"
 
 #include <malloc.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -31,10 +32,17 @@ std::string identity_of(const std::string& model) {
   return real ? real.get() : model;
 }
 
-WorkList list_work(const Order& order, int descriptor, OutputFile& output) {
+WorkList list_work(const Order& order, int descriptor, OutputFile& output, Reporter& reporter) {
   const std::string source = order.input == "-" ? "standard input" : order.input;
-  GzipStream packed(descriptor, source, kInputPieceBytes, [&, dropped = uint64_t{0}](uint64_t bytes) mutable {
-    if (bytes - dropped >= kMiB) drop_pages_before(descriptor, dropped = bytes);
+  struct stat status{};
+  const uint64_t size_bytes = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
+  uint64_t dropped_bytes = 0;
+  GzipStream packed(descriptor, source, kInputPieceBytes, [&](uint64_t bytes) {
+    if (size_bytes == 0) return;
+    reporter.progress("reading", bytes, size_bytes);
+    if (bytes - dropped_bytes < kMiB) return;
+    drop_pages_before(descriptor, bytes);
+    dropped_bytes = bytes;
   });
   SavedText text(packed, source);
   return {text, source, output, identity_of(order.settings.model.model), order.usual_new_tokens};
@@ -102,7 +110,7 @@ Summary run(const Order& order, Reporter& reporter,
   if (!output.is_locked())
     reporter.warn(order.output +
                   ": its file system has no locks, so start no second batch with this output.");
-  WorkList work = list_work(order, input.number(), output);
+  WorkList work = list_work(order, input.number(), output, reporter);
   output.drop_unfinished();
   const WorkList::Counts& counts = work.counts();
   Summary summary{.lines = counts.lines,

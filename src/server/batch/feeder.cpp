@@ -19,9 +19,9 @@ LineError error_for(const Rejection& rejection) {
 }  // namespace
 
 void EngineNews::job_ended(const Job& job) {
-  if (!job.failed_with_pass) return;
+  if (job.progress().ending != Ending::failed || job.failed_with_pass) return;
   const std::lock_guard lock(mutex_);
-  if (!pass_failure_) pass_failure_ = job.failure;
+  own_failures_.insert(job.failure);
 }
 
 void EngineNews::progressed() {
@@ -47,9 +47,9 @@ void EngineNews::wait_for_tick_after(uint64_t ticks) const {
   if (has_ended_) fail("the engine has stopped.");
 }
 
-std::optional<std::string> EngineNews::pass_failure() const {
+bool EngineNews::is_requests_fault(const std::string& failure) const {
   const std::lock_guard lock(mutex_);
-  return pass_failure_;
+  return own_failures_.contains(failure);
 }
 
 void Feeder::run() {
@@ -128,12 +128,18 @@ bool Feeder::advance(Open& open) {
       output_.drop_unfinished();
       exchange.reject(rejection);
       open.task.error = error_for(rejection);
+      if (rejection.kind != Kind::failed) {
+        write(open);
+        return true;
+      }
       open.failed_at = news_.ticks();
     }
   }
   // Only once the engine has finished that step is it known whether the request was at fault.
   if (news_.ticks() == *open.failed_at) return false;
-  throw_if_engine_failed();
+  if (const std::string& cause = open.task.error->message;
+      !news_.is_requests_fault(cause) || context_.service.has_failed_gpu())
+    fail("{} The results so far are kept, and the same command goes on from there.", cause);
   write(open);
   return true;
 }
@@ -153,13 +159,6 @@ void Feeder::write(Open& open) {
   output_.end(task.line, task.error);
   ++(task.error ? failed_ : completed_);
   if (task.error && first_error_.empty()) first_error_ = fmt::format("line {}: {}", task.line, task.error->message);
-}
-
-void Feeder::throw_if_engine_failed() const {
-  std::optional<std::string> cause = news_.pass_failure();
-  if (!cause && context_.service.has_failed_gpu()) cause = "a GPU has failed.";
-  if (!cause && !context_.service.can_read_weights()) cause = "the model's weights cannot be read.";
-  if (cause) fail("{} The results so far are kept, and the same command goes on from there.", *cause);
 }
 
 }  // namespace snug::server::batch

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <list>
 #include <mutex>
+#include <set>
 
 #include "server/batch/work_list.h"
 #include "server/protocols/work.h"
@@ -21,15 +22,15 @@ class EngineNews {
   [[nodiscard]] uint64_t ticks() const;
   // Throws after end().
   void wait_for_tick_after(uint64_t ticks) const;
-  // Why a whole pass failed, if one has.
-  [[nodiscard]] std::optional<std::string> pass_failure() const;
+  // Whether a job has failed so while the rest of its pass did not, as under too ambiguous a schema.
+  [[nodiscard]] bool is_requests_fault(const std::string& failure) const;
   void end();
 
  private:
   mutable std::mutex mutex_;
   mutable std::condition_variable has_ticked_;
   uint64_t ticks_ = 0;
-  std::optional<std::string> pass_failure_;
+  std::set<std::string> own_failures_;  // There are only a few such messages.
   bool has_ended_ = false;
 };
 
@@ -68,7 +69,6 @@ class Feeder {
   // Until it has a piece to write or must wait. False in the second case.
   static bool resume(Exchange& exchange);
   void write(Open& open);
-  void throw_if_engine_failed() const;
 
   const Context& context_;
   WorkList& work_;

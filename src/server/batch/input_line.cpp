@@ -52,7 +52,7 @@ class Surveyor {
     survey_.sequences = std::max(prompts_, 1U) * answers_;
     survey_.prompt_tokens = survey_.prompt_tokens / kBytesPerToken * answers_;
     // An image's tokens have little to do with its bytes.
-    survey_.longest_prompt = has_images_ ? UINT32_MAX : survey_.longest_prompt + kTemplateTokens;
+    survey_.longest_prompt = survey_.has_images ? UINT32_MAX : survey_.longest_prompt + kTemplateTokens;
     survey_.order.setting = url_ ^ setting_.short_digest();
     // To part a request from its prefix costs less than its answer does, if that is the longer.
     const uint32_t answer = survey_.most_new_tokens.value_or(UINT32_MAX);
@@ -77,7 +77,7 @@ class Surveyor {
     const bool is_setting = is_among(field, {"model", "tools", "system", "instructions", "cache_salt"});
     const std::string_view text = value.is_string() ? value.string() : std::string_view();
     const bool is_image = text.starts_with("data:image") || (path.back() == "data" && !text.empty());
-    has_images_ = has_images_ || is_image;
+    survey_.has_images = survey_.has_images || is_image;
     const bool is_id = is_prompt && value.is_integer();
     // No token has less than a byte, and a template may show any field.
     survey_.longest_prompt += is_id ? 1 : path.back().size() + text.size() + kTokensPerValue;
@@ -108,7 +108,6 @@ class Surveyor {
 
   Survey survey_;
   bool has_custom_id_ = false;
-  bool has_images_ = false;
   uint32_t url_ = 0;
   uint32_t prompts_ = 0;
   uint32_t answers_ = 1;

@@ -60,6 +60,7 @@ struct Survey {
   OrderKey order;
   uint32_t sequences = 0;       // That it generates.
   uint64_t prompt_tokens = 0;   // Of all its prompts, roughly.
+  bool has_images = false;
   uint64_t longest_prompt = 0;  // A bound.
   std::optional<uint32_t> most_new_tokens;
 };

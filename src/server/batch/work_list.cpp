@@ -96,6 +96,7 @@ void WorkList::read_input(ByteStream& input, ExternalSorter<ByKey>& by_custom_id
 
 void WorkList::measure(const Survey& found) {
   const uint64_t most_new_tokens = found.most_new_tokens.value_or(usual_new_tokens_);
+  counts_.lines_with_images += found.has_images ? 1 : 0;
   sequences_ += found.sequences;
   prompt_tokens_ += found.prompt_tokens;
   new_tokens_ += found.sequences * std::min<uint64_t>(most_new_tokens, kTypicalNewTokens);

@@ -25,6 +25,7 @@ class WorkList {
  public:
   struct Counts {
     uint64_t lines = 0;
+    uint64_t lines_with_images = 0;
     uint64_t earlier_completed = 0;
     uint64_t earlier_failed = 0;
   };
