@@ -77,8 +77,8 @@ class Call:
         self.streamer: Streamer | None = self._arguments.get("streamer")
         self.returns_exceptions = bool(self._arguments.get("return_exceptions"))
         self._form = {name: self._arguments[name] for name in _FORMS if name in self._arguments}
-        if hasattr(schema := self._form.get("json_schema"), "model_json_schema"):  # Pydantic's.
-            self._form["json_schema"] = schema.model_json_schema()
+        if pydantics := getattr(self._form.get("json_schema"), "model_json_schema", None):
+            self._form["json_schema"] = pydantics()
         if self._arguments.get("handle_long_generation", "hole") != "hole":
             raise BadInputError("`handle_long_generation` must be 'hole' or None.")
         if self.streamer is not None and not hasattr(self.streamer, "on_finalized_text"):

@@ -260,6 +260,100 @@ def test_other_files_are_never_touched(snug, model, tiny, batch, output, finishe
         assert words in snug.json("batch", model, output, "--output", path, status=2)["error"]["message"]
 
 
+def assert_as_served(snug, results, requests, *options):
+    def lasting(body):
+        return {name: value for name, value in body.items() if name not in ("id", "created", "usage")}
+
+    bodies = {result["custom_id"]: result["response"]["body"] for result in results}
+    with serve([snug.path, "serve", *options, *CPU]) as server:
+        for request in map(json.loads, requests):
+            served = server.call(request["url"], request["body"])
+            assert served.status == 200
+            ours, theirs = lasting(bodies[request["custom_id"]]), lasting(served.json())
+            if request["url"] == "/v1/responses":
+                ours, theirs = (body["output"][0]["content"] for body in (ours, theirs))
+            assert ours == theirs
+
+
+@pytest.mark.slow
+def test_one_file_mixes_routes_and_models(snug, model, batch, output, tmp_path):
+    import pooling_models
+
+    embedder = pooling_models.save_embedder(tmp_path / "embedder", "bert")
+    others = (
+        "--embedder",
+        embedder,
+        "--reranker",
+        pooling_models.save_classifier(tmp_path / "ranks", "bert"),
+    )
+    messages = [{"role": "user", "content": "Hi"}]
+    embeddings = [
+        line(f"e{index}", "/v1/embeddings", input=["the fox " * (1 + index % 9)] * 9) for index in range(300)
+    ]
+    lines = [
+        line("rerank", "/v1/rerank", query="a fox", documents=["the dog", "the fox"]),
+        line("responses", "/v1/responses", input="Hi", max_output_tokens=16, temperature=0),
+        line("messages", "/v1/messages", model="m", messages=messages, max_tokens=4, temperature=0),
+        line("tgi", "/generate", inputs="Hi", parameters={"max_new_tokens": 4}),
+        line("beams", prompt="Hi", use_beam_search=True, n=3, max_tokens=6),
+        line("scores", prompt=prompt(0, 200), echo=True, logprobs=20, max_tokens=1, seed=1),
+        line("schema", CHAT, messages=messages, guided_choice=["yes", "no"], seed=1),
+        *GOOD,
+        *embeddings,
+    ]
+    image = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
+    bad = [
+        line("empty", "/v1/embeddings", input=""),
+        line("i", CHAT, messages=[{"role": "user", "content": image}]),
+    ]
+    assert batch(lines + bad, *others)["request_counts"]["failed"] == 2
+    assert_as_served(snug, read(output), lines, model, *others)
+    output.unlink()
+    floor = batch(embeddings, "--ram", "1MiB", of=embedder, status=3)["error"]["min_ram_bytes"]
+    assert batch(embeddings, "--ram", f"{floor}B", of=embedder)["memory"]["ram_peak_bytes"] <= floor
+    assert_as_served(snug, read(output), embeddings, embedder)
+
+
+@pytest.mark.slow
+def test_images_get_their_tower_in_the_smallest_budget(snug, batch, output, tmp_path):
+    import tiny_vision_models
+    from image_files import data_url, picture, saved
+
+    seer = tiny_vision_models.save("qwen3-vl", tmp_path)
+    lines = []
+    for index in range(12):
+        image = {"url": data_url(saved(picture(90, 70, index % 3), "PNG"))}
+        parts = [{"type": "image_url", "image_url": image}, {"type": "text", "text": f"What is {index}?"}]
+        messages = [{"role": "user", "content": parts}]
+        lines.append(line(str(index), CHAT, messages=messages, max_tokens=3, temperature=0, logprobs=True))
+    floor = batch(lines, "--ram", "1MiB", of=seer, status=3)["error"]["min_ram_bytes"]
+    for budget in (floor, 2**30):
+        output.unlink()
+        assert batch(lines, "--ram", f"{budget}B", of=seer)["memory"]["ram_peak_bytes"] <= budget
+        assert_as_served(snug, read(output), lines, seer)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", ["gemma3", "qwen3.5", "t5-v1.1", "mixtral-fused"])
+def test_each_kind_of_state_answers_as_the_server_does(snug, with_tokenizer, batch, output, variant):
+    usual = {"max_tokens": 20, "temperature": 1, "logprobs": 0}
+    lines = [
+        line(str(index), prompt=prompt(index % 2, 64) + prompt(9 + index, 5), seed=index, **usual)
+        for index in range(20)
+    ]
+    summary = batch(lines, of=with_tokenizer(variant))
+    assert_as_served(snug, read(output), lines, with_tokenizer(variant))
+    # An encoder shares nothing, and a recurrent state is kept a page before the prompt's end.
+    assert summary["tokens"]["cached"] == 18 * {"t5-v1.1": 0, "qwen3.5": 48}.get(variant, 64)
+
+
+def test_a_request_that_fails_while_running_fails_alone(batch, output):
+    """The one token that spells its choice would end it."""
+    summary = batch([*GOOD, line("odd", prompt="a", guided_choice=["#"], stop_token_ids=[2])])
+    assert summary["request_counts"]["completed"] == len(GOOD)
+    assert [result["error"]["code"] for result in read(output) if result["error"]] == ["server_error"]
+
+
 @pytest.mark.slow
 def test_kills_at_random_moments_lose_and_double_nothing(snug, model, batch, output, tmp_path):
     lines = [*some_requests(600), *MIXED[12:]]

@@ -23,6 +23,7 @@ constexpr size_t kInputPieceBytes = 64 * kKiB;
 // An embedder's passes are filled with many short requests, whatever the concurrency.
 constexpr uint32_t kFewestOpen = 128;
 constexpr uint32_t kMostOpen = 2048;
+constexpr uint32_t kNoImageLimit = 1U << 24;
 // The work list's sorter, and the scratch files' and the output's buffers and unwritten pages.
 constexpr uint64_t kFilesBytes = kSortingBytes + 3 * kMiB;
 
@@ -55,10 +56,25 @@ Limits limits_for(uint32_t context_tokens) {
   return limits;
 }
 
+// A server would do without its vision tower rather than slow text down, but a batch's images are certain to
+// come. If the model can take none, only their lines fail.
+void load_with_images_if(bool has_images, Settings& settings, const std::function<void()>& load) {
+  if (!has_images || settings.model.image_tokens) return load();
+  settings.model.image_tokens = kNoImageLimit;
+  try {
+    load();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::bad_input) throw;
+    settings.model.image_tokens.reset();
+    load();
+  }
+}
+
 void warn_of_short_context(const Model& model, Reporter& reporter) {
   const ModelOptions& options = model.options();
   const uint32_t wanted = std::min(options.backlog->longest_tokens, model.description().context_limit);
-  if (options.context_tokens || model.context_tokens() >= wanted || model.description().has_encoder()) return;
+  const bool has_own_limit = model.description().has_encoder() || model.description().pooling;
+  if (options.context_tokens || model.context_tokens() >= wanted || has_own_limit) return;
   reporter.warn(fmt::format(
       "the budget holds a context of only {} tokens. A longer request gets an error, and an answer with no "
       "max_tokens ends there. For more, raise --ram.",
@@ -136,12 +152,16 @@ Summary run(const Order& order, Reporter& reporter,
     if (std::this_thread::get_id() == caller && watched != nullptr)
       on_progress(summary.resumed + watched->completed() + watched->failed(), summary.lines);
   };
-  Host host(settings, limits_for, ledger, reporter, [&](const Job& job) { news.job_ended(job); }, report);
-  const Context& context = host.context();
+  std::optional<Host> host;
+  load_with_images_if(counts.lines_with_images > 0, settings, [&] {
+    host.emplace(
+        settings, limits_for, ledger, reporter, [&](const Job& job) { news.job_ended(job); }, report);
+  });
+  const Context& context = host->context();
   const Model& model = context.service.model();
   // The line that is being prepared has no lease.
   ledger.set_limit(context.limits.ledger_bytes - context.limits.body_bytes +
-                   model.concurrency() * backlog.bytes_each);
+                   (model.description().pooling ? 0 : model.concurrency() * backlog.bytes_each));
   const ModelPlan& plan = model.plan().models[0];
   summary.concurrency = model.concurrency();
   summary.context_tokens = plan.context_tokens;
@@ -156,7 +176,7 @@ Summary run(const Order& order, Reporter& reporter,
 
   Feeder feeder(context, work, output, news, std::clamp(2 * model.concurrency(), kFewestOpen, kMostOpen));
   watched = &feeder;
-  run_together(host, feeder, news);
+  run_together(*host, feeder, news);
   output.sync();
   on_progress(summary.lines, summary.lines);
   summary.completed += feeder.completed();

@@ -2,19 +2,24 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/error.h"
 #include "base/saved_text.h"
 #include "base/string_util.h"
 #include "base/utf8.h"
 #include "server/http/exchange.h"
+#include "server/limits.h"
 #include "server/protocols/body.h"
 
 namespace snug::server::batch {
 namespace {
 
 constexpr uint64_t kBytesPerToken = 4;
+// An image's tokens have little to do with its bytes.
 constexpr uint64_t kUsualImageTokens = 512;
+constexpr uint64_t kMostImageTokens = 16384;
+constexpr uint64_t kFurtherImageTokens = 4096;
 // What a chat template may put around each value, and around them all.
 constexpr uint64_t kTokensPerValue = 8;
 constexpr uint64_t kTemplateTokens = 1024;
@@ -41,18 +46,18 @@ class Surveyor {
 
   Survey finish(std::optional<LineError> error) {
     if (!error && !survey_.custom_id) {
-      error = has_custom_id_
-                  ? LineError{"invalid_custom_id",
-                              fmt::format("`custom_id` must be a string of 1 to {} bytes.", kMostCustomIdBytes),
-                              "custom_id"}
-                  : LineError{"missing_required_parameter",
-                              "`custom_id` is missing. Give each line one of its own.", "custom_id"};
+      error =
+          has_custom_id_
+              ? LineError{"invalid_custom_id",
+                          fmt::format("`custom_id` must be a string of 1 to {} bytes.", kMostCustomIdBytes),
+                          "custom_id"}
+              : LineError{"missing_required_parameter",
+                          "`custom_id` is missing. Give each line one of its own.", "custom_id"};
     }
     survey_.error = std::move(error);
     survey_.sequences = std::max(prompts_, 1U) * answers_;
     survey_.prompt_tokens = survey_.prompt_tokens / kBytesPerToken * answers_;
-    // An image's tokens have little to do with its bytes.
-    survey_.longest_prompt = survey_.has_images ? UINT32_MAX : survey_.longest_prompt + kTemplateTokens;
+    survey_.longest_prompt += kTemplateTokens;
     survey_.order.setting = url_ ^ setting_.short_digest();
     // To part a request from its prefix costs less than its answer does, if that is the longer.
     const uint32_t answer = survey_.most_new_tokens.value_or(UINT32_MAX);
@@ -63,27 +68,32 @@ class Surveyor {
  private:
   void take_from_body(const std::vector<std::string>& path, const Json& value) {
     const std::string& field = path[1];
-    if (path.size() == 2 && value.is_integer() && value.integer() >= 0) {
-      const auto count = static_cast<uint32_t>(std::min<int64_t>(value.integer(), INT32_MAX));
-      if (field == "n") answers_ = std::clamp(count, 1U, 128U);
-    }
+    if (field == "n" && value.is_integer())
+      answers_ = std::clamp<int64_t>(value.integer(), 1, kMostSequences);
     const bool is_length = is_among(path.back(), {"max_tokens", "max_completion_tokens", "max_output_tokens",
                                                   "max_new_tokens", "max_length", "n_predict"});
-    if (is_length && value.is_integer() && value.integer() >= 0 && path.size() == (field == "parameters" ? 3 : 2)) {
+    if (is_length && value.is_integer() && value.integer() >= 0 &&
+        path.size() == (field == "parameters" ? 3 : 2)) {
       survey_.most_new_tokens = std::max<int64_t>(survey_.most_new_tokens.value_or(0),
                                                   std::min<int64_t>(value.integer(), INT32_MAX));
     }
     const bool is_prompt = is_among(field, {"messages", "prompt", "input", "inputs"});
     const bool is_setting = is_among(field, {"model", "tools", "system", "instructions", "cache_salt"});
     const std::string_view text = value.is_string() ? value.string() : std::string_view();
-    const bool is_image = text.starts_with("data:image") || (path.back() == "data" && !text.empty());
-    survey_.has_images = survey_.has_images || is_image;
+    // A data URL, which TGI's routes take inside a text, or Anthropic's bare base64.
+    const bool has_image =
+        text.find(";base64,") != std::string_view::npos || (path.back() == "data" && !text.empty());
+    const bool is_image = has_image && field != "inputs";
+    if (has_image)
+      survey_.longest_prompt +=
+          std::exchange(survey_.has_images, true) ? kFurtherImageTokens : kMostImageTokens;
     const bool is_id = is_prompt && value.is_integer();
     // No token has less than a byte, and a template may show any field.
-    survey_.longest_prompt += is_id ? 1 : path.back().size() + text.size() + kTokensPerValue;
+    survey_.longest_prompt += is_id ? 1 : path.back().size() + (is_image ? 0 : text.size()) + kTokensPerValue;
     if (!is_prompt && !is_setting) return;
-    survey_.prompt_tokens += is_image ? kUsualImageTokens * kBytesPerToken : text.size() + kBytesPerToken;
-    if (field == "prompt" && path.size() == 3 && !is_id) prompts_ = std::min(prompts_ + 1, 128U);
+    survey_.prompt_tokens += has_image ? kUsualImageTokens * kBytesPerToken : text.size() + kBytesPerToken;
+    if (field == "prompt" && path.size() == 3 && !is_id)
+      prompts_ = std::min<size_t>(prompts_ + 1, kMostSequences);
     if (is_setting) {
       setting_.add(text);
     } else if (is_id) {
@@ -158,10 +168,11 @@ Survey survey(const LineReader::Line& line) {
   Surveyor surveyor;
   std::optional<LineError> error;
   try {
-    const Json emptied = Json::parse(line.text, "line", [&](const std::vector<std::string>& path, Json& value) {
-      surveyor.take(path, value);
-      return true;
-    });
+    const Json emptied =
+        Json::parse(line.text, "line", [&](const std::vector<std::string>& path, Json& value) {
+          surveyor.take(path, value);
+          return true;
+        });
     if (!emptied.is_object())
       error = {"invalid_json_line", "this is not a JSON object. Give one request on each line."};
   } catch (const Error& syntax) {
