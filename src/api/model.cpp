@@ -171,7 +171,7 @@ void Model::load_for_chat(const Request& settings) {
 void Model::load_for_serving(const ClientBytes& client_bytes) {
   const uint64_t rule_bytes = defaults().settings().rules->bytes();
   const ClientBytes with_rules = [&](uint32_t context_tokens) {
-    return client_bytes(context_tokens) + rule_bytes;
+    return client_bytes(context_tokens) + rule_bytes + (options_.backlog ? options_.backlog->held_bytes : 0);
   };
   const Sizing sizing = sizing_with_tokenizer({});
   const auto request_for = [&](uint64_t side_bytes, uint64_t budget) {
