@@ -82,7 +82,7 @@ def test_long_answers(snug, saved, name):
     expected = long_answer(snug, saved(name))
     Reference(saved(name)).check(expected, "f32", greedy=False)
     least = snug.floor_bytes(saved(name), LONG, 12)
-    for options in (("--prefill-chunk", 23), ("--ram", least)):
+    for options in (("--prefill-chunk", 23), ("--ram", least), ("--speculate", "self")):
         assert long_answer(snug, saved(name), *options)["logprobs"] == expected["logprobs"]
 
 
