@@ -67,6 +67,8 @@ TEST_F(State, ACompressedCacheHasAPageOnlyForEachKey) {
   Sequence sequence = bench.runner.new_sequence();
   last_logits(bench.runner, sequence, tiny.random_tokens(150, random));
   EXPECT_EQ(pool.page_count() - pool.free_count(), 2U);
+  sequence.roll_back_to(127);
+  EXPECT_EQ(sequence.tokens().size(), 127U);
 }
 
 TEST_F(State, RollingBackAnyDistanceLeavesNoTrace) {
@@ -93,7 +95,8 @@ TEST_F(State, RollingBackAnyDistanceLeavesNoTrace) {
 }
 
 TEST_F(State, AChatKeepsMostOfItsLastTurn) {
-  const std::pair<std::string_view, size_t> cases[] = {{kOnlyWindows, 147}, {kTinyHybrid, 128}};
+  const std::pair<std::string_view, size_t> cases[] = {
+      {kOnlyWindows, 147}, {kCompressed, 147}, {kTinyHybrid, 128}};
   for (const auto& [shape, kept_tokens] : cases) {
     TinyModel tiny(shape);
     Bench bench(tiny, 1, kLongContext, device, kLongContext, 100, {}, true);

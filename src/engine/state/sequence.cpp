@@ -200,7 +200,8 @@ void Sequence::roll_back_to(size_t count) {
     count = snapshot_page_ != kNoPage ? snapshot_tokens_ : 0;
   for (size_t index = 0; index < pools_.size() && count > 0; ++index) {
     const size_t page = first_page_seen(index, count);
-    if (page < pages_[index].size() && pages_[index][page] == kNoPage) count = 0;
+    if (pools_[index].needs_page(page) && page < pages_[index].size() && pages_[index][page] == kNoPage)
+      count = 0;
   }
   tokens_.erase(tokens_.begin() + static_cast<ptrdiff_t>(count), tokens_.end());
   resize_tables(Sort::whole, count);
