@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "models/deepseek/family.h"
 #include "models/deepseek/gguf.h"
 #include "models/gguf/like_llama.h"
