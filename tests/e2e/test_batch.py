@@ -315,6 +315,21 @@ def test_one_file_mixes_routes_and_models(snug, model, batch, output, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_text_with_no_finite_embedding_fails_alone(batch, output, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    import pooling_models
+
+    embedder = pooling_models.save_embedder(tmp_path / "embedder", "bert")
+    weights = load_file(embedder / "model.safetensors")
+    weights["embeddings.word_embeddings.weight"][9] = float("nan")
+    save_file(weights, embedder / "model.safetensors")
+    batch([line(str(token), "/v1/embeddings", input=[token]) for token in (8, 9)], of=embedder)
+    codes = {result["custom_id"]: result["error"] and result["error"]["code"] for result in read(output)}
+    assert codes == {"8": None, "9": "server_error"}
+
+
+@pytest.mark.slow
 def test_images_get_their_tower_in_the_smallest_budget(snug, batch, output, tmp_path):
     import tiny_vision_models
     from image_files import data_url, picture, saved

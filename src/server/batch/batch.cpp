@@ -82,7 +82,7 @@ void warn_of_short_context(const Model& model, Reporter& reporter) {
 }
 
 // Runs the engine on this thread, and the feeder on another.
-void run_together(Host& host, Feeder& feeder, EngineNews& news) {
+void run_together(Host& host, Feeder& feeder, Ticker& ticker) {
   std::exception_ptr failure;
   {
     std::promise<void> filled;
@@ -105,7 +105,7 @@ void run_together(Host& host, Feeder& feeder, EngineNews& news) {
     try {
       host.run();
     } catch (...) {
-      news.end();
+      ticker.end();
       throw;
     }
   }
@@ -145,18 +145,16 @@ Summary run(const Order& order, Reporter& reporter,
   backlog.chooses_concurrency = settings.model.concurrency == 0;
   settings.model.concurrency = std::max(settings.model.concurrency, 1U);
   Ledger ledger;
-  EngineNews news;
+  Ticker ticker;
   const Feeder* watched = nullptr;
   const auto report = [&, caller = std::this_thread::get_id()] {
-    news.progressed();
+    ticker.tick();
     if (std::this_thread::get_id() == caller && watched != nullptr)
       on_progress(summary.resumed + watched->completed() + watched->failed(), summary.lines);
   };
   std::optional<Host> host;
-  load_with_images_if(counts.lines_with_images > 0, settings, [&] {
-    host.emplace(
-        settings, limits_for, ledger, reporter, [&](const Job& job) { news.job_ended(job); }, report);
-  });
+  load_with_images_if(counts.lines_with_images > 0, settings,
+                      [&] { host.emplace(settings, limits_for, ledger, reporter, nullptr, report); });
   const Context& context = host->context();
   const Model& model = context.service.model();
   // The line that is being prepared has no lease.
@@ -174,9 +172,9 @@ Summary run(const Order& order, Reporter& reporter,
   reporter.note(fmt::format("batch  {} requests, up to {} at once, in passes of up to {} tokens", work.size(),
                             summary.concurrency, summary.pass_rows));
 
-  Feeder feeder(context, work, output, news, std::clamp(2 * model.concurrency(), kFewestOpen, kMostOpen));
+  Feeder feeder(context, work, output, ticker, std::clamp(2 * model.concurrency(), kFewestOpen, kMostOpen));
   watched = &feeder;
-  run_together(*host, feeder, news);
+  run_together(*host, feeder, ticker);
   output.sync();
   on_progress(summary.lines, summary.lines);
   summary.completed += feeder.completed();

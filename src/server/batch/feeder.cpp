@@ -18,48 +18,37 @@ LineError error_for(const Rejection& rejection) {
 
 }  // namespace
 
-void EngineNews::job_ended(const Job& job) {
-  if (job.progress().ending != Ending::failed || job.failed_with_pass) return;
-  const std::lock_guard lock(mutex_);
-  own_failures_.insert(job.failure);
-}
-
-void EngineNews::progressed() {
+void Ticker::tick() {
   const std::lock_guard lock(mutex_);
   ++ticks_;
   has_ticked_.notify_one();
 }
 
-void EngineNews::end() {
+void Ticker::end() {
   const std::lock_guard lock(mutex_);
   has_ended_ = true;
   has_ticked_.notify_one();
 }
 
-uint64_t EngineNews::ticks() const {
+uint64_t Ticker::ticks() const {
   const std::lock_guard lock(mutex_);
   return ticks_;
 }
 
-void EngineNews::wait_for_tick_after(uint64_t ticks) const {
+void Ticker::wait_for_tick_after(uint64_t ticks) const {
   std::unique_lock lock(mutex_);
   has_ticked_.wait(lock, [&] { return ticks_ > ticks || has_ended_; });
   if (has_ended_) fail("the engine has stopped.");
 }
 
-bool EngineNews::is_requests_fault(const std::string& failure) const {
-  const std::lock_guard lock(mutex_);
-  return own_failures_.contains(failure);
-}
-
 void Feeder::run() {
   fill();
   while (!open_.empty() || put_off_) {
-    const uint64_t ticks = news_.ticks();
+    const uint64_t ticks = ticker_.ticks();
     const size_t ended = open_.remove_if([&](Open& open) { return advance(open); });
     // An ended job gives its memory back a moment after it shows its end.
     if (ended > 0 || open_.empty()) fill();
-    if (ended == 0) news_.wait_for_tick_after(ticks);
+    if (ended == 0) ticker_.wait_for_tick_after(ticks);
   }
 }
 
@@ -113,34 +102,24 @@ bool Feeder::resume(Exchange& exchange) {
 
 bool Feeder::advance(Open& open) {
   Exchange& exchange = open.exchange;
-  if (!open.failed_at) {
-    try {
-      if (!resume(exchange)) return false;
-      if (exchange.is_event_stream) {
-        exchange.reply = Reply();
-        exchange.status = 0;
-        exchange.output.clear();
-        open.task.error = {"invalid_url", "this route streams, which a batch cannot. Give another `url`.", "url"};
-      }
-      write(open);
-      return true;
-    } catch (const Rejection& rejection) {
-      output_.drop_unfinished();
-      exchange.reject(rejection);
-      open.task.error = error_for(rejection);
-      if (rejection.kind != Kind::failed) {
-        write(open);
-        return true;
-      }
-      open.failed_at = news_.ticks();
+  try {
+    if (!resume(exchange)) return false;
+    if (exchange.is_event_stream) {
+      exchange.reply = Reply();
+      exchange.status = 0;
+      exchange.output.clear();
+      open.task.error = {"invalid_url", "this route streams, which a batch cannot. Give another `url`.",
+                         "url"};
     }
+    write(open);
+  } catch (const Rejection& rejection) {
+    output_.drop_unfinished();
+    if (rejection.is_engines_fault || context_.service.has_failed_gpu())
+      fail("{} The results so far are kept, and the same command goes on from there.", rejection.message);
+    exchange.reject(rejection);
+    open.task.error = error_for(rejection);
+    write(open);
   }
-  // Only once the engine has finished that step is it known whether the request was at fault.
-  if (news_.ticks() == *open.failed_at) return false;
-  if (const std::string& cause = open.task.error->message;
-      !news_.is_requests_fault(cause) || context_.service.has_failed_gpu())
-    fail("{} The results so far are kept, and the same command goes on from there.", cause);
-  write(open);
   return true;
 }
 
@@ -152,13 +131,14 @@ void Feeder::write(Open& open) {
   output_.add(exchange.output);
   while (!exchange.reply.is_done()) {
     exchange.output.clear();
-    const uint64_t ticks = news_.ticks();
-    if (!resume(exchange)) news_.wait_for_tick_after(ticks);
+    const uint64_t ticks = ticker_.ticks();
+    if (!resume(exchange)) ticker_.wait_for_tick_after(ticks);
     output_.add(exchange.output);
   }
   output_.end(task.line, task.error);
   ++(task.error ? failed_ : completed_);
-  if (task.error && first_error_.empty()) first_error_ = fmt::format("line {}: {}", task.line, task.error->message);
+  if (task.error && first_error_.empty())
+    first_error_ = fmt::format("line {}: {}", task.line, task.error->message);
 }
 
 }  // namespace snug::server::batch

@@ -4,33 +4,25 @@
 #include <condition_variable>
 #include <list>
 #include <mutex>
-#include <set>
 
 #include "server/batch/work_list.h"
 #include "server/protocols/work.h"
 
 namespace snug::server::batch {
 
-// How the engine's threads tell the feeder what has happened.
-class EngineNews {
+// Wakes the feeder: after each pass, and now and then when there are none. For any thread.
+class Ticker {
  public:
-  // For a Host's two callbacks.
-  void job_ended(const Job& job);
-  void progressed();
-
-  // Grows after each pass, and now and then when there are none.
+  void tick();
   [[nodiscard]] uint64_t ticks() const;
   // Throws after end().
   void wait_for_tick_after(uint64_t ticks) const;
-  // Whether a job has failed so while the rest of its pass did not, as under too ambiguous a schema.
-  [[nodiscard]] bool is_requests_fault(const std::string& failure) const;
   void end();
 
  private:
   mutable std::mutex mutex_;
   mutable std::condition_variable has_ticked_;
   uint64_t ticks_ = 0;
-  std::set<std::string> own_failures_;  // There are only a few such messages.
   bool has_ended_ = false;
 };
 
@@ -39,8 +31,8 @@ class EngineNews {
 // arguments.
 class Feeder {
  public:
-  Feeder(const Context& context, WorkList& work, OutputFile& output, const EngineNews& news, size_t most_open)
-      : context_(context), work_(work), output_(output), news_(news), most_open_(most_open) {}
+  Feeder(const Context& context, WorkList& work, OutputFile& output, const Ticker& ticker, size_t most_open)
+      : context_(context), work_(work), output_(output), ticker_(ticker), most_open_(most_open) {}
 
   // Submits requests until enough are open.
   void fill();
@@ -59,7 +51,6 @@ class Feeder {
 
     Task task;
     Exchange exchange;
-    std::optional<uint64_t> failed_at;  // In ticks.
   };
 
   // False if there is no room for it yet.
@@ -73,7 +64,7 @@ class Feeder {
   const Context& context_;
   WorkList& work_;
   OutputFile& output_;
-  const EngineNews& news_;
+  const Ticker& ticker_;
   size_t most_open_;
   std::list<Open> open_;
   std::optional<Task> put_off_;
