@@ -100,7 +100,11 @@ void Service::run() {
   Turns::Taker turn(pooling_->turns_for(model_));
   std::unique_lock lock(mutex_);
   // A pooling model's runner is its worker's alone.
-  if (model_.description().pooling) return has_news_.wait(lock, [&] { return is_stopping_; });
+  if (model_.description().pooling) {
+    const std::chrono::duration<double> interval(DiskWatch::kSecondsBetweenChecks);
+    while (!has_news_.wait_for(lock, interval, [&] { return is_stopping_; })) on_progress_();
+    return;
+  }
   while (true) {
     has_news_.wait_for(lock, std::chrono::duration<double>(DiskWatch::kSecondsBetweenChecks),
                        [&] { return is_stopping_ || !arrivals_.empty() || !scheduler_.is_idle(); });

@@ -151,7 +151,7 @@ bool Pooler::step() {
   try {
     run_pass();
   } catch (const Error& error) {
-    for (Slot* const slot : running_) slot->job->fail(error.what());
+    for (Slot* const slot : running_) slot->job->fail(error.what(), true);
   }
   free_slots();
   return true;

@@ -36,9 +36,10 @@ std::span<float> PoolingJob::result(size_t index) {
                                      width_ * (gives_tokens_ ? inputs_[index].tokens.size() : 1));
 }
 
-void PoolingJob::fail(const std::string& message) {
+void PoolingJob::fail(const std::string& message, bool with_pass) {
   if (is_over()) return;
   failure_ = message;
+  failed_with_pass_ = with_pass;
   has_failed_ = true;
 }
 

@@ -39,6 +39,8 @@ class PoolingJob {
   void cancel() { is_cancelled_ = true; }
   // Null unless it has failed.
   [[nodiscard]] const std::string* failure() const { return has_failed_ ? &failure_ : nullptr; }
+  // After a failure: whether that was through no fault of its own.
+  [[nodiscard]] bool failed_with_pass() const { return failed_with_pass_; }
 
   // For the engine.
   [[nodiscard]] bool is_over() const { return is_cancelled_ || has_failed_ || finished_ == inputs_.size(); }
@@ -46,7 +48,7 @@ class PoolingJob {
     return !is_over() && started < inputs_.size() && started < released_ + room();
   }
   void finish_next() { ++finished_; }
-  void fail(const std::string& message);
+  void fail(const std::string& message, bool with_pass = false);
   size_t started = 0;
 
  private:
@@ -57,6 +59,7 @@ class PoolingJob {
   std::vector<float> results_;
   std::shared_ptr<void> reservation_;
   std::string failure_;
+  bool failed_with_pass_ = false;
   std::atomic<size_t> finished_ = 0;
   std::atomic<size_t> released_ = 0;
   std::atomic<bool> has_failed_ = false;

@@ -145,6 +145,7 @@ void BeamSearch::end_like(const Job& job) {
   for (const Beam& beam : beams_) {
     if (beam.job->has_ended()) continue;
     if (job.progress().ending == Ending::failed) {
+      beam.job->failed_with_pass = job.failed_with_pass;
       beam.job->fail(job.failure, job.failure_kind);
     } else {
       beam.job->end(Ending::cancelled);

@@ -47,7 +47,8 @@ struct Rejection {
   Kind kind;
   std::string message;
   std::string parameter;
-  std::string_view code = {};  // OpenAI's name for it, where clients act on one.
+  std::string_view code = {};     // OpenAI's name for it, where clients act on one.
+  bool is_engines_fault = false;  // A whole pass failed, so the same request may work later.
 };
 
 inline Rejection out_of_room() {

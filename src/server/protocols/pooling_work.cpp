@@ -112,7 +112,10 @@ void PoolingWork::submit(bool gives_tokens) {
 
 Reply PoolingWork::until_finished(size_t index) const {
   while (job_->finished() <= index) {
-    if (job_->failure() != nullptr) throw Rejection{Rejection::Kind::failed, *job_->failure()};
+    if (job_->failure() != nullptr)
+      throw Rejection{.kind = Rejection::Kind::failed,
+                      .message = *job_->failure(),
+                      .is_engines_fault = job_->failed_with_pass()};
     co_yield Reply::Pause::for_engine;
   }
 }

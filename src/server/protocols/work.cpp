@@ -167,7 +167,9 @@ void Work::submit() {
 
 void Work::throw_if_failed() const {
   for (const std::shared_ptr<Job>& job : jobs_) {
-    if (job->progress().ending == Ending::failed) throw Rejection{Kind::failed, job->failure};
+    if (job->progress().ending == Ending::failed)
+      throw Rejection{
+          .kind = Kind::failed, .message = job->failure, .is_engines_fault = job->failed_with_pass};
   }
 }
 
