@@ -4,7 +4,6 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
-#include "base/json.h"
 #include "base/string_util.h"
 #include "checkpoint/file_format.h"
 #include "checkpoint/hub/names.h"
@@ -159,35 +158,36 @@ bool has_code_folder(FileTree& tree, const std::string& top, const std::string& 
 void refuse_other_weights(FileTree& tree, const std::string& folder) {
   const std::vector<std::string> names = tree.list(folder);
   if (std::ranges::any_of(names, is_weights_name)) return;
-  if (std::ranges::any_of(names, is_adapter_name)) refuse_adapter(tree, folder, folder);
   for (const std::string& name : names) {
     const std::string_view format = foreign_format_of(name);
     if (!format.empty()) refuse_foreign_format(join_path(folder, printable(name)), format);
   }
 }
 
-void refuse_adapter_beside(FileTree& tree, const std::string& folder, const std::string& source) {
-  for (const char* const name : hub::kAdapterConfigs) {
-    if (!tree.has_file(join_path(folder, name))) continue;
-    refuse(
-        "{}: it holds an adapter ({}) beside its weights, and snug does not apply adapters. Merge the two "
-        "with PEFT's merge_and_unload(); or, to run these weights as they are, give a copy without the "
-        "adapter.",
-        source, name);
-  }
+std::string find_adapter(FileTree& tree, const std::string& folder) {
+  if (tree.has_file(join_path(folder, hub::kAdapterConfigs[0]))) return folder;
+  const std::string below = join_path(folder, hub::kAdapterConfigs[1]);
+  return tree.has_file(below) ? folder_of(below) : "";
 }
 
-void refuse_adapter(FileTree& tree, const std::string& folder, const std::string& source) {
-  const std::string path = join_path(folder, "adapter_config.json");
-  const Json config =
-      tree.has_file(path) ? parse_model_settings(tree.read_text(path, kMostSettingsFileBytes), path) : Json();
-  const Json& type = config["peft_type"];
-  const Json& base = config["base_model_name_or_path"];
+bool is_only_adapter(FileTree& tree, const std::string& folder) {
+  const std::vector<std::string> names = tree.list(folder);
+  if (std::ranges::any_of(names, is_weights_name) || std::ranges::any_of(names, is_index_name)) return false;
+  if (!find_adapter(tree, folder).empty()) return true;
+  if (std::ranges::none_of(names, is_adapter_name)) return false;
   refuse(
-      "{}: this is only a {} adapter, not a whole model, and snug does not apply adapters. Merge it into its "
-      "base model{} with PEFT's merge_and_unload(), and give the result.",
-      source, type.is_string() && type.string() != "LORA" ? printable(type.string()) : "LoRA",
-      base.is_string() ? fmt::format(" ({})", printable(base.string())) : "");
+      "{}: it holds an adapter's weights, but no adapter_config.json. Copy that from where PEFT saved them.",
+      folder);
+}
+
+std::string find_adapter_weights(FileTree& tree, const std::string& folder) {
+  for (const char* const name : hub::kAdapterWeights) {
+    if (tree.has_file(join_path(folder, name))) return join_path(folder, name);
+  }
+  refuse(
+      "{}: it holds an adapter_config.json, but no adapter_model.safetensors or adapter_model.bin. Get the "
+      "adapter again; or, if it has been merged, remove its config.",
+      folder);
 }
 
 }  // namespace snug

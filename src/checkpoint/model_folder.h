@@ -26,12 +26,14 @@ std::vector<std::string> find_settings_files(FileTree& tree, const std::string& 
 // Whether SageMaker's code/ is in `folder`, or beside one of the folders between it and `top`.
 bool has_code_folder(FileTree& tree, const std::string& top, const std::string& folder);
 
-// Refuses a folder whose only weights are an adapter's or another framework's.
+// Refuses a folder whose only weights are another framework's.
 void refuse_other_weights(FileTree& tree, const std::string& folder);
-// Refuses a model that comes with an adapter, without which it would answer as the base model. Names
-// `source`.
-void refuse_adapter_beside(FileTree& tree, const std::string& folder, const std::string& source);
-// Names `source`, and the base model in the folder's adapter_config.json.
-[[noreturn]] void refuse_adapter(FileTree& tree, const std::string& folder, const std::string& source);
+
+// The folder itself or its adapter/, whichever has a PEFT adapter's config. Empty if neither has.
+std::string find_adapter(FileTree& tree, const std::string& folder);
+// Whether the folder has an adapter and no other weights. Refuses one that lacks its config.
+bool is_only_adapter(FileTree& tree, const std::string& folder);
+// The file of weights in an adapter's folder. Refuses if there is none.
+std::string find_adapter_weights(FileTree& tree, const std::string& folder);
 
 }  // namespace snug

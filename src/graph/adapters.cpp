@@ -2,12 +2,6 @@
 
 namespace snug {
 
-uint32_t AdaptedLayer::highest_rank() const {
-  uint32_t rank = 0;
-  for (const Change& change : changes) rank = std::max(rank, change.low_rank ? change.low_rank->rank : 0);
-  return rank;
-}
-
 std::vector<WeightId> AdaptedLayer::weights() const {
   std::vector<WeightId> ids;
   for (const Change& change : changes) {
@@ -25,7 +19,7 @@ uint64_t adapter_loading_bytes(const ModelDescription& model) {
   for_each_adapted_layer(model, [&](const AdaptedLayer& layer, const Operation& operation) {
     if (layer.kind != AdaptedLayer::Kind::low_rank) return;
     const uint64_t columns = operation.output.width + operation.inputs.back().width;
-    floats = std::max(floats, (layer.highest_rank() + 3) * (columns + 16));
+    floats = std::max(floats, (layer.highest_rank + 3) * (columns + 16));
   });
   return floats * sizeof(float);
 }

@@ -61,13 +61,14 @@ struct AdaptedLayer {
   uint32_t index = 0;           // Among the model's layers of the kind low_rank.
   Operation::Action base;       // That made y.
   std::vector<Change> changes;  // In order of adapter.
+  uint32_t highest_rank = 0;    // Among those.
+  uint32_t most_tokens = 0;
 
   // Null if the adapter leaves this layer as it is.
   [[nodiscard]] const Change* change_by(AdapterId adapter) const {
     const auto found = std::ranges::lower_bound(changes, adapter, {}, &Change::adapter);
     return found != changes.end() && found->adapter == adapter ? &*found : nullptr;
   }
-  [[nodiscard]] uint32_t highest_rank() const;
   // Those that a pass reads.
   [[nodiscard]] std::vector<WeightId> weights() const;
 };
@@ -82,6 +83,7 @@ struct AdaptedExperts {
 
   bool alternates = false;             // Whether the outputs of gate_and_up do. Otherwise they are halves.
   std::vector<ExpertChanges> changes;  // In order of adapter.
+  uint32_t highest_rank = 0;
 };
 
 // False for an adapter's operation that only the processor has.

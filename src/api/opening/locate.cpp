@@ -1,5 +1,6 @@
 #include "api/opening/locate.h"
 
+#include "api/opening/adapters.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/string_util.h"
@@ -10,6 +11,7 @@
 #include "checkpoint/model_folder.h"
 #include "checkpoint/model_path.h"
 #include "checkpoint/weight_set.h"
+#include "models/architectures.h"
 #include "models/gguf/translate.h"
 
 namespace snug {
@@ -21,11 +23,11 @@ struct LocalModel {
   std::string top;
 };
 
-LocalModel from_file(FileTree& tree, const std::string& path) {
+LocalModel from_file(const std::string& path) {
   const std::string folder = folder_of(path);
   const std::string name = name_of(path);
-  if (is_adapter_name(name)) refuse_adapter(tree, folder, path);
-  if (to_lower(name).ends_with(".json") && !is_index_name(name)) return {{folder, folder}, folder};
+  if (is_adapter_name(name) || (to_lower(name).ends_with(".json") && !is_index_name(name)))
+    return {{folder, folder}, folder};
   if (detect_format(model_path::open(path)) == FileFormat::unknown && !foreign_format_of(name).empty()) {
     refuse_foreign_format(path, foreign_format_of(name));
   }
@@ -41,7 +43,7 @@ std::optional<LocalModel> from_archive(FileTree& tree, const PathThroughFile& pa
   }
   if (format == FileFormat::tar) {
     const std::string inside = path.file + "/" + path.rest;
-    if (model_path::is_file(inside)) return from_file(tree, inside);
+    if (model_path::is_file(inside)) return from_file(inside);
     const std::string folder = require_model_folder(tree, inside);
     return {{{folder, folder}, path.file}};
   }
@@ -57,7 +59,7 @@ std::optional<LocalModel> find_local_model(FileTree& tree, const std::string& pa
   if (const std::optional<PathThroughFile> parts = split_at_file(path)) {
     if (std::optional<LocalModel> model = from_archive(tree, *parts, reporter)) return model;
     if (parts->file != path) return std::nullopt;
-    return from_file(tree, path);
+    return from_file(path);
   }
   if (!model_path::is_folder(path)) return std::nullopt;
   if (const auto archive = find_archive(tree, path)) return find_local_model(tree, *archive, reporter);
@@ -105,23 +107,66 @@ ModelLocation fetch_from_hub(FileTree& tree, const std::string& id, Reporter& re
   if (hub.is_gguf()) {
     if (before_download && hub.has_adapter_beside_gguf()) {
       refuse(
-          "{}: it holds an adapter beside its GGUF files, and snug does not apply adapters. To run one of "
-          "those files as it is, choose it with a tag, such as ':Q4_K_M'.",
+          "{}: it holds an adapter beside its GGUF files, which may or may not have it merged in. Choose one "
+          "of "
+          "those files with a tag, such as ':Q4_K_M', and add --lora if it lacks the adapter.",
           id);
     }
     return fetch_gguf(hub, before_download);
   }
-  if (!before_download) return {hub.folder(), hub.folder(), true};
-  if (hub.weights_path().empty() && is_file(join_path(hub.folder(), "adapter_config.json"))) {
-    refuse_adapter(tree, hub.folder(), id);
+  const std::string adapter = find_adapter(tree, hub.folder());
+  if (!adapter.empty()) read_adapter_config(adapter);
+  if (!adapter.empty() && is_adapter_name(name_of(hub.weights_path()))) {
+    if (before_download) hub.fetch_weights();
+    return {.from_hub = true, .adapter = adapter};
   }
-  refuse_adapter_beside(tree, hub.folder(), id);
+  if (!before_download)
+    return {.folder = hub.folder(), .weights = hub.folder(), .from_hub = true, .adapter = adapter};
   if (hub.missing_weight_bytes() > 0)
     before_download(read_config({hub.folder()}), hub.missing_weight_bytes());
   hub.fetch_weights();
   // An index below the top names its shards from the top, so only the folder can lead to it.
   const bool is_at_top = folder_of(hub.weights_path()) == hub.folder();
-  return {hub.folder(), is_at_top ? hub.weights_path() : hub.folder(), true};
+  return {hub.folder(), is_at_top ? hub.weights_path() : hub.folder(), true, false, adapter};
+}
+
+[[noreturn]] void refuse_absent(const std::string& name) {
+  refuse("{}: there is no such file or folder, and it is not a Hub id (owner/name). Check the path.",
+         printable(name));
+}
+
+// An adapter alone has no folder of a model.
+ModelLocation locate_as_given(const std::string& name, Reporter& reporter,
+                              const BeforeDownload& before_download) {
+  FileTree tree;
+  const std::optional<LocalModel> local = find_local_model(tree, name, reporter);
+  if (!local) {
+    if (is_hub_id(name) && !is_archive_name(name))
+      return fetch_from_hub(tree, name, reporter, before_download);
+    refuse_absent(name);
+  }
+  ModelLocation location = local->location;
+  location.adapter = find_adapter(tree, location.folder);
+  if (location.weights == location.folder && is_only_adapter(tree, location.folder))
+    return {.adapter = location.adapter};
+  if (const std::optional<std::string> first = find_first_gguf(tree, location)) {
+    // A file that is named is a whole model, whatever lies beside it.
+    if (before_download && location.weights == location.folder && !location.adapter.empty()) {
+      refuse(
+          "{}: it holds an adapter_config.json beside a GGUF file, which may or may not have that adapter "
+          "merged in. Give {} as MODEL, and add --lora {} if it lacks the adapter.",
+          name, *first, location.adapter);
+    }
+    return {.folder = *first, .weights = *first, .is_gguf = true};
+  }
+  find_settings_files(tree, location.folder);  // Refuses broken links.
+  if (before_download && location.weights == location.folder) refuse_other_weights(tree, location.folder);
+  if (has_code_folder(tree, local->top, location.folder)) {
+    reporter.warn(name + ": its code/ folder is ignored: snug never runs code from a checkpoint.");
+  }
+  if (model_path::is_file(join_path(location.folder, "handler.py")))
+    reporter.warn(name + ": its handler.py is ignored: snug never runs code from a checkpoint.");
+  return location;
 }
 
 }  // namespace
@@ -141,32 +186,78 @@ ModelHeaders read_config(const ModelLocation& location) {
 
 ModelLocation locate_model(const std::string& name, Reporter& reporter,
                            const BeforeDownload& before_download) {
+  const ModelLocation given = locate_as_given(name, reporter, before_download);
+  if (!given.folder.empty()) return given;
+  const std::string base_name = base_of_adapter(given.adapter);
+  reporter.note(fmt::format("{} is an adapter for {}", name, printable(base_name)));
+  const BeforeDownload check_fit = [&](const ModelHeaders& headers, uint64_t bytes) {
+    Reporter silent;
+    ModelDescription model =
+        describe_model(headers.config, headers.checkpoint ? &*headers.checkpoint : nullptr, silent);
+    std::vector<StampedPath> files;
+    OpenedAdapters({}, given.adapter, silent)
+        .add_to(model, headers.config, headers.checkpoint.has_value(), files, silent);
+    before_download(headers, bytes);
+  };
+  ModelLocation base;
+  try {
+    base = locate_as_given(base_name, reporter, before_download ? check_fit : nullptr);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::bad_input) throw;
+    refuse(
+        "{}: this LoRA adapter's base model is {}. {} To use another copy of the base, give that as MODEL "
+        "and the adapter with --lora.",
+        name, printable(base_name), error.what());
+  }
+  if (!base.adapter.empty()) {
+    refuse(
+        "{}: its base model, {}, has an adapter too, and snug does not stack them. Merge that one with PEFT.",
+        name, printable(base_name));
+  }
+  base.from_hub = base.from_hub || given.from_hub;
+  base.adapter = given.adapter;
+  return base;
+}
+
+std::string locate_adapter(const std::string& name, Reporter& reporter) {
   FileTree tree;
-  const std::optional<LocalModel> local = find_local_model(tree, name, reporter);
-  if (!local) {
-    if (is_hub_id(name) && !is_archive_name(name))
-      return fetch_from_hub(tree, name, reporter, before_download);
-    refuse("{}: there is no such file or folder, and it is not a Hub id (owner/name). Check the path.",
-           printable(name));
+  std::string folder;
+  if (const std::optional<LocalModel> local = find_local_model(tree, name, reporter)) {
+    if (is_gguf_name(name_of(local->location.weights)))
+      refuse("{}: snug does not support adapters in GGUF. Give the folder that PEFT saved.", name);
+    folder = local->location.folder;
+  } else if (is_hub_id(name) && !is_archive_name(name)) {
+    HubModel hub(name, reporter);
+    folder = hub.folder();
+    if (const std::string adapter = find_adapter(tree, folder); !adapter.empty()) {
+      read_adapter_config(adapter);
+      hub.fetch_adapter();
+    }
+  } else {
+    refuse_absent(name);
   }
-  const ModelLocation& location = local->location;
-  if (const std::optional<std::string> first = find_first_gguf(tree, location)) {
-    // A file that is named is a whole model, whatever lies beside it.
-    if (before_download && location.weights == location.folder)
-      refuse_adapter_beside(tree, location.folder, name);
-    return {.folder = *first, .weights = *first, .is_gguf = true};
+  const std::string adapter = find_adapter(tree, folder);
+  if (adapter.empty())
+    refuse(
+        "{}: it holds no adapter_config.json. Give the folder that PEFT saved the adapter in, or its Hub id.",
+        name);
+  return adapter;
+}
+
+std::string base_of_adapter(const std::string& folder) {
+  const Config config = read_adapter_config(folder).config();
+  std::string name = config.text("base_model_name_or_path", "");
+  if (name.empty()) {
+    refuse("{}: it names no base model. Give that as MODEL, and this adapter with --lora.", config.path());
   }
-  find_settings_files(tree, location.folder);  // Refuses broken links.
-  if (before_download) {
-    if (location.weights == location.folder) refuse_other_weights(tree, location.folder);
-    refuse_adapter_beside(tree, location.folder, name);
+  if (model_path::is_folder(name) || model_path::is_file(name)) return name;
+  // A relative path is from wherever it was trained, which may have been beside it.
+  for (const char* const start : {"..", "."}) {
+    const std::string near = join_path(join_path(folder, start), name);
+    if (!name.starts_with('/') && model_path::is_file(join_path(near, "config.json"))) return near;
   }
-  if (has_code_folder(tree, local->top, location.folder)) {
-    reporter.warn(name + ": its code/ folder is ignored: snug never runs code from a checkpoint.");
-  }
-  if (model_path::is_file(join_path(location.folder, "handler.py")))
-    reporter.warn(name + ": its handler.py is ignored: snug never runs code from a checkpoint.");
-  return location;
+  const std::string revision = config.text("revision", "");
+  return revision.empty() || !is_hub_id(name) ? name : name + "@" + revision;
 }
 
 }  // namespace snug

@@ -33,10 +33,13 @@ ModelHeaders read_config(const ModelLocation& location);
 // Called with the bytes to come before any weights are downloaded. It may throw.
 using BeforeDownload = std::function<void(const ModelHeaders& headers, uint64_t bytes)>;
 
-// `name` is a folder, a file in one, or a Hub id. Weights are downloaded only if `before_download` is given.
+// `name` is a folder, a file in one, or a Hub id; for an adapter, this finds its base. Weights are downloaded
+// only if `before_download` is given.
 ModelLocation locate_model(const std::string& name, Reporter& reporter,
                            const BeforeDownload& before_download);
 // Fetches an adapter, named in the same ways, and returns its folder.
-std::string locate_adapter(const std::string& name, Reporter& reporter, bool with_weights);
+std::string locate_adapter(const std::string& name, Reporter& reporter);
+// The name of the model that the adapter in this folder was trained on.
+std::string base_of_adapter(const std::string& folder);
 
 }  // namespace snug

@@ -11,30 +11,6 @@ constexpr size_t kBlockSteps = 4096;
 static_assert(kBlockSteps * cpu_costs::kStepBytes <= cpu_costs::kThreadWorkspaceBytes);
 constexpr size_t kLeastSliceInputs = 256;
 
-const AdaptedExperts::ExpertChanges* changes_by(const Mixture& mixture, AdapterId adapter) {
-  const auto& all = mixture.adapted->changes;
-  const auto found = std::ranges::lower_bound(all, adapter, {}, &AdaptedExperts::ExpertChanges::adapter);
-  return found != all.end() && found->adapter == adapter ? &*found : nullptr;
-}
-
-const LowRank* low_rank_of(const Mixture& mixture, AdapterId adapter, AdaptedExperts::Projection projection,
-                           uint32_t expert) {
-  const AdaptedExperts::ExpertChanges* const changes = changes_by(mixture, adapter);
-  if (changes == nullptr || changes->by_expert[projection].empty()) return nullptr;
-  const std::optional<LowRank>& low_rank = changes->by_expert[projection][expert];
-  return low_rank ? &*low_rank : nullptr;
-}
-
-// Where the gate's or up's columns lie in a row that may hold both.
-struct Columns {
-  size_t first = 0;
-  size_t step = 1;
-
-  Columns(bool is_fused, bool alternates, bool is_up, size_t width)
-      : first(!is_fused || !is_up ? 0 : alternates ? 1 : width), step(is_fused && alternates ? 2 : 1) {}
-  size_t operator[](size_t index) const { return first + index * step; }
-};
-
 }  // namespace
 
 AdapterProducts::AdapterProducts(Device& device, const ModelDescription& model, WeightSource& source,
@@ -149,7 +125,8 @@ void AdapterProducts::add_from_inner(const LowRank& low_rank, const Rows& y) {
   multiply_staged(low_rank.up, low_rank.rank, true, y);
 }
 
-// One step of each strip at a time. A step of 16-bit weights has another expert's column too, which meets a 0.
+// One step of each strip at a time. A step of 16-bit weights has another expert's column too, which meets a
+// 0.
 void AdapterProducts::add_columns(const LowRank& low_rank, const Rows& y) {
   const Weight& up = model_.weights[low_rank.up];
   const MatrixKernels& kernels = device_.kernels().for_weights(*up.encoding);
@@ -165,44 +142,12 @@ void AdapterProducts::add_columns(const LowRank& low_rank, const Rows& y) {
             [&](const TileView& tile, Range strips, size_t /*slice*/, Product product, std::byte* workspace) {
               product.accumulate = true;
               for (size_t k = 0; k < low_rank.rank; ++k) {
-                tile.supply(device_.kernels(), strips, piece(column_of(k) / step_inputs, step_inputs, up.inputs),
-                            workspace, product);
+                tile.supply(device_.kernels(), strips,
+                            piece(column_of(k) / step_inputs, step_inputs, up.inputs), workspace, product);
                 kernels.multiply(product);
                 product.x += step_inputs * kernels.staged_input_bytes;
               }
             });
-}
-
-void adapt_gate_and_up(AdapterProducts& products, const Mixture& mixture, uint32_t expert, const Rows& x,
-                       const Rows& gate, const Rows& up) {
-  using Experts = AdaptedExperts;
-  const size_t width = mixture.inner_width;
-  const Rows& deltas = products.deltas();
-  products.for_each_adapter([&](AdapterId adapter) {
-    for (const Experts::Projection projection : {Experts::gate, Experts::up, Experts::gate_and_up}) {
-      const LowRank* const low_rank = low_rank_of(mixture, adapter, projection, expert);
-      if (low_rank == nullptr) continue;
-      products.for_each_row(width, [&](size_t row, float* /*spare*/) { std::fill_n(deltas[row], deltas.width, 0.0F); });
-      products.add(*low_rank, x, deltas);
-      for (const bool is_up : {false, true}) {
-        if (projection == (is_up ? Experts::gate : Experts::up)) continue;
-        const Columns from(projection == Experts::gate_and_up, mixture.adapted->alternates, is_up, width);
-        const Columns to(mixture.is_fused(), mixture.fusion == Mixture::Fusion::alternate, is_up, width);
-        const Rows& sums = is_up && mixture.fusion == Mixture::Fusion::none ? up : gate;
-        products.for_each_row(width, [&](size_t row, float* /*spare*/) {
-          for (size_t i = 0; i < width; ++i) sums[row][to[i]] += deltas[row][from[i]];
-        });
-      }
-    }
-  });
-}
-
-void adapt_down(AdapterProducts& products, const Mixture& mixture, uint32_t expert, const Rows& x,
-                const Rows& out) {
-  products.for_each_adapter([&](AdapterId adapter) {
-    if (const LowRank* const low_rank = low_rank_of(mixture, adapter, AdaptedExperts::down, expert))
-      products.add(*low_rank, x, out);
-  });
 }
 
 }  // namespace snug::cpu

@@ -25,7 +25,8 @@ class AdapterProducts {
   void for_each_adapter(const Visit& visit) {
     for (AdapterId least = 0;; least = chosen_ + 1) {
       chosen_ = kNone;
-      for (const AdapterId adapter : adapters_) chosen_ = adapter >= least ? std::min(chosen_, adapter) : chosen_;
+      for (const AdapterId adapter : adapters_)
+        chosen_ = adapter >= least ? std::min(chosen_, adapter) : chosen_;
       if (chosen_ == kNone) return;
       visit(chosen_);
     }
@@ -76,12 +77,5 @@ class AdapterProducts {
   Rows deltas_;
   AdapterId chosen_ = kNone;
 };
-
-// These add what the adapters of an expert's rows make of x: to its gate and up, as the mixture lays them out,
-// and to its result.
-void adapt_gate_and_up(AdapterProducts& products, const Mixture& mixture, uint32_t expert, const Rows& x,
-                       const Rows& gate, const Rows& up);
-void adapt_down(AdapterProducts& products, const Mixture& mixture, uint32_t expert, const Rows& x,
-                const Rows& out);
 
 }  // namespace snug::cpu

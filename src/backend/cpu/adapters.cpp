@@ -85,7 +85,8 @@ class LayerAdapter {
         if (base.transposed) {
           add_scaled(line, x_[row][head * base.rows + own], rank, middle);
         } else {
-          y_[row][head * base.rows + own] += low_rank.scale * std::inner_product(line, line + rank, middle, 0.0F);
+          y_[row][head * base.rows + own] +=
+              low_rank.scale * std::inner_product(line, line + rank, middle, 0.0F);
         }
       });
     };
@@ -117,7 +118,9 @@ class LayerAdapter {
     });
   }
 
+  // A draft may guess a token that only another adapter has. That is never chosen, so any row will do.
   void read_line(WeightId weight, size_t line, float* out) {
+    line = std::min<size_t>(line, model_.weights[weight].outputs - 1);
     TileView(model_.weights[weight], source_.line(weight, static_cast<uint32_t>(line))).read_row(out);
   }
 

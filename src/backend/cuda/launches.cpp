@@ -41,6 +41,7 @@ class Launcher {
                          home_.part<Rotation>(PassLayout::rotations)});
     }
     for (const KernelStep& step : run.steps) {
+      is_narrow_ = step.is_narrow;
       rows_ = step.is_narrow ? most_.logit_rows : most_.rows;
       // Only addresses on the GPU are worked out here.
       row_count_ = reinterpret_cast<const uint32_t*>(
@@ -98,7 +99,7 @@ class Launcher {
         lookup_kernel(home_.matrices.all[index].form), rows_, table.slices,
         LookupArguments{
             pass_, step.action.key == Lookup::Key::token ? home_.part<uint32_t>(PassLayout::tokens) : nullptr,
-            table, width_of(step.out), target(step.out)});
+            table, model_.weights[step.action.table].outputs - 1, width_of(step.out), target(step.out)});
   }
 
   void add(const NormStep& step) {
@@ -153,6 +154,23 @@ class Launcher {
                            ProductArguments{row_count_, held.planes, target(step.x), held.bias,
                                             curve_of(step.activation), matrix.gate_step ? 1U : 0U,
                                             source(step.addend), width_of(step.out), target(step.out)});
+  }
+
+  void add(const AdaptStep& step) {
+    const AdaptArguments arguments{
+        .rows = row_count_,
+        .pass = pass_,
+        .is_narrow = is_narrow_ ? 1U : 0U,
+        .changes = home_.changes_of(*step.layer),
+        .x = source(step.x),
+        .y = source(step.y),
+        .inputs = step.x ? step.x->width : 0,
+        .highest_rank = step.layer->highest_rank,
+        .width = step.y.width,
+        .inner = step.inner ? static_cast<float*>(target(*step.inner).data) : nullptr,
+        .out = target(step.out)};
+    if (step.x) launches_.emplace_back(project_down_kernel(), rows_, arguments.highest_rank, arguments);
+    launches_.emplace_back(adapt_kernel(), rows_, ceil_div(step.y.width, kAdaptColumns), arguments);
   }
 
   void add(const HeadsStep& step) {
@@ -232,6 +250,7 @@ class Launcher {
   const PassHeader* pass_;
   std::vector<Launch> launches_;
   // Of the step under way: the most rows, and where the GPU finds how many there are.
+  bool is_narrow_ = false;
   uint32_t rows_ = 0;
   const uint32_t* row_count_ = nullptr;
 };

@@ -1,6 +1,7 @@
 #include "backend/cuda/loader.h"
 
 #include "backend/accelerator.h"
+#include "backend/low_rank_factors.h"
 
 namespace snug::cuda {
 namespace {
@@ -18,6 +19,10 @@ class Loader {
 
   void load_all() {
     load_vectors();
+    for_each_adapted_layer(model_, [&](const AdaptedLayer& layer, const Operation& operation) {
+      if (suits_gpus(operation.action) && residence_.vectors[layer.weights()[0]] != nullptr)
+        load_changes(layer);
+    });
     std::vector<size_t> own;
     for (size_t index = 0; index < residence_.held.size(); ++index) {
       if (residence_.holds(residence_.matrices.all[index])) own.push_back(index);
@@ -48,11 +53,32 @@ class Loader {
  private:
   void load_vectors() {
     for (WeightId id = 0; id < model_.weights.size(); ++id) {
-      if (residence_.vectors[id] != nullptr)
+      if (residence_.vectors[id] != nullptr && model_.weights[id].role == WeightRole::vector)
         courier_.send(residence_.vectors[id], source_.vector(id), model_.weights[id].inputs * sizeof(float));
     }
     const std::vector<uint32_t> words = Constants(model_, &source_).words;
     courier_.send(residence_.parts[PassLayout::constants], words.data(), words.size() * sizeof(uint32_t));
+  }
+
+  void load_changes(const AdaptedLayer& layer) {
+    const std::vector<float*>& places = residence_.vectors;
+    std::vector<RowChange> changes(model_.adapters.size());
+    for (const Change& change : layer.changes) {
+      RowChange& own = changes[change.adapter];
+      own.width = own.period = change.width;
+      if (change.gains) own.period = model_.weights[*change.gains].inputs;
+      own.gains = change.gains ? places[*change.gains] : nullptr;
+      own.shifts = change.shifts ? places[*change.shifts] : nullptr;
+      if (!change.low_rank) continue;
+      const LowRankFactors factors(model_, change, source_);
+      const LowRank& low_rank = *change.low_rank;
+      courier_.send(places[low_rank.down], factors.down.data(), plain_bytes(model_.weights[low_rank.down]));
+      courier_.send(places[low_rank.up], factors.up.data(), plain_bytes(model_.weights[low_rank.up]));
+      own.down = places[low_rank.down];
+      own.up = places[low_rank.up];
+      own.rank = low_rank.rank;
+    }
+    courier_.send(residence_.changes_of(layer), changes.data(), changes.size() * sizeof(RowChange));
   }
 
   // Each once, in order.

@@ -135,7 +135,7 @@ void write_rows(const Pass& pass, bool samples, ListWriter& writer, PassHeader& 
                             writer);
     for (uint32_t i = 0; i < segment.tokens.size(); ++i, ++header.rows) {
       infos[header.rows] = {segment.tokens[i], segment.chosen_by.value_or(kNone), segment.first_position + i,
-                            sequence, segment.is_long ? 1U : 0U};
+                            sequence,          segment.is_long ? 1U : 0U,         segment.adapter};
       if (i + segment.logit_rows < segment.tokens.size()) continue;
       const uint32_t logit_row = header.logit_rows++;
       logit_rows[logit_row] = header.rows;

@@ -46,9 +46,9 @@ void Residence::allocate(Device& device) {
     ask(planes.fixes, fixes);
     ask(held[index].bias, bias);
   }
-  const std::vector<bool> is_plain = find_plain_vectors(model);
+  const std::vector<bool> is_plain = find_plain_weights(model);
   for (WeightId id = 0; id < vectors.size(); ++id)
-    ask(vectors[id], is_plain[id] && plan.site_of(id) == site ? model.weights[id].inputs * sizeof(float) : 0);
+    ask(vectors[id], is_plain[id] && plan.site_of(id) == site ? plain_bytes(model.weights[id]) : 0);
   SNUG_CHECK(total_bytes == share.weight_bytes);
 
   for (uint32_t kind = 0; kind < caches.size(); ++kind) {

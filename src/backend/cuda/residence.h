@@ -34,6 +34,10 @@ struct Residence {
   [[nodiscard]] Item* part(PassLayout::Part which) const {
     return reinterpret_cast<Item*>(parts[which]);
   }
+  // By adapter.
+  [[nodiscard]] RowChange* changes_of(const AdaptedLayer& layer) const {
+    return part<RowChange>(PassLayout::changes) + layer.index * model.adapters.size();
+  }
   [[nodiscard]] float* floats_of(const View& view) const {
     return reinterpret_cast<float*>(slots[lowered.buffers[view.buffer].slot]) + view.first;
   }
@@ -48,7 +52,7 @@ struct Residence {
   std::vector<uint32_t> page_counts;  // By kind of state.
 
   std::vector<HeldMatrix> held;                 // By matrix.
-  std::vector<float*> vectors;                  // By weight.
+  std::vector<float*> vectors;                  // By weight. Adapters' matrices too.
   std::vector<std::vector<std::byte*>> caches;  // By kind, then layer.
   std::vector<std::byte*> slots;
   std::array<std::byte*, PassLayout::kParts> parts{};

@@ -1,5 +1,7 @@
 #include "checkpoint/hub/selection.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/string_util.h"
 #include "checkpoint/hub/names.h"
@@ -12,6 +14,14 @@ namespace {
 constexpr size_t kMostExtraTemplates = 64;
 constexpr const char* kSingleName = "model.safetensors";
 constexpr const char* kIndexName = "model.safetensors.index.json";
+
+bool is_tokenizer_name(std::string_view name) {
+  constexpr std::string_view kNames[] = {
+      "tokenizer.json",    "tokenizer_config.json", "special_tokens_map.json",
+      "added_tokens.json", "tokenizer.model",       "vocab.json",
+      "merges.txt",        "chat_template.jinja"};
+  return std::ranges::count(kNames, name) > 0;
+}
 
 // The one safetensors file at the top level, where it has a name of its own; else empty.
 std::string lone_safetensors(const std::vector<std::string>& names) {
@@ -53,6 +63,7 @@ std::vector<std::string> choose_small_files(const std::vector<std::string>& name
   }
   size_t templates = 0;
   for (const std::string& name : names) {
+    if (name.starts_with("adapter/") && is_tokenizer_name(name.substr(8))) chosen.push_back(name);
     if (!name.starts_with("additional_chat_templates/") || !name.ends_with(".jinja")) continue;
     if (++templates > kMostExtraTemplates) {
       refuse(

@@ -13,6 +13,8 @@ namespace snug::hub {
 
 // Where PEFT and trainers leave an adapter among a model's files.
 inline constexpr std::array kAdapterConfigs = {"adapter_config.json", "adapter/adapter_config.json"};
+// Beside that, best first.
+inline constexpr std::array kAdapterWeights = {"adapter_model.safetensors", "adapter_model.bin"};
 
 // Everything but weights and their index. `names` are the files known so far, and `exists` has the last
 // word; it is asked as little as possible, as each question may cost a request.

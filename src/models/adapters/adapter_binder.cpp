@@ -33,7 +33,8 @@ std::string unwrapped(std::string_view name) {
   if (name.starts_with(kWrapper)) name.remove_prefix(kWrapper.size());
   std::vector<std::string> steps;
   for (const std::string_view step : split(name, '.')) {
-    if (!is_one_of(step, {"default", "modules_to_save", "token_adapter", "_orig_mod"})) steps.emplace_back(step);
+    if (!is_one_of(step, {"default", "modules_to_save", "token_adapter", "_orig_mod"}))
+      steps.emplace_back(step);
   }
   return join(steps, ".");
 }
@@ -49,15 +50,19 @@ bool is_of_tower(std::string_view module) {
 std::string common_name(std::string_view module) {
   std::vector<std::string> steps;
   for (const std::string_view step : split(module, '.')) {
-    const bool is_prefix = steps.empty() && is_one_of(step, {"model", "language_model", "text_model", "transformer",
-                                                             "gpt_neox", "backbone", "bert", "roberta"});
-    if (is_prefix || (step == "layer" && !steps.empty() && steps.back() == "router")) continue;
+    const bool is_prefix =
+        steps.empty() && is_one_of(step, {"model", "language_model", "text_model", "transformer", "gpt_neox",
+                                          "backbone", "bert", "roberta"});
+    const bool is_old_wrapper = step == "vision_model" && !steps.empty();
+    if (is_prefix || is_old_wrapper || (step == "layer" && !steps.empty() && steps.back() == "router")) continue;
     steps.emplace_back(step == "block_sparse_moe" ? "mlp" : step);
   }
   return join(steps, ".");
 }
 
-std::string module_of(const Weight& weight) { return common_name(weight.name.substr(0, weight.name.rfind('.'))); }
+std::string module_of(const Weight& weight) {
+  return common_name(weight.name.substr(0, weight.name.rfind('.')));
+}
 
 AdapterBinder::AdapterBinder(const AdapterFiles& files, AdapterId id, uint32_t first_file,
                              std::vector<Weight>& weights)
@@ -70,10 +75,11 @@ AdapterBinder::AdapterBinder(const AdapterFiles& files, AdapterId id, uint32_t f
   for (const auto& [key, module] : modules_) {
     const bool is_inner = key.ends_with(kInnerWrapper);
     std::string name = module.name;
-    for (const char* const parameter : {".weight", ".gate_up_proj", ".up_proj", is_inner ? ".weight" : ".down_proj"}) {
+    for (const char* const parameter :
+         {".weight", ".gate_up_proj", ".up_proj", is_inner ? ".weight" : ".down_proj"}) {
       if (config().targets_parameter(module.name + parameter)) name = module.name + parameter;
     }
-    names.push_back(valid_utf8(name));
+    names.push_back(find_invalid_utf8(name) == std::string::npos ? name : "");
   }
   const std::vector<AdapterConfig::Scaling> scalings = config().scalings_of(names);
   auto scaling = scalings.begin();
@@ -83,7 +89,8 @@ AdapterBinder::AdapterBinder(const AdapterFiles& files, AdapterId id, uint32_t f
 void AdapterBinder::add(Tensor tensor) {
   std::string name = unwrapped(tensor->first);
   if (name.find(".original_module.") != std::string::npos) return pass_over(tensor);
-  const auto* const ending = std::ranges::find_if(kEndings, [&](const auto& one) { return name.ends_with(one.first); });
+  const auto* const ending =
+      std::ranges::find_if(kEndings, [&](const auto& one) { return name.ends_with(one.first); });
   if (ending == std::end(kEndings)) return;
   name.resize(name.size() - ending->first.size());
   const bool is_inner = name.ends_with(kInnerWrapper);
@@ -91,9 +98,13 @@ void AdapterBinder::add(Tensor tensor) {
   const bool is_second = is_inner && (ending->second == &Module::down || ending->second == &Module::up);
   Module& module = modules_[common_name(name).append(is_second ? kInnerWrapper : "")];
   module.name = std::move(name);
-  if (module.*ending->second != nullptr)
+  Tensor& place = module.*ending->second;
+  const auto is_copy = [](Tensor one) { return one->first.find(".modules_to_save.") != std::string::npos; };
+  if (place != nullptr && is_copy(place) == is_copy(tensor))
     refuse_tensor(tensor, "is there twice, under two names. Save one adapter at a time.");
-  module.*ending->second = tensor;
+  // PEFT may save a module's copy again under the name that it holds it by.
+  if (place != nullptr) pass_over(is_copy(place) ? place : tensor);
+  if (place == nullptr || is_copy(place)) place = tensor;
 }
 
 const Module* AdapterBinder::find(std::string_view name) const {
@@ -125,9 +136,10 @@ Weight AdapterBinder::describe(Tensor tensor, WeightRole role, const std::vector
                                       format_shape(stored.shape), format_shape(shape), other_base_advice()));
   }
   if (stored.encoding != &kF32 && stored.encoding != &kF16 && stored.encoding != &kBf16) {
-    refuse_tensor(tensor, fmt::format("is stored as {}, which snug does not support in an adapter. Save it in "
-                                      "F32, F16 or BF16.",
-                                      printable(stored.dtype)));
+    refuse_tensor(tensor,
+                  fmt::format("is stored as {}, which snug does not support in an adapter. Save it in "
+                              "F32, F16 or BF16.",
+                              printable(stored.dtype)));
   }
   if (!stored.strides.empty())
     refuse_tensor(tensor, "is a view, which snug cannot stream. Save the adapter again as safetensors.");
@@ -170,17 +182,19 @@ std::optional<LowRank> AdapterBinder::bind_low_rank(const Module& module, uint32
   require_both(module);
   const auto [rank, scale] = module.scaling;
   const std::vector<uint64_t>& shape = module.down->second.shape;
-  if (shape.size() == 2 && shape[1] == inputs && shape[0] % count == 0 && shape[0] != uint64_t{rank} * count) {
-    refuse_tensor(module.down, fmt::format("has the rank {}, but {} gives it {}. Use the config that was saved "
-                                           "with these weights.",
-                                           shape[0] / count, config().config().path(), rank));
+  if (shape.size() == 2 && shape[1] == inputs && shape[0] % count == 0 &&
+      shape[0] != uint64_t{rank} * count) {
+    refuse_tensor(module.down,
+                  fmt::format("has the rank {}, but {} gives it {}. Use the config that was saved "
+                              "with these weights.",
+                              shape[0] / count, config().config().path(), rank));
   }
   const WeightId down = bind_matrix(module.down, uint64_t{rank} * count, inputs, base);
   return LowRank{down, bind_matrix(module.up, outputs, uint64_t{rank} * count, base), rank, scale};
 }
 
-std::optional<LowRank> AdapterBinder::bind_low_rank_table(const Module& module, uint32_t tokens, uint32_t width,
-                                                          const Weight& base) {
+std::optional<LowRank> AdapterBinder::bind_low_rank_table(const Module& module, uint32_t tokens,
+                                                          uint32_t width, const Weight& base) {
   const std::optional<LowRank> low_rank = bind_low_rank(module, width, tokens, base);
   if (!low_rank) return low_rank;
   if (uint64_t{tokens} * low_rank->rank > INT32_MAX)
@@ -197,14 +211,14 @@ void AdapterBinder::check_leftovers(const ModelDescription& model, bool base_is_
     const bool is_unheard = name.starts_with("audio_tower.") || name.starts_with("embed_audio.");
     if (used_.contains(&entry) || is_unheard || (!model.vision && is_of_tower(name))) continue;
     const bool is_head = name.starts_with("score.") || name.starts_with("classifier.");
-    refuse_tensor(&entry,
-                  fmt::format("has no place in this model, and ignoring it would change the answer. {}",
-                              is_head ? "It is a head for another task; use an adapter that generates text."
-                              : base_is_gguf
-                                  ? "If this is the right base model, its GGUF file stores that layer in "
-                                    "another form: use its safetensors."
-                                  : other_base_advice() + " If it is, snug does not support changes to that "
-                                                          "part: merge the adapter with PEFT."));
+    refuse_tensor(
+        &entry,
+        fmt::format("has no place in this model, and ignoring it would change the answer. {}",
+                    is_head        ? "It is a head for another task; use an adapter that generates text."
+                    : base_is_gguf ? "If this is the right base model, its GGUF file stores that layer in "
+                                     "another form: use its safetensors."
+                                   : other_base_advice() + " If it is, snug does not support changes to that "
+                                                           "part: merge the adapter with PEFT."));
   }
 }
 

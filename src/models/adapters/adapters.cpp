@@ -48,14 +48,16 @@ class Rewriter {
       if (linear != nullptr && operation.output.width == model_.vocabulary_size) head_ = linear->weight;
     }
     table_ = new_table_ = tables.at(0);
-    const bool is_tied = table_ == head_ || (!model_.has_encoder() && base_.config.flag("tie_word_embeddings", false));
+    const bool is_tied =
+        table_ == head_ || (!model_.has_encoder() && base_.config.flag("tie_word_embeddings", false));
     for (AdapterBinder& binder : binders_) {
       const uint32_t size = vocabularies_.emplace_back(binder, model_, model_.weights[table_], is_tied).size;
       model_.adapters[binder.id()].vocabulary_size = size;
       if (size > model_.vocabulary_size && tables.size() > 1) {
-        refuse("{}: this adapter adds tokens, which snug does not support in a model with a table of them for "
-               "each layer. Merge it with PEFT.",
-               binder.config().config().path());
+        refuse(
+            "{}: this adapter adds tokens, which snug does not support in a model with a table of them for "
+            "each layer. Merge it with PEFT.",
+            binder.config().config().path());
       }
     }
     if (!head_) return;
@@ -72,7 +74,8 @@ class Rewriter {
     const Weight table = model_.weights[table_];
     if (model_.weights[*head_].groups) return;
     const auto replace = [&](VocabularyLayer& layer, WeightId id, WeightRole role, bool is_still_used) {
-      Weight weight = binders_[0].describe(layer.replacement, role, {layer.replaced_rows(), table.inputs}, table);
+      Weight weight =
+          binders_[0].describe(layer.replacement, role, {layer.replaced_rows(), table.inputs}, table);
       layer.replacement = nullptr;
       if (is_still_used) return binders_[0].bind(std::move(weight));
       model_.weights[id] = std::move(weight);
@@ -92,20 +95,22 @@ class Rewriter {
     graph_ = Graph(stage.input().width);
     std::vector<Value> values = {stage.input()};
     for (Operation operation : stage.operations()) {
-      const bool keeps_width = !operation.inputs.empty() && operation.inputs[0].width == operation.output.width;
+      const bool keeps_width =
+          !operation.inputs.empty() && operation.inputs[0].width == operation.output.width;
       for (Value& input : operation.inputs) input = values[input.id];
       // What follows the head's matrix is as wide as the logits now are.
       if (keeps_width) operation.output.width = operation.inputs[0].width;
       const auto* const linear = std::get_if<Linear>(&operation.action);
-      values.push_back(is_head && linear != nullptr && linear->weight == head_
-                           ? adapt_head(*linear, operation.inputs[0])
-                           : std::visit([&](const auto& action) { return adapt(action, operation); },
-                                        operation.action));
+      values.push_back(
+          is_head && linear != nullptr && linear->weight == head_
+              ? adapt_head(*linear, operation.inputs[0])
+              : std::visit([&](const auto& action) { return adapt(action, operation); }, operation.action));
     }
     if (is_head && head_) {
       AdaptedLayer mask{Kind::mask};
       for (AdapterId id = 0; id < model_.adapters.size(); ++id) {
-        if (model_.vocabulary_of(id) < model_.vocabulary_size) mask.changes.push_back({id, model_.vocabulary_of(id)});
+        if (model_.vocabulary_of(id) < model_.vocabulary_size)
+          mask.changes.push_back({id, model_.vocabulary_of(id)});
       }
       append(std::move(mask), {values.back()});
     }
@@ -120,8 +125,12 @@ class Rewriter {
   Value append(AdaptedLayer layer, std::vector<Value> inputs, std::optional<uint32_t> width = std::nullopt) {
     const Value y = inputs[0];
     if (layer.changes.empty() && width.value_or(y.width) == y.width) return y;
+    for (const Change& change : layer.changes) {
+      if (change.low_rank) layer.highest_rank = std::max(layer.highest_rank, change.low_rank->rank);
+      layer.most_tokens = std::max(layer.most_tokens, static_cast<uint32_t>(change.tokens.size()));
+    }
     if (layer.kind == Kind::low_rank) layer.index = low_rank_layers_++;
-    if (layer.kind == Kind::low_rank && layer.highest_rank() == 0) inputs.resize(1);
+    if (layer.kind == Kind::low_rank && layer.highest_rank == 0) inputs.resize(1);
     return graph_.append(Adapt{std::make_shared<const AdaptedLayer>(std::move(layer))}, std::move(inputs),
                          width.value_or(y.width));
   }
@@ -144,8 +153,9 @@ class Rewriter {
     change.low_rank = binder.bind_low_rank(module, change.width, base.inputs, base);
     if (change.low_rank) {
       if (binder.config().uses_dora() != (module.magnitudes != nullptr)) {
-        binder.refuse_tensor(module.down, "and 'use_dora' disagree on whether its layer has magnitudes. Use the "
-                                          "config that was saved with these weights.");
+        binder.refuse_tensor(module.down,
+                             "and 'use_dora' disagree on whether its layer has magnitudes. Use the "
+                             "config that was saved with these weights.");
       }
       change.magnitudes = binder.bind_vector(module.magnitudes, change.width, base);
       change.low_rank_bias = binder.bind_vector(module.up_bias, change.width, base);
@@ -181,12 +191,14 @@ class Rewriter {
   }
 
   // False if the adapter has no rows of its own for the layer.
-  static bool bind_rows(AdapterBinder& binder, const VocabularyLayer& own, const Weight& base, WeightRole role,
-                        Change& change) {
+  static bool bind_rows(AdapterBinder& binder, const VocabularyLayer& own, const Weight& base,
+                        WeightRole role, Change& change) {
     if (own.replacement != nullptr)
-      change.replacement = binder.bind(binder.describe(own.replacement, role, {own.replaced_rows(), base.inputs}, base));
+      change.replacement =
+          binder.bind(binder.describe(own.replacement, role, {own.replaced_rows(), base.inputs}, base));
     if (own.token_rows != nullptr)
-      change.token_rows = binder.bind(binder.describe(own.token_rows, role, {own.tokens.size(), base.inputs}, base));
+      change.token_rows =
+          binder.bind(binder.describe(own.token_rows, role, {own.tokens.size(), base.inputs}, base));
     change.tokens = own.tokens;
     return change.replacement || change.token_rows;
   }
@@ -201,10 +213,13 @@ class Rewriter {
       const VocabularyLayer& own = vocabularies_[index].head;
       Change change{binder.id(), vocabularies_[index].size};
       if (action.bias && change.width != base.outputs)
-        refuse("{}: snug cannot resize a head that has a bias. Merge the adapter.", binder.config().config().path());
+        refuse("{}: snug cannot resize a head that has a bias. Merge the adapter.",
+               binder.config().config().path());
       if (bind_rows(binder, own, base, WeightRole::matrix, change)) replaced.changes.push_back(change);
       if (own.module == nullptr || (own.module->magnitudes != nullptr && change.token_rows)) continue;
-      add_low_rank(binder, *own.module, base, {.adapter = change.adapter, .width = change.width, .replacement = change.replacement}, added);
+      add_low_rank(binder, *own.module, base,
+                   {.adapter = change.adapter, .width = change.width, .replacement = change.replacement},
+                   added);
     }
     const Value y = graph_.append(action, {x}, base.outputs);
     return append(std::move(added), {append(std::move(replaced), {y, x}, model_.vocabulary_size), x});
@@ -221,8 +236,9 @@ class Rewriter {
       const VocabularyLayer& own = in_encoder_ ? vocabulary.encoder_table : vocabulary.table;
       Change change{binder.id(), base.inputs};
       if (own.module != nullptr && own.module->magnitudes != nullptr) {
-        binder.refuse_tensor(own.module->magnitudes, "is DoRA on an embedding, which snug does not support. Merge "
-                                                     "the adapter with PEFT, or train it without that target.");
+        binder.refuse_tensor(own.module->magnitudes,
+                             "is DoRA on an embedding, which snug does not support. Merge "
+                             "the adapter with PEFT, or train it without that target.");
       }
       if (own.module != nullptr)
         change.low_rank = binder.bind_low_rank_table(*own.module, vocabulary.size, base.inputs, base);
@@ -241,7 +257,8 @@ class Rewriter {
       return copy(operation);
     AdaptedLayer layer{Kind::low_rank, 0, action};
     for (AdapterId id = 0; id < model_.adapters.size(); ++id)
-      layer.changes.push_back({.adapter = id, .width = operation.output.width, .gains = action.scale, .shifts = action.bias});
+      layer.changes.push_back(
+          {.adapter = id, .width = operation.output.width, .gains = action.scale, .shifts = action.bias});
     for (AdapterBinder& binder : binders_) {
       const Module* const module = binder.find(name);
       if (module == nullptr) continue;

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include <ranges>
+
 namespace snug {
 namespace {
 
@@ -65,8 +67,12 @@ class ExpertBinder {
     for (uint32_t expert = 0; expert < count_; ++expert) {
       Weight down = model_.weights[all->down];
       down.offset_bytes += expert * down.stored_bytes();
-      place(projection, expert) = {expert == 0 ? all->down : binder_.bind(std::move(down)), all->up, all->rank,
-                                   all->scale, expert, count_};
+      place(projection, expert) = {expert == 0 ? all->down : binder_.bind(std::move(down)),
+                                   all->up,
+                                   all->rank,
+                                   all->scale,
+                                   expert,
+                                   count_};
     }
   }
 
@@ -84,11 +90,17 @@ class ExpertBinder {
 void adapt_experts(ModelDescription& model, Mixture& mixture, std::span<AdapterBinder> binders) {
   // Granite's are published under a name of their own.
   const std::string name = common_name(model.weights[mixture.experts[0].gate].name);
-  const std::string scope = name.substr(0, std::min(name.find("experts."), name.find("input_linear."))) + "experts";
+  const std::string scope =
+      name.substr(0, std::min(name.find("experts."), name.find("input_linear."))) + "experts";
   // Only gpt-oss's experts have biases.
   AdaptedExperts adapted{.alternates = mixture.gate_bias.has_value()};
   for (AdapterBinder& binder : binders) {
-    if (binder.has_any_under(scope)) adapted.changes.push_back(ExpertBinder(model, mixture, binder).bind(scope));
+    if (binder.has_any_under(scope))
+      adapted.changes.push_back(ExpertBinder(model, mixture, binder).bind(scope));
+  }
+  for (const AdaptedExperts::ExpertChanges& changes : adapted.changes) {
+    for (const std::optional<LowRank>& low_rank : changes.by_expert | std::views::join)
+      adapted.highest_rank = std::max(adapted.highest_rank, low_rank ? low_rank->rank : 0);
   }
   if (!adapted.changes.empty()) mixture.adapted = std::make_shared<const AdaptedExperts>(std::move(adapted));
 }

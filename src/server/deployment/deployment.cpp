@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/string_util.h"
+#include "server/deployment/adapter_lists.h"
 #include "server/deployment/model_source.h"
 #include "server/limits.h"
 #include "server/protocols/protocols.h"
@@ -138,6 +139,13 @@ std::string set_hosts(const Given& given, Draft& draft) {
   return "the server answers to those names";
 }
 
+template <std::vector<AdapterOption> (*kRead)(const std::string&, const std::string&)>
+std::string add_adapters(const Given& given, Draft& draft) {
+  const std::vector<AdapterOption> adapters = kRead(given.name, given.value);
+  std::ranges::copy(adapters, std::back_inserter(draft.settings.model.adapters));
+  return fmt::format("gives {} {}", adapters.size(), adapters.size() == 1 ? "adapter" : "adapters");
+}
+
 // A macro, since a rule's function can capture nothing.
 #define SNUG_RULE(names, action, outcome)                                                          \
   Rule {                                                                                           \
@@ -196,6 +204,9 @@ constexpr Rule kRules[] = {
     SNUG_RULE("--chat-template-content-format OPTION_CHAT_TEMPLATE_CONTENT_FORMAT",
               draft.settings.model.chat.set_content_format(given.name, given.value),
               "says how the chat template takes a message's content"),
+    Rule{"--lora-modules", add_adapters<read_vllm_adapters>},
+    Rule{"--lora-adapters LORA_ADAPTERS", add_adapters<read_tgi_adapters>},
+    Rule{"NIM_PEFT_SOURCE", add_adapters<find_nim_adapters>},
     Rule{"HF_TASK", set_task}};
 
 // Each of these is reported, or refused, on its own.
@@ -232,8 +243,12 @@ constexpr Remark kRemarks[] = {
      "ignored: snug has no such setting"},
     {"--rope-scaling --rope-factor ROPE_SCALING ROPE_FACTOR",
      "Put the scaling in the model's config.json instead", true},
-    {"--lora-adapters --enable-lora LORA_ADAPTERS NIM_PEFT_SOURCE",
-     "Merge the adapter into the checkpoint instead", true}};
+    {"--enable-lora --max-loras --max-cpu-loras --max-lora-rank --lora-dtype NIM_MAX_LORA_RANK "
+     "NIM_MAX_GPU_LORAS "
+     "NIM_MAX_CPU_LORAS",
+     "not needed: the plan holds every adapter that is given, as it is stored"},
+    {"NIM_PEFT_REFRESH_INTERVAL VLLM_ALLOW_RUNTIME_LORA_UPDATING",
+     "ignored: adapters are part of the memory plan, so restart the server to change them"}};
 
 std::vector<Given> find_given(std::string_view names, const Flags& flags, const Environment& environment) {
   std::vector<Given> found;
@@ -287,6 +302,8 @@ Flags with_passed_through(Flags flags, const Environment& environment) {
     flags.emplace(name, value_follows                      ? words[++index]
                         : equals == std::string_view::npos ? "true"
                                                            : words[index].substr(equals + 1));
+    while (name == "lora-modules" && index + 1 < words.size() && !words[index + 1].starts_with("--"))
+      flags[name] += kValueSeparator + words[++index];
   }
   return flags;
 }
@@ -345,7 +362,7 @@ void apply_deployment(const Flags& flags, const Environment& variables, Settings
       const std::string outcome =
           &given == found.data() ? rule.take(given, draft) : "ignored, since " + found[0].name + " is given";
       // A rule's first name is snug's own flag, which needs no explaining.
-      if (!given.name.starts_with("--") || !rule.names.starts_with(given.name + " ")) say(given, outcome);
+      if (!given.name.starts_with("--") || split(rule.names, ' ')[0] != given.name) say(given, outcome);
     }
   }
   for (const Remark& remark : kRemarks) {

@@ -7,19 +7,19 @@
 // What each row of a pass needs on the processor for adapters.
 namespace snug::cpu_costs {
 
-// A low-rank matrix has too few rows to share among threads, so its inputs are cut into at most so many slices.
-// Each is summed straight through, and the slices are added in order.
+// A low-rank matrix has too few rows to share among threads, so its inputs are cut into at most so many
+// slices. Each is summed straight through, and the slices are added in order.
 inline constexpr uint32_t kMostLowRankSlices = 8;
 
 struct AdapterRoom {
-  explicit AdapterRoom(const AdaptedLayer& layer, const Operation& operation);
-  explicit AdapterRoom(const Mixture& mixture, uint32_t width);
+  AdapterRoom(const AdaptedLayer& layer, const Operation& operation);
+  AdapterRoom(const Mixture& mixture, uint32_t width);
 
   uint64_t inner_floats = 0;  // Between the two low-rank products.
   uint64_t delta_floats = 0;  // What is added to an expert's gate and up.
   uint32_t staged_inputs = 0;
 
-  // With room for the row's adapter.
+  // With room for two lists of the rows' adapters.
   [[nodiscard]] uint64_t bytes() const {
     return (padded_width(1) + inner_floats + delta_floats) * sizeof(float);
   }

@@ -219,6 +219,16 @@ class Lowerer {
     emit(step);
   }
 
+  void lower(const Adapt& action) {
+    AdaptStep step{action.layer.get(), read(node().inputs[0])};
+    if (action.layer->highest_rank > 0) {
+      step.x = read(node().inputs[1]);
+      step.inner = new_buffer(Format::floats, action.layer->highest_rank);
+    }
+    step.out = define(id_, piecewise_format(id_));
+    emit(step);
+  }
+
   [[nodiscard]] bool goes_to_attention(Id value) const {
     const std::optional<Id> reader = flow_->only_reader(value);
     return action_at<KvWrite>(reader) != nullptr || action_at<Attend>(reader) != nullptr;

@@ -76,6 +76,9 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
   bytes[rotations] = uint64_t{limits.rows} * rope_pairs * sizeof(Rotation);
   bytes[constants] = numbers.words.size() * sizeof(uint32_t);
   bytes[partials] = split_slots * slot_floats * sizeof(float);
+  for_each_adapted_layer(model, [&](const AdaptedLayer& /*layer*/, const Operation& operation) {
+    if (suits_gpus(operation.action)) bytes[changes] += model.adapters.size() * sizeof(RowChange);
+  });
   bytes[flag] = sizeof(uint32_t);
   if (samples) {
     bytes[inputs] += sequences * query_bytes(workload);
@@ -87,10 +90,12 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
   // It holds any line of a tensor, and any row of a value.
   uint64_t useful_bytes = 0;
   for (const Weight& weight : model.weights) {
+    if (weight.adapter && weight.inputs == 1) continue;
     bytes[transfer] =
         std::max<uint64_t>(bytes[transfer], std::max(weight.inputs, weight.outputs) * sizeof(float));
     useful_bytes = std::max(useful_bytes, weight.stored_bytes());
   }
+  bytes[transfer] = std::max<uint64_t>(bytes[transfer], model.vocabulary_size * sizeof(float));
   bytes[transfer] = std::max(bytes[transfer], std::min(useful_bytes, kUsualTransferBytes));
   for (uint64_t& size : bytes) size = round_up(size, kAlignmentBytes);
 }

@@ -23,6 +23,7 @@ struct PassLayout {
     chosen,
     rotations,
     constants,
+    changes,
     partials,
     steered,
     results,

@@ -5,9 +5,10 @@
 #include <vector>
 
 #include "backend/cuda/kernels/arguments.h"
+#include "graph/adapters.h"
 #include "plan/program.h"
 
-// A run as kernels: one step for each launch, or for the few that attention takes.
+// A run as kernels: one step for each launch, or for the few that attention or an adapter takes.
 namespace snug::cuda {
 
 using BufferId = uint32_t;
@@ -59,6 +60,14 @@ struct ProductStep {
   BufferId out = 0;
 };
 
+struct AdaptStep {
+  const AdaptedLayer* layer = nullptr;
+  View y;
+  std::optional<View> x;  // These two only if any change has a low-rank product.
+  std::optional<BufferId> inner;
+  BufferId out = 0;
+};
+
 // Heads, with what is still to be done to them.
 struct Heads {
   View x;
@@ -85,7 +94,8 @@ struct SampleStep {
 };
 
 struct KernelStep {
-  std::variant<LookupStep, NormStep, MapStep, ProductStep, HeadsStep, AttendStep, SampleStep> kernel;
+  std::variant<LookupStep, NormStep, MapStep, ProductStep, AdaptStep, HeadsStep, AttendStep, SampleStep>
+      kernel;
   bool is_narrow = false;
 };
 

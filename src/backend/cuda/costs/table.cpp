@@ -49,7 +49,7 @@ std::string why_unsupported(const ModelDescription& model) {
     if (weight.role == WeightRole::vector || weight.role == WeightRole::companion) continue;
     if (weight.groups || !form_of(*weight.encoding))
       return fmt::format("they do not read weights in {}", weight.encoding->name);
-    if (weight.outputs > kMostRows / 3 && weight.outputs != model.vocabulary_size)
+    if (weight.outputs > kMostRows / 3 && weight.outputs > model.vocabulary_size && !weight.adapter)
       return "a matrix has too many rows for them";
   }
   bool lacks_operation = model.states.size() > kMostStateKinds || model.vocabulary_size > kMostRows;
@@ -58,7 +58,7 @@ std::string why_unsupported(const ModelDescription& model) {
       const auto* const activate = std::get_if<Activate>(&operation.action);
       lacks_operation =
           lacks_operation || (activate != nullptr && activate->function == Activation::identity) ||
-          !is_any_of<Lookup, Linear, Norm, Activate, Cap, Add, Scale, Select, RoPE, KvWrite, Attend>(
+          !is_any_of<Lookup, Linear, Adapt, Norm, Activate, Cap, Add, Scale, Select, RoPE, KvWrite, Attend>(
               operation.action);
     }
   }
@@ -75,27 +75,34 @@ uint64_t layer_bytes(const ModelDescription& model, const StateKind& kind, uint3
   return round_up(state_costs::pool_bytes(one, model.cache_type(), pages), kAlignmentBytes);
 }
 
-std::vector<bool> find_plain_vectors(const ModelDescription& model) {
+std::vector<bool> find_plain_weights(const ModelDescription& model) {
   std::vector<bool> found(model.weights.size());
   for_each_action<Norm>(model, [&](const Norm& action, const Operation& /*operation*/) {
     found[action.scale] = true;
     if (action.bias) found[*action.bias] = true;
   });
+  for_each_adapted_layer(model, [&](const AdaptedLayer& layer, const Operation& operation) {
+    for (const WeightId id : layer.weights()) found[id] = suits_gpus(operation.action);
+  });
   return found;
+}
+
+uint64_t plain_bytes(const Weight& weight) {
+  return uint64_t{weight.outputs} * weight.inputs * sizeof(float);
 }
 
 bool Table::has_operation(const Operation::Action& action) const {
   const auto* const lookup = std::get_if<Lookup>(&action);
-  return lookup == nullptr || !lookup->needs_whole_text();
+  return lookup != nullptr ? !lookup->needs_whole_text() : suits_gpus(action);
 }
 
 std::vector<uint64_t> Table::bytes_by_weight(const ModelDescription& model) const {
   std::vector<uint64_t> bytes(model.weights.size());
   for (const FusedMatrix& matrix : Matrices(model, packable_).all)
     bytes[matrix.bands[0].weight] = aligned_total(matrix.buffer_bytes());
-  const std::vector<bool> is_plain = find_plain_vectors(model);
+  const std::vector<bool> is_plain = find_plain_weights(model);
   for (WeightId id = 0; id < bytes.size(); ++id) {
-    if (is_plain[id]) bytes[id] = round_up(model.weights[id].inputs * sizeof(float), kAlignmentBytes);
+    if (is_plain[id]) bytes[id] = round_up(plain_bytes(model.weights[id]), kAlignmentBytes);
   }
   return bytes;
 }

@@ -13,8 +13,10 @@ std::string why_unsupported(const ModelDescription& model);
 
 // One layer's state. Its pages are as large as the processor's.
 uint64_t layer_bytes(const ModelDescription& model, const StateKind& kind, uint32_t pages);
-// Vectors that kernels read as they are. A product's bias is part of its matrix.
-std::vector<bool> find_plain_vectors(const ModelDescription& model);
+// Those that kernels read as plain floats: vectors, and adapters' matrices. A product's bias is part of its
+// matrix.
+std::vector<bool> find_plain_weights(const ModelDescription& model);
+uint64_t plain_bytes(const Weight& weight);
 
 // The costs of snug's own kernels, for a model that they can run.
 class Table final : public GpuCosts {
@@ -36,6 +38,7 @@ class Table final : public GpuCosts {
   void add_buffers(const ModelDescription& model, std::span<const GpuBudget> gpus,
                    GpuPlan& plan) const override;
   void settle_buffers(const ModelDescription& model, GpuPlan& plan) const override;
+  [[nodiscard]] bool has_operation(const Operation::Action& action) const override;
   [[nodiscard]] std::string weights_note(const ModelDescription& model, const GpuPlan& plan,
                                          Site site) const override;
 

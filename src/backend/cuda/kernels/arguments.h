@@ -74,6 +74,7 @@ struct RowInfo {
   uint32_t position;
   uint32_t sequence;
   uint32_t is_long;
+  uint32_t adapter;
 };
 
 // One sequence of a pass, in one kind of state.
@@ -178,6 +179,7 @@ struct LookupArguments {
   const PassHeader* pass;
   const uint32_t* tokens;  // Null to look positions up.
   Matrix table;
+  uint32_t last_line;  // A token beyond it is one that an adapter has added, and is replaced afterwards.
   uint32_t width;
   Target out;
 };
@@ -223,6 +225,26 @@ struct MapArguments {
   ActivationCurve curve;
   Source x, y;
   uint32_t width;
+  Target out;
+};
+
+// What one adapter does to a layer: nothing, if `width` is 0. See graph/adapters.h.
+struct RowChange {
+  const float* down;   // As [rank][input].
+  const float* up;     // As [rank][output], and scaled.
+  const float* gains;  // These two may be null, and repeat after `period` columns.
+  const float* shifts;
+  uint32_t rank, width, period;
+};
+
+struct AdaptArguments {
+  const uint32_t* rows;
+  const PassHeader* pass;
+  uint32_t is_narrow;
+  const RowChange* changes;  // By adapter.
+  Source x, y;
+  uint32_t inputs, highest_rank, width;
+  float* inner;  // As [row][highest_rank].
   Target out;
 };
 

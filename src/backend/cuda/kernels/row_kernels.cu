@@ -33,7 +33,8 @@ look_up(SNUG_ARGUMENTS LookupArguments in) {
   const uint32_t row = block_x();
   if (!start_block(row < in.pass->rows)) return;
   const Matrix& table = in.table;
-  const uint32_t line = in.tokens != nullptr ? in.tokens[row] : in.pass->row_infos[row].position;
+  const uint32_t line =
+      in.tokens != nullptr ? smaller(in.tokens[row], in.last_line) : in.pass->row_infos[row].position;
   const uint32_t tile = line / kTileRows;
   const bool is_lower = line % kTileRows >= 8;
   Tops tops{};
