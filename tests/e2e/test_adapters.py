@@ -5,12 +5,17 @@ import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
+import peft
 import pytest
+import safetensors.torch
 import torch
 from tokenizers import Tokenizer
 
 import gguf_files
 import gpus
+import snug as package
+import tiny_vision_models
+from image_files import picture, saved
 from mock_hub import MODEL
 from packing import dequantised
 from peft_adapters import ALL, save_adapter
@@ -20,7 +25,8 @@ from serving import serve
 from sizes import MIB
 from test_bad_input import model_refused, refused
 from test_folders import on_the_hub
-from tiny_models import VOCAB_SIZE, edit_json, prompt
+from test_images import ask, image_part, text_part
+from tiny_models import VOCAB_SIZE, edit_json, prompt, save
 
 PROMPT = prompt(37)
 NEW_TOKENS = 6
@@ -110,9 +116,6 @@ def test_answers_as_peft_does(snug, tiny, tmp_path, variant, settings):
 @pytest.mark.slow
 def test_experts_with_modules_of_their_own(snug, tiny, tmp_path):
     """As before transformers 5. PEFT converts such a file as it loads it."""
-    import peft
-    import safetensors.torch
-
     layers = "base_model.model.model.layers"
     shapes = {"w1": (96, 64), "w3": (96, 64), "w2": (64, 96)}
     tensors = {
@@ -135,8 +138,9 @@ def test_experts_with_modules_of_their_own(snug, tiny, tmp_path):
     "variant",
     ["llama-gqa", *map(slow, ["neox", "bloom", "gpt2", "gemma3", "qwen3.5", "t5", "phi3", "mixtral"])],
 )
-def test_over_a_gguf_file(snug, tiny, tmp_path, variant):
-    base = tiny(variant)
+def test_over_a_gguf_file(snug, tmp_path, variant):
+    base = tmp_path / "base"
+    save(gguf_files.VARIANTS[variant], base)
     settings = (
         ALL if variant == "mixtral" else DORA | {"bias": "all" if variant in ("neox", "bloom") else "none"}
     )
@@ -190,6 +194,7 @@ def tuned(with_tokenizer, tmp_path_factory):
     top = tmp_path_factory.mktemp("adapters")
     kinds = {"dora": DORA, "added": ADDED, "ends": ON_ENDS}
     references = {name: save_adapter(base, top / name, **settings) for name, settings in kinds.items()}
+    (top / "ends" / "chat_template.jinja").write_text("{{ eos_token * 2 + messages[0].content }}")
     tokenizer = Tokenizer.from_file(str(base / "tokenizer.json"))
     tokenizer.add_tokens(["<new>"])
     tokenizer.save(str(top / "added" / "tokenizer.json"))
@@ -255,6 +260,8 @@ def test_a_server_mixes_adapters_and_gives_each_its_own_bits(snug, tuned):
             server.call("/tokenize", chat | {"model": name}).json()["tokens"][0] for name in ("added", "base")
         ]
         assert starts[0] == VOCAB_SIZE != starts[1]
+        own, usual = (server.call("/tokenize", chat | {"model": name}).json()["tokens"] for name in ("ends", "dora"))
+        assert own[:2] == [usual[-1]] * 2
 
         def generate(**parameters):
             return server.call(
@@ -284,7 +291,44 @@ def test_a_server_streams_its_adapters(snug, with_tokenizer, tmp_path):
         assert server.status()["ram_peak_bytes"] <= floor
 
 
-def test_other_servers_settings(snug, tuned, tiny, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["qwen3-vl", "gemma3", "idefics3"])
+def test_an_adapter_changes_the_vision_tower(snug, tmp_path, name):
+    (tmp_path / "base").mkdir()
+    base = tiny_vision_models.save(name, tmp_path / "base")
+    save_adapter(base, tmp_path / "adapter", **ALL)
+    merged = shutil.copytree(base, tmp_path / "merged")
+    peft.PeftModel.from_pretrained(Reference(base).model, tmp_path / "adapter").merge_and_unload().save_pretrained(merged)
+    image = picture(40, 31)
+    options = ("--served-model-name", "base", "--device", "cpu", "--lora", f"tuned={tmp_path / 'adapter'}")
+    with serve([snug.path, "serve", base, *options]) as server:
+        for model, folder in (("base", base), ("tuned", merged)):
+            parts = image_part(saved(image, "PNG")), text_part("A")
+            answer = ask(server, *parts, model=model, logprobs=True, top_logprobs=5).json()
+            tops = [top["logprob"] for top in answer["choices"][0]["logprobs"]["content"][0]["top_logprobs"]]
+            _, logprobs = tiny_vision_models.reference_logprobs(folder, [image, "A"], [0])
+            assert tops == pytest.approx(logprobs[0].topk(5).values.tolist(), abs=2e-3)
+
+
+def test_batches_and_pipelines_take_adapters(snug, tuned, tmp_path, monkeypatch):
+    base, top, _ = tuned
+    request = ("a b", "--raw", "--max-new-tokens", 8, "--temperature", 0)
+    expected = {name: snug.json("run", top / name, *request)["text"] for name in ("dora", "ends")}
+    assert expected["dora"] != expected["ends"]
+    body = {"prompt": "a b", "max_tokens": 8, "temperature": 0}
+    lines = [{"custom_id": name, "method": "POST", "url": "/v1/completions", "body": body | {"model": name}} for name in expected]
+    (tmp_path / "in").write_text("\n".join(map(json.dumps, lines)))
+    snug.json("batch", base, tmp_path / "in", "--output", tmp_path / "out", "--context", 64, *named(top))
+    answers = map(json.loads, (tmp_path / "out").read_text().splitlines())
+    assert {line["custom_id"]: line["response"]["body"]["choices"][0]["text"] for line in answers} == expected
+
+    monkeypatch.setenv("SNUG_BIN", str(snug.path))
+    for name, arguments in {"dora": {"model": top / "dora"}, "ends": {"model": base, "lora": top / "ends"}}.items():
+        with package.pipeline("text-generation", **arguments) as pipe:
+            assert pipe("a b", max_new_tokens=8, do_sample=False)[0]["generated_text"] == "a b" + expected[name]
+
+
+def test_other_servers_settings(snug, tuned, tmp_path):
     base, top, _ = tuned
     shutil.copytree(top / "ends", tmp_path / "nim")
     edit_json(shutil.copytree(top / "ends", tmp_path / "foreign") / "adapter_config.json", r=5)

@@ -38,7 +38,6 @@ class Table final : public GpuCosts {
   void add_buffers(const ModelDescription& model, std::span<const GpuBudget> gpus,
                    GpuPlan& plan) const override;
   void settle_buffers(const ModelDescription& model, GpuPlan& plan) const override;
-  [[nodiscard]] bool has_operation(const Operation::Action& action) const override;
   [[nodiscard]] std::string weights_note(const ModelDescription& model, const GpuPlan& plan,
                                          Site site) const override;
 
