@@ -105,6 +105,7 @@ class PipelineArguments(GenerationArguments, total=False):
     speculate: str | None
     draft: str | os.PathLike[str] | None
     max_image_tokens: int | None
+    lora: str | os.PathLike[str] | None
 
     shared: bool
     quiet: bool

@@ -9,7 +9,7 @@ from snug._program import as_flags
 
 _OWN = (
     *("ram", "vram", "context", "concurrency", "threads", "prefill_chunk"),
-    *("overflow", "kv_dtype", "quantize", "speculate", "draft", "max_image_tokens"),
+    *("overflow", "kv_dtype", "quantize", "speculate", "draft", "lora", "max_image_tokens"),
 )
 # snug runs no code from a checkpoint, and the plan decides where weights lie.
 _WITHOUT_EFFECT = (
@@ -69,6 +69,8 @@ def take_engine_settings(model: object, arguments: dict[str, Any]) -> tuple[list
             options["quantize"] = options["quantize"] or narrowing
     if draft := arguments.pop("assistant_model", None) or options["draft"]:
         options["draft"] = model_name(draft)
+    if options["lora"]:
+        options["lora"] = model_name(options["lora"])
 
     token = arguments.pop("token", None)
     if isinstance(token, str):

@@ -12,6 +12,7 @@
 #include "checkpoint/file_format.h"
 #include "checkpoint/hub/hub_model.h"
 #include "checkpoint/hub/preview.h"
+#include "checkpoint/model_folder.h"
 #include "checkpoint/model_path.h"
 
 namespace snug::advise {
@@ -19,7 +20,7 @@ namespace {
 
 bool has_weights(const std::string& folder) {
   return std::ranges::any_of(model_path::list_folder(folder), [](const std::string& name) {
-    return to_lower(name).ends_with(".safetensors") ||
+    return (to_lower(name).ends_with(".safetensors") && !is_adapter_name(name)) ||
            (name.starts_with("pytorch_model") && name.ends_with(".bin"));
   });
 }
@@ -43,6 +44,7 @@ ModelFacts inspect_files(const ModelLocation& location, Reporter& reporter) {
     facts = gather_facts(config, checkpoint ? &*checkpoint : nullptr);
   }
   facts.location = location;
+  facts.adapter = location.adapter;
   if (checkpoint) facts.files = checkpoint->files;
   for (const std::string& path : facts.files) {
     const InputFile file = model_path::open(path);
@@ -52,7 +54,17 @@ ModelFacts inspect_files(const ModelLocation& location, Reporter& reporter) {
   return facts;
 }
 
-ModelFacts inspect_on_hub(const std::string& id, Reporter& reporter, bool is_offline) {
+ModelFacts inspect(const std::string& name, Reporter& reporter, bool is_offline, bool is_base = false);
+
+ModelFacts inspect_base_of(const std::string& adapter, Reporter& reporter, bool is_offline, bool is_base) {
+  if (is_base) refuse("{}: this is an adapter, and so no base for another. Merge it with PEFT.", adapter);
+  const std::string folder = locate_adapter(adapter, reporter);
+  ModelFacts facts = inspect(base_of_adapter(folder), reporter, is_offline, true);
+  facts.adapter = folder;
+  return facts;
+}
+
+ModelFacts inspect_on_hub(const std::string& id, Reporter& reporter, bool is_offline, bool is_base) {
   if (const std::optional<std::string> weights = hub::find_cached_weights(id)) {
     ModelLocation location = locate_model(*weights, reporter, {});
     location.from_hub = true;
@@ -60,20 +72,24 @@ ModelFacts inspect_on_hub(const std::string& id, Reporter& reporter, bool is_off
   }
   if (std::optional<ModelFacts> known = find_known_shape(id)) return std::move(*known);
   hub::Preview preview = hub::preview_model(id, reporter, is_offline);
+  if (preview.has_adapter && !preview.config) return inspect_base_of(id, reporter, is_offline, is_base);
   if (!preview.config) return gather_gguf_facts(HubModel(id, reporter).preview_gguf(), false);
   ModelFacts facts = gather_facts(*preview.config, preview.checkpoint ? &*preview.checkpoint : nullptr);
   facts.is_pickle = preview.is_pickle;
+  if (preview.has_adapter) facts.adapter = id;
   facts.largest_file_bytes = preview.largest_file_bytes;
   return facts;
 }
 
-ModelFacts inspect(const std::string& name, Reporter& reporter, bool is_offline) {
+ModelFacts inspect(const std::string& name, Reporter& reporter, bool is_offline, bool is_base) {
   const bool is_here = model_path::is_folder(name) || split_at_file(name);
   if (!is_here && !model_path::is_file(name)) {
     if (std::optional<ModelFacts> named = find_named_model(name)) return std::move(*named);
   }
   if (!is_here && is_hub_id(name) && !is_archive_name(name) && !to_lower(name).ends_with(".json"))
-    return inspect_on_hub(name, reporter, is_offline);
+    return inspect_on_hub(name, reporter, is_offline, is_base);
+  if (FileTree tree; model_path::is_folder(name) && is_only_adapter(tree, name))
+    return inspect_base_of(name, reporter, is_offline, is_base);
   if (model_path::is_file(name) && to_lower(name).ends_with(".json") && name_of(name) != "config.json" &&
       !is_index_name(name_of(name)))
     return gather_facts(layout::read_long_config(name), nullptr);

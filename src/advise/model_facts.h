@@ -74,6 +74,7 @@ struct ModelFacts {
   std::string why_unsupported;
   std::vector<ModelFacts> side_models;    // For snug: --embedder and --reranker.
   std::optional<ModelLocation> location;  // If its files are on this machine.
+  std::string adapter;                    // One that comes with it, named as a model is. May be empty.
   std::vector<std::string> files;         // Of weights, likewise.
   bool is_pickle = false;
   bool is_gguf = false;

@@ -123,6 +123,9 @@ std::vector<std::string> Setup::arguments() const {
   add("--embedder", options.embedder);
   add("--reranker", options.reranker);
   if (options.pools) words.insert(words.end(), {"--runner", "pooling"});
+  for (const AdapterOption& adapter : options.adapters)
+    words.insert(words.end(),
+                 {"--lora", adapter.name.empty() ? adapter.path : adapter.name + "=" + adapter.path});
   std::vector<std::string> sizes(options.vram_bytes.size());
   std::ranges::transform(options.vram_bytes, sizes.begin(), exact_size);
   if (!sizes.empty()) words.insert(words.end(), {"--vram", join(sizes, ",")});

@@ -9,6 +9,7 @@
 #include "api/planning/startup_lines.h"
 #include "api/planning/tower_sizing.h"
 #include "api/pooling/side_models.h"
+#include "api/requests/adapter_encoders.h"
 #include "api/requests/prompt_images.h"
 #include "base/error.h"
 
@@ -38,6 +39,8 @@ Model::Model(ModelOptions options, Reporter& reporter)
         "{}: snug does not support adapters on an embedder or a classifier. Merge them with PEFT's "
         "merge_and_unload().",
         options_.model);
+  encoder_.use_adapter(opened_.adapter_folders[0]);
+  adapter_encoders_ = make_adapter_encoders(opened_, options_);
   planner_.look_at_machine(description());
 }
 
@@ -81,11 +84,11 @@ void Model::check_prompt(const std::vector<TokenId>& tokens, const Request& requ
                          uint32_t context_tokens) const {
   if (tokens.empty())
     refuse("the prompt is empty. Give some text after the model's name, or on standard input.");
-  if (const TokenId highest = std::ranges::max(tokens); highest >= description().vocabulary_size) {
+  if (const TokenId highest = std::ranges::max(tokens); highest >= description().vocabulary_of(0)) {
     refuse(
         "the prompt holds the token id {}, but the model's vocabulary has {} entries ({}). Check the ids, or "
         "that the tokenizer belongs to this model.",
-        highest, description().vocabulary_size, opened_.location.config_path());
+        highest, description().vocabulary_of(0), opened_.location.config_path());
   }
   if (tokens.size() + request.max_new_tokens.value_or(1) <= context_tokens) return;
   const bool is_models = context_tokens == description().context_limit;
@@ -108,10 +111,14 @@ Sizing Model::sizing_with_tokenizer(const Request& request) {
   Sizing sizing = planner_.sizing_for(description());
   const std::optional<DraftModel>& draft = opened_.draft;
   sizing.uses_hub = opened_.location.from_hub || (draft && draft->is_from_hub);
-  sizing.downloads_weights = sizing.downloads_weights || (draft && draft->was_downloaded);
+  sizing.downloads_weights = sizing.downloads_weights || (draft && draft->was_downloaded) ||
+                             (opened_.location.from_hub && !description().adapters.empty());
   sizing.draft = draft ? &draft->description : nullptr;
   sizing.image_tokens = ImageTotals(images_of(request.prompt)).most_view_tokens;
-  use_tokenizer(request, [&] { sizing.tokenizer = Tokenizer::measure(folder()); });
+  use_tokenizer(request, [&] {
+    sizing.tokenizer = with_adapter_encoders(Tokenizer::measure(encoder_.tokenizer_folder()),
+                                             adapter_encoders_, description().vocabulary_size);
+  });
   return sizing;
 }
 
@@ -218,6 +225,7 @@ void Model::load(PlanRequest plan_request, const Request& request) {
   }
   planner_.require_room(plan_request);
   use_tokenizer(request, [&] { encoder_.tokenizer(); });
+  for (AdapterId adapter = 1; adapter < adapter_encoders_.size(); ++adapter) encoder(adapter).tokenizer();
   LossyOffers offers;  // Planned before the arenas fill the budget, and told once speeds are known.
   while (!engine_) {
     SpeculativePlan& planned = planner_.settle(plan_request);

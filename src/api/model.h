@@ -44,8 +44,6 @@ class Model {
     return adapter < adapter_encoders_.size() && adapter_encoders_[adapter] ? *adapter_encoders_[adapter]
                                                                             : encoder_;
   }
-  // Adapters with the same tokenizer and template share one.
-  [[nodiscard]] size_t encoder_count() const;
   [[nodiscard]] const ModelDescription& description() const { return opened_.description; }
   [[nodiscard]] const std::string& folder() const { return opened_.location.folder; }
   [[nodiscard]] const GenerationDefaults& defaults() const { return *opened_.defaults; }

@@ -21,6 +21,12 @@ PlanRequest Model::with_tower(PlanRequest text_request) {
     ModelOptions options = options_;
     options.images = ImageUse::required;
     options.draft.reset();
+    // Just those that were opened, and from where they now are.
+    options.adapters.clear();
+    for (AdapterId id = 0; id < opened_.adapter_folders.size(); ++id) {
+      const std::string& folder = opened_.adapter_folders[id];
+      if (!folder.empty()) options.adapters.push_back({description().adapters[id].name, folder});
+    }
     Reporter silent;
     ModelDescription model = OpenedModel(opened_.location, options, silent).description;
     std::optional<PlanRequest> request = with_tower_if_room(

@@ -1,11 +1,13 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "api/opening/adapters.h"
 #include "base/string_util.h"
 #include "cli/commands.h"
 #include "cli/completions.h"
 #include "cli/values.h"
 #include "cli/version.h"
+#include "server/deployment/adapter_lists.h"
 
 namespace snug::cli {
 namespace {
@@ -92,8 +94,28 @@ void add_narrowing_options(CLI::App& app, const std::function<void(const Argumen
   add(app, "--dtype", "bf16|f16", "Round f32 weights to 16 bits while loading, which is lossy", dtype);
 }
 
+void add_named_adapters(CLI::App& app, ModelOptions& options) {
+  add(app, "--lora", "[NAME=]PATH",
+      "A PEFT adapter, which a request's model chooses by NAME; may be repeated",
+      [&](const Argument& value) {
+        options.adapters.push_back(parse_adapter_option(value.name, value.text));
+      })
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+void add_one_adapter(CLI::App& app, ModelOptions& options) {
+  add(app, "--lora", "PATH", "A PEFT adapter's folder or Hub id, to run unmerged",
+      [&](const Argument& value) {
+        if (!options.adapters.empty())
+          refuse("--lora: this command takes one adapter. 'snug serve' takes several.");
+        options.adapters.push_back({"", parse_adapter_option(value.name, value.text).path});
+      })
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
 void add_model_options(CLI::App& app, ModelOptions& options) {
   add_common(app, options.model);
+  add_one_adapter(app, options);
   add_memory_options(app, options);
   add_narrowing_options(
       app,
@@ -149,6 +171,13 @@ void add_serve(CLI::App& app, ServeCommand& command) {
   add_list("cors-allow-origin", "ORIGIN[,...]",
            "Let these sites' pages use the server, such as http://localhost:3000; * is any");
   add_list("allowed-hosts", "NAME[,...]", "Answer to these names too, such as a proxy's; * is any");
+  add_named_adapters(app, command.settings.model);
+  add(app, "--lora-modules", "", "",
+      [&](const Argument& value) { command.flags["lora-modules"] += value.text + server::kValueSeparator; })
+      ->expected(1, -1)
+      ->allow_extra_args()
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->group("");
   add(app, "--served-model-name", "NAME", "The model's name in the API", keep_as("served-model-name"));
   add(app, "--concurrency", "N", "Sequences that run at once (default: 16)", keep_as("concurrency"));
   add(app, "--max-queue", "N", "Further requests that may wait (default: 128)", keep_as("max-queue"));
@@ -354,6 +383,7 @@ void add_plan(CLI::App& app, PlanCommand& command) {
   add_budget_options(app, setup.options);
   add_image_limit(app, setup.options);
   add_side_models(app, setup.options);
+  add_named_adapters(app, setup.options);
   add_count("--prefill-chunk", "Prompt tokens in one pass", setup.batch_tokens, kMostTokens);
   add(app, "--dtype", "f32|f16|bf16", "What the weights are loaded as", [&](const Argument& value) {
     setup.dtype = spelt(value, {{"f32", "f32"},

@@ -1,6 +1,7 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "advise/adapters.h"
 #include "advise/advice_json.h"
 #include "advise/pooling_models.h"
 #include "api/opening/draft_model.h"
@@ -48,6 +49,7 @@ advise::ModelFacts inspect_with_draft(const PlanCommand& command, Terminal& term
   advise::ModelFacts model = advise::inspect_model(command.model, terminal);
   const ModelOptions& options = command.setup.options;
   advise::add_pooling_models(options, model, terminal);
+  advise::add_adapters(model, options.adapters, terminal);
   if (!model.description || !wants_draft(options, *model.description, terminal)) return model;
   const advise::ModelFacts draft = advise::inspect_model(*options.draft, terminal);
   if (!draft.description) refuse("--draft: snug cannot run {}: {}", *options.draft, draft.why_unsupported);

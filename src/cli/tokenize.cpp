@@ -4,7 +4,9 @@
 namespace snug::cli {
 
 void execute(const TokenizeCommand& command, Terminal& terminal) {
-  PromptEncoder encoder(locate_model(command.model, terminal, nullptr).folder, command.chat);
+  const ModelLocation location = locate_model(command.model, terminal, nullptr);
+  PromptEncoder encoder(location.folder, command.chat);
+  encoder.use_adapter(location.adapter);
   Prompt prompt;
   if (command.messages_file) {
     const std::string path = *command.messages_file == "-" ? "/dev/stdin" : *command.messages_file;

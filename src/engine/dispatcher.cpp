@@ -20,6 +20,11 @@ Dispatcher::Dispatcher(const ModelDescription& model, const ModelPlan& plan, Bac
     if (gpu != nullptr) used_.push_back(gpu);
   }
   host.prepare(programs_);
+  for (WeightId id = 0; id < model.weights.size(); ++id)
+    streams_adapters_ =
+        streams_adapters_ || (model.weights[id].adapter && !plan.placements[id].is_all_resident());
+  for (auto* const list : {&adapters_, &narrow_adapters_, &last_adapters_})
+    list->reserve(model.adapters.size());
 }
 
 bool Dispatcher::can_run_ahead() const {
@@ -69,6 +74,7 @@ void Dispatcher::prefetch(OperationId first, size_t end_stage, bool stops_early)
         cpu::prefetch_matrix(model_, linear->weight, weights_);
       if (const auto* const by_head = std::get_if<LinearByHead>(&action))
         cpu::prefetch_matrix(model_, by_head->weight, weights_);
+      if (const auto* const adapt = std::get_if<Adapt>(&action)) prefetch(*adapt, id > last_stateful_);
       if (pauses_prefetching(id)) return;
     }
   }

@@ -1,6 +1,7 @@
 #include "engine/runner.h"
 
 #include "base/error.h"
+#include "engine/weights/adapter_vectors.h"
 
 namespace snug {
 
@@ -14,6 +15,7 @@ Runner::Runner(const ModelDescription& model, const ModelPlan& plan, WeightFiles
       executor_(model, plan, device, weights_, values_, arena_),
       dispatcher_(model, plan, executor_, values_, gpus, weights_),
       sampler_(model.vocabulary_size) {
+  fill_adapter_vectors(model, weights_, device, reporter);
   {
     Arena gather(plan.gather_bytes);
     const std::span<std::byte> buffer = gather.take_untouched(plan.gather_bytes);
@@ -46,6 +48,7 @@ Backend* Runner::dispatch(Part part, std::span<const Query> queries) {
   }
   SNUG_CHECK(queries.empty() || queries.size() == pass.logit_rows);
   if (tower_) pass.features = tower_->features();
+  if (dispatcher_.note_adapters(pass)) weights_.forget_prefetches();
   return dispatcher_.run(pass);
 }
 
@@ -89,10 +92,10 @@ Rows Runner::outputs(size_t rows) const {
   return values_.rows_of({head, model_.stage(head).result()}, rows);
 }
 
-void Runner::read_image(const Image& image) {
+void Runner::read_image(const Image& image, AdapterId adapter) {
   weights_.forget_prefetches();  // As for an encoder.
   try {
-    tower_->advance(image);
+    tower_->advance(image, adapter);
   } catch (...) {
     weights_.forget_prefetches();
     throw;

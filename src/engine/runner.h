@@ -55,7 +55,7 @@ class Runner {
   // For a model with a vision tower. A pass may have tokens of no image but the one that it has read.
   [[nodiscard]] const Tower& tower() const { return *tower_; }
   // See Tower::advance().
-  void read_image(const Image& image);
+  void read_image(const Image& image, AdapterId adapter = 0);
 
  private:
   Backend* dispatch(Part part, std::span<const Query> queries);

@@ -34,16 +34,18 @@ void Tower::cut_into_segments(const Image& image, uint32_t first_row, uint32_t e
                          .pages = pages_,
                          .encoded_tokens = seen.end,
                          .tower_image = &image,
-                         .first_seen_patch = seen.first});
+                         .first_seen_patch = seen.first,
+                         .adapter = adapter_});
     row += count;
   }
 }
 
-void Tower::advance(const Image& image) {
+void Tower::advance(const Image& image, AdapterId adapter) {
   const VisionTower& tower = *model_.vision;
   const PatchGrid grid(tower, image);
-  SNUG_CHECK(!has_read(image) && grid.token_count() > 0 && grid.token_count() <= features_.count);
-  if (!has_begun(image)) next_stage_ = 0;
+  SNUG_CHECK(!has_read(image, adapter) && grid.token_count() > 0 && grid.token_count() <= features_.count);
+  if (!has_begun(image, adapter)) next_stage_ = 0;
+  adapter_ = adapter;
   digest_.reset();  // A stage that fails leaves its state half written.
   const uint32_t rows = tower.stages[next_stage_].has_token_rows ? grid.token_count() : grid.patch_count();
   const auto chunk_rows =
@@ -51,11 +53,13 @@ void Tower::advance(const Image& image) {
   for (uint32_t first = 0; first < rows; first += chunk_rows) {
     const uint32_t count = std::min(chunk_rows, rows - first);
     cut_into_segments(image, first, first + count);
-    dispatcher_.run({.part = Part::encoder,
-                     .segments = segments_,
-                     .rows = count,
-                     .features = features_,
-                     .tower_stage = next_stage_});
+    const Pass pass{.part = Part::encoder,
+                    .segments = segments_,
+                    .rows = count,
+                    .features = features_,
+                    .tower_stage = next_stage_};
+    static_cast<void>(dispatcher_.note_adapters(pass));  // Nothing is read ahead before a stage.
+    dispatcher_.run(pass);
   }
   digest_ = image.digest;
   ++next_stage_;

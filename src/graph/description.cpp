@@ -55,7 +55,8 @@ const Encoding& ModelDescription::main_encoding() const {
       alike = experts.size();
       if (id + 1 == experts[0].end_weight) id = experts.back().end_weight - 1;
     }
-    if (weight.role != WeightRole::matrix || weight.is_copy || is_in_tower(weight)) continue;
+    if (weight.role != WeightRole::matrix || weight.is_copy || weight.adapter || is_in_tower(weight))
+      continue;
     const uint64_t count = counts[weight.encoding] += alike * weight.outputs * weight.inputs;
     if (count > most_count) std::tie(most, most_count) = std::tie(weight.encoding, count);
   }
@@ -74,6 +75,8 @@ CacheType ModelDescription::cache_type(const StateKind& kind) const {
 }
 
 double ModelDescription::chance_of_use(const Weight& weight, uint32_t rows) const {
+  // A pass is taken to have one of the named adapters.
+  if (weight.adapter > 0U) return 1.0 / static_cast<double>(adapters.size() - 1);
   return weight.mixture ? mixtures[*weight.mixture].chance_of_use(rows) : 1;
 }
 

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include "base/error.h"
+#include "graph/adapters.h"
 
 namespace snug {
 namespace {
@@ -36,6 +37,7 @@ std::optional<StateSlot> slot_of(const Operation::Action& action) {
 }
 
 std::vector<WeightId> weights_of(const Operation::Action& action) {
+  if (const auto* const adapt = std::get_if<Adapt>(&action)) return adapt->layer->weights();
   std::vector<WeightId> weights;
   for (const std::optional<WeightId> id :
        std::visit([](const auto& own) { return members_of(own); }, action)) {

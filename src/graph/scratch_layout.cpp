@@ -8,8 +8,8 @@ namespace {
 
 // These read each element of their first input before they write that element of their output.
 bool can_overwrite_input(const Operation::Action& action) {
-  return is_any_of<Norm, Activate, Add, Scale, RoPE, Gate, Cap, Affine, ScaleByPosition, Clamp, ReadFeatures>(
-      action);
+  return is_any_of<Adapt, Norm, Activate, Add, Scale, RoPE, Gate, Cap, Affine, ScaleByPosition, Clamp,
+                   ReadFeatures>(action);
 }
 
 // `live` maps the offset of each value in use to the value.
@@ -36,8 +36,9 @@ ScratchLayout lay_out_scratch(const Graph& graph) {
   for (uint32_t index = 0; index < operations.size(); ++index) {
     const Operation& operation = operations[index];
     const uint64_t floats = padded_width(operation.output.width);
-    const bool in_place =
-        can_overwrite_input(operation.action) && layout.last_use[operation.inputs[0].id] == index;
+    const bool in_place = can_overwrite_input(operation.action) &&
+                          layout.last_use[operation.inputs[0].id] == index &&
+                          operation.inputs[0].width == operation.output.width;
     const uint64_t offset = in_place ? layout.offsets[operation.inputs[0].id] : first_gap(live, floats);
     std::erase_if(live, [&](const auto& entry) { return layout.last_use[entry.second.id] <= index; });
     if (floats > 0) live[offset] = operation.output;

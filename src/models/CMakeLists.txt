@@ -1,1 +1,1 @@
-snug_component(models USES checkpoint graph)
+snug_component(models USES checkpoint text graph)

@@ -9,7 +9,7 @@ const Encoding& narrowed_encoding(const ModelDescription& model, WeightId id, co
   const Weight& weight = model.weights[id];
   const Encoding& stored = weight.stored_encoding();
   const bool is_table = weight.role == WeightRole::table;
-  if (stored.bits < 16 || (weight.role != WeightRole::matrix && !is_table)) return stored;
+  if (stored.bits < 16 || weight.adapter || (weight.role != WeightRole::matrix && !is_table)) return stored;
   if (narrowing.quantise != nullptr && weight.inputs % narrowing.quantise->block_inputs() == 0 &&
       !is_router(weight.name) && !model.is_in_tower(weight)) {
     // Four bits cost the most accuracy where tokens go in and come out.

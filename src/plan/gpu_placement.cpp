@@ -20,7 +20,7 @@ struct Needs {
 Needs needs_of(const ModelDescription& model, std::span<const Operation> operations) {
   Needs needs;
   const auto add = [&](std::optional<WeightId> id) {
-    if (id && std::ranges::find(needs.weights, *id) == needs.weights.end()) needs.weights.push_back(*id);
+    if (id) needs.weights.push_back(*id);
   };
   const auto add_matrix = [&](WeightId id) {
     add(id);
@@ -38,6 +38,8 @@ Needs needs_of(const ModelDescription& model, std::span<const Operation> operati
       needs.mixtures.push_back(experts_of->mixture);
     needs.looks_up = needs.looks_up || std::holds_alternative<Lookup>(operation.action);
   }
+  std::ranges::sort(needs.weights);
+  needs.weights.erase(std::ranges::unique(needs.weights).begin(), needs.weights.end());
   return needs;
 }
 
@@ -148,7 +150,9 @@ class Placer {
   // Nothing, if no GPU can take them. The bias for choosing is left to the host, which chooses.
   void add_experts(uint32_t index, std::vector<WeightId>& weights) const {
     const Mixture& mixture = model_.mixtures[index];
-    if (plan_.refused_mixtures.contains(index) || !plan_.costs->takes_experts(model_, mixture)) return;
+    if (mixture.adapted || plan_.refused_mixtures.contains(index) ||
+        !plan_.costs->takes_experts(model_, mixture))
+      return;
     for (const Expert& expert : mixture.experts) {
       for (WeightId id = expert.first_weight; id < expert.end_weight; ++id) weights.push_back(id);
     }

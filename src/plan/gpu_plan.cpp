@@ -166,6 +166,8 @@ bool GpuPlan::overflows_beyond_experts(const ModelDescription& model) const {
     if (weight.mixture) id = model.mixtures[*weight.mixture].experts.back().end_weight - 1;
     if (weight.role != WeightRole::matrix || weight.mixture || weight.is_copy || model.is_in_tower(weight))
       continue;
+    // An adapter's matrices go with their stage, unless only the processor can use them.
+    if (weight.adapter && !model.makes_logits(id)) continue;
     if (lines_on_host(model, id) > 0) return true;
   }
   return false;

@@ -7,6 +7,7 @@
 #include "backend/cpu/costs/state_costs.h"
 #include "base/arena.h"
 #include "base/error.h"
+#include "graph/adapters.h"
 #include "plan/residency.h"
 
 namespace snug {
@@ -46,7 +47,7 @@ uint64_t overhead_outside_arenas(const PlanRequest& request) {
   for (const auto& [model, workload, is_held_whole] : request.models) {
     bytes +=
         kReaderThreads * kThreadBytes + model->weights.size() * kBytesPerWeight +
-        model->vocabulary_size * kSamplerBytesPerEntry +
+        adapter_loading_bytes(*model) + model->vocabulary_size * kSamplerBytesPerEntry +
         workload.context_tokens * (kBytesPerContextToken + workload.concurrency * kBytesPerSequenceToken) +
         workload.concurrency * (kSequenceBytes + std::min(workload.context_tokens, model->vocabulary_size) *
                                                      kBytesPerCountedToken);

@@ -31,6 +31,9 @@ int rank_of(const ModelDescription& model, const Weight& weight) {
     return kTowerRank + (weight.role == WeightRole::matrix ? 1 : 0);
   if (!weight.is_read_whole()) return weight.role == WeightRole::table ? 5 : -1;
   if (weight.mixture) return kExpertRank;
+  // Only some passes read one adapter of several. A lone one's low-rank matrices are as small as companions.
+  if (weight.adapter && model.adapters.size() > 1) return kExpertRank - 1;
+  if (weight.adapter && weight.stored_bytes() <= 4 * kMiB) return 0;
   return (weight.in_encoder ? 2 : 0) + (weight.role == WeightRole::matrix ? 1 : 0);
 }
 
@@ -90,11 +93,11 @@ void count_bytes(const ModelDescription& model, ModelPlan& plan) {
     } else if (weight.in_encoder) {
       plan.streamed_encoder_bytes += disk_bytes;
     } else {
-      const double chance = weight.mixture ? chances[*weight.mixture] : 1;
+      const double chance = weight.mixture ? chances[*weight.mixture] : model.chance_of_use(weight);
       const uint32_t host_lines = plan.placements[id].line_count;
       plan.bytes_per_pass += part_of(cpu_costs::read_bytes(weight, plan.placements[id]), chance);
       plan.gpu_bytes_per_pass += part_of(weight.encoded_bytes(weight.line_count() - host_lines), chance);
-      plan.streamed_bytes_per_pass += part_of(disk_bytes, weight.mixture ? chance * miss_share : 1);
+      plan.streamed_bytes_per_pass += part_of(disk_bytes, weight.mixture ? chance * miss_share : chance);
       if (weight.mixture) plan.expert_bytes_on_disk += disk_bytes;
     }
   }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "checkpoint/model_path.h"
+#include "server/adapter_contexts.h"
 
 namespace snug::server {
 namespace {
@@ -60,6 +61,7 @@ Host::Host(const Settings& settings, const LimitsFor& limits_for, Ledger& ledger
       has_template ? MessageAdapter(*encoder.chat_template(), service_->format().calls) : MessageAdapter(),
       std::move(task_settings)});
   context_->responses = &responses_.emplace(context_->limits.stored_bytes);
+  add_adapter_contexts(*context_);
   ledger.set_limit(context_->limits.ledger_bytes);
 }
 

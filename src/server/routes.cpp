@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "server/adapter_contexts.h"
 #include "server/protocols/pooling.h"
 #include "server/protocols/protocols.h"
 
@@ -62,7 +63,8 @@ std::optional<Rejection> prepare_from(const Context& context, Exchange& exchange
       const Route* const route = find_route(exchange.request.path);
       if (route == nullptr) throw no_such_route();
       exchange.dialect = route->dialect;
-      exchange.reply = route->preparer(context, exchange, Fields(read_body(), "the body"));
+      const Fields body(read_body(), "the body");
+      exchange.reply = route->preparer(context_for(context, body), exchange, body);
       return std::nullopt;
     } catch (const BadField& field) {
       throw Rejection{Kind::invalid, fmt::format("`{}` {}", field.name, field.complaint), field.name};

@@ -23,6 +23,9 @@ std::vector<ServedModel> served_models(const Context& context) {
   std::vector<ServedModel> models;
   if (!context.service.model().description().pooling)
     models.push_back({context.model_name, Kind::generator, 0, context.service.model().context_tokens()});
+  for (const Context& own : context.loras)
+    models.push_back(
+        {own.model_name, Kind::adapter, own.lora - 1, models[0].context_tokens, context.model_name});
   add_pooling_models(context, models);
   return models;
 }

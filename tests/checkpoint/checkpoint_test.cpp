@@ -141,8 +141,6 @@ TEST(WeightSets, WhatCannotBeChosenIsExplained) {
       {{"model.safetensors.index.json={}"}, "weight_map"},
       {{"m-1-of-2.bin=" + safetensors_with("t"), "m-2-of-2.bin=" + safetensors_with("t")},
        "also in m-1-of-2.bin"},
-      {{"adapter_model.bin", R"(adapter_config.json={"base_model_name_or_path": "a/b"})"},
-       "base model (a/b)"},
       {{"m.Q4_K_M.gguf", "m.Q8_0.gguf"}, "several"},
       {{"ggml-model-q4_0.bin"}, "GGML"},
       {{"tf_model.h5"}, "TensorFlow"}};

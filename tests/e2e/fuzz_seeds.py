@@ -60,10 +60,35 @@ def _config_of(model):
     return _compact(json.loads((model / "config.json").read_text()))
 
 
+def _header_of(path):
+    content = path.read_bytes()
+    return content[8 : 8 + int.from_bytes(content[:8], "little")]
+
+
 def safetensors(folder):
     for model in _models(folder):
-        content = (model / "model.safetensors").read_bytes()
-        yield _config_of(model) + DIVIDER + content[8 : 8 + int.from_bytes(content[:8], "little")]
+        yield _config_of(model) + DIVIDER + _header_of(model / "model.safetensors")
+
+
+def adapter(folder):
+    from peft_adapters import ALL, save_adapter
+
+    ends = {"target_modules": ["embed_tokens", "lm_head"], "vocabulary": 310}
+    for number, (name, settings) in enumerate(
+        [
+            ("llama-mlp-bias", ALL | {"use_dora": True, "bias": "all", "modules_to_save": ["norm"]}),
+            ("llama", ends | {"alpha_pattern": {"lm_.*": 2}}),
+            ("llama-tied", {"target_modules": ["q_proj"], "trainable_token_indices": [2, 7]}),
+            ("deepseek", ALL),
+            ("t5", ALL | {"lora_bias": True}),
+        ]
+    ):
+        model, tuned = folder / f"base{number}", folder / f"tuned{number}"
+        tiny_models.save(tiny_models.EVERY[name], model, "f16")
+        save_adapter(model, tuned, **settings)
+        own = _compact(json.loads((tuned / "adapter_config.json").read_text()))
+        headers = map(_header_of, (tuned / "adapter_model.safetensors", model / "model.safetensors"))
+        yield DIVIDER.join((own, next(headers), _config_of(model), next(headers)))
 
 
 def config(folder):
@@ -354,6 +379,7 @@ def log(_):
 
 _MAKERS = (
     safetensors,
+    adapter,
     pytorch,
     config,
     pooling,

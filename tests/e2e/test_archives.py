@@ -16,7 +16,6 @@ from checkpoints import (
     add_trainer_files,
     as_hub_cache,
     assert_same_answer,
-    save_adapter,
     save_as_bin,
 )
 from program import HANG_SECONDS
@@ -196,12 +195,6 @@ def test_names_and_links_that_leave_the_folder(snug, tiny, archive, tmp_path):
     ):
         model_refused(snug, pack(archive, tiny("llama"), extras=extras), archive, "outside the archive")
     assert [path.name for path in outside.iterdir()] == ["kept.json"]
-
-
-def test_only_an_adapter(snug, archive, tmp_path):
-    model_refused(
-        snug, pack(archive, save_adapter(tmp_path / "tuned"), "tuned"), archive, "LoRA", "acme/base"
-    )
 
 
 def test_another_compression(snug, tiny, tmp_path):

@@ -3,7 +3,6 @@
 import json
 import shutil
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import pytest
 import torch
@@ -109,39 +108,12 @@ def test_a_folder_from_windows_or_a_mac(snug, tiny, editable, tmp_path):
         assert_same_answer(snug, model, tiny("llama"))
 
 
-def test_only_an_adapter(snug, tiny, tmp_path):
-    folder = save_adapter(tmp_path / "tuned")
-    add_trainer_files(folder)
-    model_refused(snug, folder, folder, "LoRA", "acme/base")
-    shutil.copy(tiny("llama") / "config.json", folder)
-    for model in (folder, folder / "adapter_model.safetensors"):
-        model_refused(snug, model, model, "LoRA", "acme/base")
-
-
-def test_only_an_adapter_on_the_hub(snug, tmp_path):
-    with on_the_hub(save_adapter(tmp_path / "tuned"), tmp_path) as (_, env):
-        message = snug.json("run", MODEL, *ONE_TOKEN, env=env, status=2)["error"]["message"]
-    assert message.startswith(f"{MODEL}: this is only a LoRA adapter")
-    assert "acme/base" in message
-
-
 def assert_refused_in_every_form(snug, folder, tmp_path, *fragments):
     for model in forms_of(folder, tmp_path):
         model_refused(snug, model, *fragments)
     with on_the_hub(folder, tmp_path) as (hub, env):
         refused(snug, ("run", MODEL, *ONE_TOKEN), *fragments, env=env)
         assert not hub.ranges("model.safetensors")
-
-
-@pytest.mark.parametrize("place", [".", "adapter"])
-def test_an_adapter_beside_a_model(snug, editable, tmp_path, place):
-    folder = editable("llama")
-    save_adapter(folder / place)
-    fragments = (Path(place) / "adapter_config.json", "merge_and_unload")
-    assert_refused_in_every_form(snug, folder, tmp_path, *fragments)
-    model_refused(snug, folder / "model.safetensors", *fragments)
-    served = snug("serve", folder, "--host", "127.0.0.1", "--port", 0)
-    assert (served.returncode, "merge_and_unload" in served.stderr) == (2, True)
 
 
 def test_an_adapter_beside_the_folder_of_its_base(snug, tiny, tmp_path):

@@ -46,6 +46,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
           {"request", fuzz::fuzz_request},
           {"batch", fuzz::fuzz_batch},
           {"image", fuzz::fuzz_image},
+          {"adapter", fuzz::fuzz_adapter},
           {"log", fuzz::fuzz_log},
       }
           .at(snug::environment_variable("SNUG_FUZZ_TARGET").value_or(""));

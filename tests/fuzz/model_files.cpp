@@ -15,10 +15,11 @@
 namespace snug::fuzz {
 namespace {
 
+constexpr std::string_view kDivider = "\n====\n";
+
 // Any that the input lacks are empty.
 template <size_t kCount>
 std::array<std::string_view, kCount> parts_of(std::string_view input) {
-  constexpr std::string_view kDivider = "\n====\n";
   std::array<std::string_view, kCount> parts;
   for (std::string_view& part : parts) {
     part = input.substr(0, input.find(kDivider));
@@ -52,10 +53,9 @@ uint64_t largest_number_in(std::string_view text) {
 }
 
 // The file is made to end where its last tensor does, or hardly any would be valid.
-void write_empty_tensors(std::string_view header) {
+void write_safetensors(std::string_view name, std::string_view header) {
   const uint64_t length = header.size();
-  write_file("model.safetensors",
-             std::string(reinterpret_cast<const char*>(&length), sizeof(length)).append(header),
+  write_file(name, std::string(reinterpret_cast<const char*>(&length), sizeof(length)).append(header),
              largest_number_in(header));
 }
 
@@ -65,8 +65,16 @@ void write_empty_tensors(std::string_view header) {
 void fuzz_safetensors(std::string_view input) {
   const auto [config, header] = parts_of<2>(input);
   write_file("config.json", config);
-  write_empty_tensors(header);
+  write_safetensors("model.safetensors", header);
   run_model(scratch_folder(), std::vector<TokenId>{1, 2, 3});
+}
+
+// An adapter's config and header, and then those of the model that it lies beside.
+void fuzz_adapter(std::string_view input) {
+  const auto [config, header] = parts_of<2>(input);
+  write_file("adapter_config.json", config);
+  write_safetensors("adapter_model.safetensors", header);
+  fuzz_safetensors(input.substr(std::min(input.size(), config.size() + header.size() + 2 * kDivider.size())));
 }
 
 void fuzz_pytorch(std::string_view input) {
@@ -108,7 +116,7 @@ void fuzz_pooling(std::string_view input) {
   const auto parts = parts_of<std::size(kNames) + 2>(input);
   for (size_t index = 0; index < std::size(kNames); ++index)
     write_unless_empty(kNames[index], parts[index + 2]);
-  write_empty_tensors(parts[1]);
+  write_safetensors("model.safetensors", parts[1]);
   Reporter silent;
   Model model({.model = scratch_folder(),
                .ram_bytes = 48 * kMiB,

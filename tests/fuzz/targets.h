@@ -11,6 +11,7 @@ namespace snug::fuzz {
 void fuzz_safetensors(std::string_view input);
 void fuzz_pytorch(std::string_view input);
 void fuzz_gguf(std::string_view input);
+void fuzz_adapter(std::string_view input);
 void fuzz_config(std::string_view input);
 void fuzz_pooling(std::string_view input);
 void fuzz_tokenizer(std::string_view input);

@@ -100,7 +100,7 @@ TEST_F(Deployment, FlagsBeatPassedFlagsWhichBeatVariables) {
 }
 
 TEST_F(Deployment, RefusesByNameWhatWouldChangeAnswersOrMakesNoSense) {
-  const Flags refused = {{"ROPE_SCALING", "dynamic"},     {"LORA_ADAPTERS", "acme/lora"},
+  const Flags refused = {{"ROPE_SCALING", "dynamic"},     {"NIM_PEFT_SOURCE", "/no/folder"},
                          {"HF_TASK", "fill-mask"},        {"MAX_TOTAL_TOKENS", "lots"},
                          {"CUDA_MEMORY_FRACTION", "1.5"}, {"NIM_PASSTHROUGH_ARGS", "--tool-parser-plugin x"}};
   for (const auto& setting : refused)

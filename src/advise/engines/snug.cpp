@@ -36,7 +36,7 @@ class Snug {
         model_(at.model.description),
         demand_(at) {
     serves_ = settings_.serves || at.target.platform != Platform::none || settings_.concurrency > 1 ||
-              !at.model.side_models.empty();
+              !at.model.side_models.empty() || model_->adapters.size() > 1;
     options_.concurrency =
         at.or_default(settings_.concurrency, serves_ ? kServerConcurrency : 1, "--concurrency");
     options_.prefill_chunk = settings_.batch_tokens;

@@ -1,8 +1,10 @@
 #include "api/opening/opened_model.h"
 
+#include "api/opening/adapters.h"
 #include "api/opening/lossy_options.h"
 #include "api/planning/tower_sizing.h"
 #include "base/error.h"
+#include "checkpoint/model_path.h"
 #include "checkpoint/modules.h"
 #include "models/architectures.h"
 
@@ -15,6 +17,10 @@ OpenedModel::OpenedModel(ModelOptions& options, Reporter& reporter, const OnDown
                                  ModelDescription model = describe_model(
                                      headers.config, headers.checkpoint ? &*headers.checkpoint : nullptr,
                                      silent, insists_on_images(options), options.pools);
+                                 std::vector<StampedPath> unused;
+                                 OpenedAdapters(options.adapters, "", reporter)
+                                     .add_to(model, headers.config, headers.checkpoint.has_value(), unused,
+                                             silent);
                                  narrow(model, options.narrowing);
                                  model.has_q8_cache = options.has_q8_cache;
                                  on_download(model, bytes);
@@ -32,10 +38,17 @@ OpenedModel::OpenedModel(ModelLocation place, ModelOptions& options, Reporter& r
     add_module_weights(location.folder, *checkpoint);
   }
   description = describe_model(config, &*checkpoint, reporter, insists_on_images(options), options.pools);
+  OpenedAdapters adapters(options.adapters, location.adapter, reporter);
+  adapters.add_to(description, config, location.is_gguf, checkpoint->stamped_files, reporter);
+  adapter_folders = adapters.folders();
+  location.from_hub = location.from_hub || adapters.uses_hub();
   apply_lossy_options(description, options.narrowing, reporter);
   description.has_q8_cache = options.has_q8_cache;
   files = std::move(checkpoint->stamped_files);
-  defaults.emplace(location.folder, config, description.vocabulary_size);
+  const bool has_own_defaults = !adapter_folders[0].empty() &&
+                                model_path::is_file(join_path(adapter_folders[0], "generation_config.json"));
+  defaults.emplace(has_own_defaults ? adapter_folders[0] : location.folder, config,
+                   description.vocabulary_size);
   if (defaults->decoder_start_token() >= description.vocabulary_size && description.has_encoder()) {
     refuse("{}: decoder_start_token_id is {}, which is beyond the vocabulary. Correct it.", location.folder,
            defaults->decoder_start_token());

@@ -37,6 +37,7 @@ enum class ImageUse { none, if_room, required };
 struct AdapterOption {
   std::string name;  // By which requests choose it. Without one, it serves all that choose no other.
   std::string path;
+  bool is_optional = false;  // It was found, not asked for, and is left out if it does not fit the model.
 };
 
 struct ModelOptions {

@@ -13,7 +13,7 @@ namespace {
 std::vector<TokenId> end_tokens(Model& model, const Request& request) {
   std::vector<TokenId> tokens = request.stop_tokens;
   if (!request.ignore_eos) {
-    PromptEncoder& encoder = model.encoder();
+    PromptEncoder& encoder = model.encoder(request.adapter);
     std::ranges::copy(model.defaults().eos_tokens(), std::back_inserter(tokens));
     // Chat templates and many fine-tunes end with the tokenizer's own token, which their configs leave out.
     if ((request.ends_at_tokenizers_eos || std::holds_alternative<Messages>(request.prompt)) &&
@@ -28,7 +28,7 @@ std::vector<TokenId> end_tokens(Model& model, const Request& request) {
 
 void add_stops(Model& model, const Request& request, const GenerationSettings& settings, JobOrder& order) {
   if (request.stops.empty() && settings.stop_strings.empty()) return;
-  const Tokenizer& tokenizer = model.encoder().tokenizer();
+  const Tokenizer& tokenizer = model.encoder(request.adapter).tokenizer();
   const bool has_beams = order.beams.count > 1;
   // A stream of text cannot follow beams, and has no special tokens.
   std::vector<std::string> spelt = request.stops;
@@ -45,7 +45,7 @@ void add_stops(Model& model, const Request& request, const GenerationSettings& s
            anywhere.ends_in_last(tokens);
   };
   if (has_beams || request.stops.empty()) return;
-  const Markers& markers = model.encoder().format_for(request.prompt).markers;
+  const Markers& markers = model.encoder(request.adapter).format_for(request.prompt).markers;
   order.completes_stop = [&markers, skipped, count = size_t{0},
                           stream = TextStream(tokenizer, text_context(order)),
                           filter = StopFilter(markers.with_marked(request.stops))](TokenId token) mutable {
@@ -59,7 +59,7 @@ void add_stops(Model& model, const Request& request, const GenerationSettings& s
 
 JobOrder make_order(Model& model, const Request& request, std::vector<TokenId> prompt) {
   const auto check = [&](TokenId token, std::string_view where) {
-    const uint32_t size = model.description().vocabulary_size;
+    const uint32_t size = model.description().vocabulary_of(request.adapter);
     if (token >= size)
       refuse("{} holds the token id {}, but the vocabulary has {} entries.", where, token, size);
   };
@@ -77,22 +77,24 @@ JobOrder make_order(Model& model, const Request& request, std::vector<TokenId> p
   const auto room = static_cast<uint32_t>(model.context_tokens() - prompt.size());
   const GenerationSettings& settings = request.generation ? *request.generation : model.defaults().settings();
   const uint32_t lead_tokens = has_encoder ? 1 : static_cast<uint32_t>(prompt.size());
-  JobOrder order{.prompt = std::move(prompt),
-                 .most_new_tokens = request.max_new_tokens.value_or(std::min(room, model.usual_new_tokens())),
-                 .least_new_tokens = settings.min_new_tokens.value_or(
-                     settings.min_length - std::min(settings.min_length, lead_tokens)),
-                 .sampling = model.defaults().resolve(request.sampling),
-                 .penalties = request.penalties,
-                 .biases = request.biases,
-                 .end_tokens = end_tokens(model, request),
-                 .top_count = std::min(request.top_logprobs, model.description().vocabulary_size),
-                 .scores_prompt = request.scores_prompt,
-                 .shown_tokens = request.shown_tokens,
-                 .stopless_tokens = request.stopless_tokens,
-                 .beams = settings.beams,
-                 .cache_salt = request.cache_salt};
+  JobOrder order{
+      .prompt = std::move(prompt),
+      .most_new_tokens = request.max_new_tokens.value_or(std::min(room, model.usual_new_tokens())),
+      .least_new_tokens =
+          settings.min_new_tokens.value_or(settings.min_length - std::min(settings.min_length, lead_tokens)),
+      .sampling = model.defaults().resolve(request.sampling),
+      .penalties = request.penalties,
+      .biases = request.biases,
+      .end_tokens = end_tokens(model, request),
+      .top_count = std::min(request.top_logprobs, model.description().vocabulary_of(request.adapter)),
+      .scores_prompt = request.scores_prompt,
+      .shown_tokens = request.shown_tokens,
+      .stopless_tokens = request.stopless_tokens,
+      .beams = settings.beams,
+      .cache_salt = request.cache_salt};
   SNUG_CHECK(order.prompt.size() + order.most_new_tokens <= model.context_tokens());
   order.images = place_images(images, order.prompt);
+  order.adapter = request.adapter;
   if (has_encoder) order.decoder_start = model.defaults().decoder_start_token();
   if (!order.shown_tokens.empty()) order.top_count = static_cast<uint32_t>(order.shown_tokens.size());
   const TokenRules& rules = *settings.rules;

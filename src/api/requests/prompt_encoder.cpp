@@ -5,6 +5,8 @@
 #include "api/requests/prompt_images.h"
 #include "base/error.h"
 #include "chat/final_message.h"
+#include "chat/template_files.h"
+#include "checkpoint/model_path.h"
 
 namespace snug {
 namespace {
@@ -28,7 +30,15 @@ const Tokenizer& PromptEncoder::tokenizer() {
 
 const std::optional<ChatTemplate>& PromptEncoder::chat_template() {
   if (template_is_loaded_) return template_;
-  if (!adapter_folder_.empty()) template_ = ChatTemplate::load(adapter_folder_, options_);
+  const auto adapter_has = [&](const char* name) {
+    return !adapter_folder_.empty() && model_path::is_file(join_path(adapter_folder_, name));
+  };
+  // A template takes its special tokens from the tokenizer's config.
+  if (adapter_has("tokenizer_config.json")) {
+    template_ = ChatTemplate::load(adapter_folder_, options_);
+  } else if (!options_.chat_template && adapter_has("chat_template.jinja")) {
+    options_.chat_template = read_template_file(join_path(adapter_folder_, "chat_template.jinja"));
+  }
   if (!template_) template_ = ChatTemplate::load(folder_, options_);
   template_is_loaded_ = true;
   return template_;

@@ -6,6 +6,7 @@
 
 #include "backend/cpu/activation.h"
 #include "backend/cpu/executor.h"
+#include "backend/cpu/expert_adapters.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/routing.h"
 #include "backend/cpu/tile_view.h"
@@ -46,13 +47,15 @@ void take_apart(const Rows& fused, Mixture::Fusion fusion, size_t row, float* ga
 }
 
 // From a token's row of Routing::table.
-void list_experts(const Weight& table, const Tile& line, size_t expert_count, std::span<ChosenExpert> chosen) {
+void list_experts(const Weight& table, const Tile& line, size_t expert_count,
+                  std::span<ChosenExpert> chosen) {
   std::array<float, Routing::kMostListed> numbers{};
   TileView(table, line).read_row(numbers.data());
   for (size_t rank = 0; rank < chosen.size(); ++rank) {
     if (numbers[rank] < 0 || numbers[rank] >= static_cast<float>(expert_count)) {
-      refuse("the tensor '{}' sends the token {} to the expert {}, but there are {}. Download the model again.",
-             table.name, line.first_line, numbers[rank], expert_count);
+      refuse(
+          "the tensor '{}' sends the token {} to the expert {}, but there are {}. Download the model again.",
+          table.name, line.first_line, numbers[rank], expert_count);
     }
     chosen[rank].expert = static_cast<uint32_t>(numbers[rank]);
   }
@@ -74,6 +77,9 @@ void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
   Rows gate = carver.take(mixture.inner_width);
   Rows up = carver.take(mixture.inner_width);
   Rows fused = carver.take(is_fused ? 2 * mixture.inner_width : 0);
+  std::optional<ExpertAdapters> adapters;
+  if (mixture.adapted)
+    adapters.emplace(device_, model_, weights_, staging_.data(), carver.take(0), mixture, segments_);
   const auto choice_of = [&](size_t row) {
     return std::span(reinterpret_cast<ChosenExpert*>(choices[row]), mixture.routing.chosen);
   };
@@ -82,7 +88,8 @@ void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
   const float* const expert_scales = vector_or_null(mixture.routing.scales);
   const std::optional<WeightId> table = mixture.routing.table;
   for (size_t row = 0; table && row < x.count; ++row)
-    list_experts(model_.weights[*table], weights_.line(*table, notes_[row].token), scores.width, choice_of(row));
+    list_experts(model_.weights[*table], weights_.line(*table, notes_[row].token), scores.width,
+                 choice_of(row));
   device_.for_each_row(x.count, 32 * scores.width, [&](size_t row) {
     if (table) {
       weigh_experts(mixture.routing, {scores[row], scores.width}, choice_of(row));
@@ -96,8 +103,8 @@ void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
   std::array<uint32_t, Routing::kMostExperts> row_counts{};
   for (size_t row = 0; row < x.count; ++row) {
     for (const ChosenExpert& choice : choice_of(row)) {
- if (choice.expert != ChosenExpert::kNone) ++row_counts[choice.expert];
-}
+      if (choice.expert != ChosenExpert::kNone) ++row_counts[choice.expert];
+    }
   }
   weights_.expect_experts(action.mixture, std::span(row_counts).first(scores.width));
 
@@ -119,6 +126,7 @@ void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
     const Expert& expert = mixture.experts[index];
     gathered.count = gate.count = up.count = fused.count = row_counts[index];
     for_each_chooser([&](size_t row, size_t place, float weight) {
+      if (adapters) adapters->gather(row, place);
       if (mixture.weighs_inputs) {
         std::transform(x[row], x[row] + x.width, gathered[place],
                        [&](float value) { return value * weight; });
@@ -129,12 +137,14 @@ void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
     weights_.begin_expert(action.mixture, index);
     project(expert.gate, mixture.gate_bias, gathered, is_fused ? fused : gate);
     if (has_own_up) project(expert.up, mixture.up_bias, gathered, up);
+    if (adapters) adapters->add_to_gate_and_up(index, gathered, is_fused ? fused : gate, up);
     device_.for_each_row(gate.count, gate.width, [&](size_t row) {
       if (is_fused) take_apart(fused, mixture.fusion, row, gate[row], up[row]);
       activate_within(device_.kernels(), {mixture.activation, mixture.limit}, gate[row],
                       is_fused || has_own_up ? up[row] : gate[row], gate.width, gate[row]);
     });
     project(expert.down, mixture.down_bias, gate, gathered);
+    if (adapters) adapters->add_to_down(index, gate, gathered);
     for_each_chooser([&](size_t row, size_t place, float weight) {
       device_.kernels().add_scaled(gathered[place], mixture.weighs_inputs ? 1 : weight, out.width, out[row]);
     });

@@ -19,7 +19,10 @@ void Executor::run(const Lookup& action, const Operation& operation) {
   const Rows out = rows_of(operation.output);
   if (action.needs_whole_text()) return look_up_by_text(action, table, segments_, weights_, out);
   for (size_t row = 0; row < out.count; ++row) {
-    const uint32_t line = action.key == Lookup::Key::token ? notes_[row].token : notes_[row].position;
+    uint32_t line = action.key == Lookup::Key::token ? notes_[row].token : notes_[row].position;
+    // The row of a token that an adapter has added is replaced next.
+    if (action.key == Lookup::Key::token && !model_.adapters.empty())
+      line = std::min(line, table.outputs - 1);
     SNUG_CHECK(line < table.outputs);
     TileView(table, weights_.line(action.table, line)).read_row(out[row]);
   }

@@ -11,6 +11,7 @@
 #include "backend/vulkan/costs/costs.h"
 #include "backend/vulkan/tape.h"
 #include "base/error.h"
+#include "graph/adapters.h"
 #include "graph/scratch_layout.h"
 
 namespace snug::gpu {
@@ -103,7 +104,8 @@ class Executor final : public Accelerator, private Interpreter {
   void write_for_each_row(Address to, const Fill& fill);
 
   // operations.cpp
-  ggml_tensor* row_numbers(ggml_costs::RowNumber list);
+  // A token beyond the last is one that an adapter has added, and its row is replaced afterwards.
+  ggml_tensor* row_numbers(ggml_costs::RowNumber list, TokenId last_token = UINT32_MAX);
   ggml_tensor* activated(Activation activation, ggml_tensor* x, ggml_tensor* factors);
   void run(const Lookup& action, const Operation& operation);
   void run(const Norm& action, const Operation& operation);
@@ -125,8 +127,14 @@ class Executor final : public Accelerator, private Interpreter {
   // linear.cpp
   void run(const Linear& action, const Operation& operation);
   ggml_tensor* multiply(ggml_tensor* matrix, ggml_tensor* x, Address result);
+  ggml_tensor* levelled(ggml_tensor* x, Address result, Address levels);
   ggml_tensor* sorted(ggml_tensor* x, Address order);
   void stream(WeightId id, Address x, Address result);
+
+  // adapters.cpp
+  void run(const Adapt& action, const Operation& operation);
+  void apply_change(const Change& change, const Operation& operation, cpu::Range rows);
+  void load_adapters(std::set<WeightId>& loaded);
 
   // linear_by_head.cpp
   void run(const LinearByHead& action, const Operation& operation);

@@ -14,17 +14,11 @@ void Executor::run(const Linear& action, const Operation& operation) {
   ggml_tensor* x = tensor_of(operation.inputs[0]);
   Address x_address = address_of(operation.inputs[0]);
 
-  // GPUs round a product's inputs to f16. Dividing each row by its root mean square keeps it in range.
   std::optional<Address> levels;
   if (model_.activations_exceed_f16) {
     x_address = take_temporary(ggml_nbytes(x));
     levels = take_temporary(row_count_ * sizeof(float));
-    ggml_tensor* level =
-        tape_.record(ggml_sum_rows(context, tape_.record(ggml_sqr(context, x), x_address)), *levels);
-    level =
-        tape_.record(ggml_scale_bias(context, level, 1 / static_cast<float>(weight.inputs), 1e-20F), *levels);
-    level = tape_.record(ggml_sqrt(context, level), *levels);
-    x = tape_.record(ggml_div(context, x, level), x_address);
+    x = levelled(x, x_address, *levels);
   }
 
   const bool is_here = plan_.site_of(action.weight) == site_ || has_slice_of(action.weight);
@@ -47,6 +41,15 @@ void Executor::run(const Linear& action, const Operation& operation) {
   define(out,
          ggml_add(context, tensor_of(out),
                   is_here ? vector_of(*action.bias) : tape_.at(stream_buffer_, GGML_TYPE_F32, out.width)));
+}
+
+// GPUs round a product's inputs to f16. Dividing each row by its root mean square keeps it in range.
+ggml_tensor* Executor::levelled(ggml_tensor* x, Address result, Address levels) {
+  ggml_context* const context = tape_.context();
+  ggml_tensor* level =
+      tape_.record(ggml_sum_rows(context, tape_.record(ggml_sqr(context, x), result)), levels);
+  level = tape_.record(ggml_scale_bias(context, level, 1 / static_cast<float>(x->ne[0]), 1e-20F), levels);
+  return tape_.record(ggml_div(context, x, tape_.record(ggml_sqrt(context, level), levels)), result);
 }
 
 ggml_tensor* Executor::multiply(ggml_tensor* matrix, ggml_tensor* x, Address result) {

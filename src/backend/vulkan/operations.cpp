@@ -33,11 +33,11 @@ Function function_of(Activation activation) {
 
 }  // namespace
 
-ggml_tensor* Executor::row_numbers(RowNumber list) {
+ggml_tensor* Executor::row_numbers(RowNumber list, TokenId last_token) {
   const auto index = static_cast<size_t>(list);
   if (!std::exchange(has_row_numbers_[index], true)) {
     write_for_each_row<int32_t>(row_numbers_[index], [&](const Segment& segment, uint32_t position) {
-      if (list == RowNumber::token) return looked_up_token(model_, segment, position);
+      if (list == RowNumber::token) return std::min(looked_up_token(model_, segment, position), last_token);
       if (list >= RowNumber::position)
         return coordinates_of(model_, segment, position)[index - static_cast<size_t>(RowNumber::position)];
       return list == (segment.is_long ? RowNumber::short_position : RowNumber::long_position) ? 0 : position;
@@ -52,7 +52,7 @@ void Executor::run(const Lookup& action, const Operation& operation) {
       tape_.at(weights_[action.table].address, type_of(ggml_costs::form_of(weight, trust_)), weight.inputs,
                weight.outputs);
   const RowNumber list = action.key == Lookup::Key::token ? RowNumber::token : RowNumber::position;
-  define(operation.output, ggml_get_rows(tape_.context(), table, row_numbers(list)));
+  define(operation.output, ggml_get_rows(tape_.context(), table, row_numbers(list, weight.outputs - 1)));
 }
 
 void Executor::run(const Norm& action, const Operation& operation) {

@@ -197,6 +197,7 @@ void Executor::load(cpu::Device& host, WeightSource& weights, std::span<std::byt
   source_ = &weights;
   load_vectors();
   std::set<WeightId> loaded;
+  load_adapters(loaded);
   for (const auto& [key, held] : by_head_) {
     load_by_head(held);
     loaded.insert(key.first);

@@ -134,9 +134,10 @@ void unpack_into(const std::string& draft, const InputFile& file, const std::str
   const std::string top = rest.empty() ? file.path() : join_path(file.path(), rest);
   const bool names_weights = tree.has_file(top) && name_of(top) != "config.json";
   const std::string folder = tree.has_file(top) ? folder_of(top) : require_model_folder(tree, top);
-  const WeightSet weights = find_weight_set(tree, names_weights ? top : folder);
   std::vector<std::string> names = find_settings_files(tree, folder);
-  if (std::ranges::count(names, "config.json") == 0 && !is_gguf_name(weights.entry)) {
+  const bool has_model = !is_only_adapter(tree, folder);
+  const WeightSet weights = has_model ? find_weight_set(tree, names_weights ? top : folder) : WeightSet();
+  if (has_model && std::ranges::count(names, "config.json") == 0 && !is_gguf_name(weights.entry)) {
     refuse("{}: there is no config.json beside the weights. Pack the model again, with its config.", folder);
   }
   for (const std::string& name : choose_module_files(read_modules(tree, folder), [&](const std::string& one) {
@@ -145,6 +146,9 @@ void unpack_into(const std::string& draft, const InputFile& file, const std::str
     names.push_back(name);
   if (is_index_name(weights.entry)) names.push_back(weights.entry);
   names.insert(names.end(), weights.shards.begin(), weights.shards.end());
+  if (const std::string adapter = find_adapter(tree, folder);
+      !adapter.empty() && !is_gguf_name(weights.entry))
+    names.push_back(find_adapter_weights(tree, adapter).substr(join_path(folder, "").size()));
   if (has_code_folder(tree, file.path(), folder) && !make_folders(join_path(draft, "code"))) {
     fail_to_write(draft);
   }

@@ -113,6 +113,11 @@ class Snapshot {
     preview_.check_encodings(checkpoint, std::move(others));
   }
 
+  void fetch_adapter() {
+    if (weights_) weights_->files = {weights_->files.back()};
+    fetch_weights(false);
+  }
+
   void fetch_weights(bool first_only) {
     if (!weights_) throw_no_weights();
     if (first_only) weights_->files.resize(1);
@@ -227,6 +232,28 @@ class Snapshot {
   std::optional<Weights> find_weights(const std::function<bool(const std::string&)>& is_available) {
     weights_fault_.clear();
     if (is_gguf()) return find_gguf_weights(is_available);
+    std::optional<Weights> weights = find_model_weights(is_available);
+    const auto* const config =
+        std::ranges::find_if(kAdapterConfigs, [&](const char* name) { return is_cached(name); });
+    if (config == kAdapterConfigs.end()) return weights;
+    const std::vector<std::string> names = known_names();
+    const std::vector<std::string> candidates = weight_candidates(names);
+    if (!weights && std::ranges::find_first_of(names, candidates) != names.end()) return std::nullopt;
+    // An adapter's file comes with the model's, or is all there is.
+    for (const char* const name : kAdapterWeights) {
+      const std::string file = std::string(config == kAdapterConfigs.begin() ? "" : "adapter/") + name;
+      if (!is_available(file)) continue;
+      if (!weights) weights = Weights{file};
+      weights->files.push_back(file);
+      return weights;
+    }
+    weights_fault_ =
+        fmt::format("{}: it holds {}, but not that adapter's weights. Choose another revision or model.",
+                    id_.repository, *config);
+    return std::nullopt;
+  }
+
+  std::optional<Weights> find_model_weights(const std::function<bool(const std::string&)>& is_available) {
     std::string named;
     try {
       if (is_cached("config.json")) named = named_weights(Config::read(join_path(folder_, "config.json")));
@@ -342,6 +369,7 @@ bool HubModel::has_adapter_beside_gguf() const { return snapshot_->has_adapter_b
 Checkpoint HubModel::preview_gguf() { return snapshot_->preview_gguf(); }
 void HubModel::check_encodings(const Checkpoint& preview) { snapshot_->check_encodings(preview); }
 void HubModel::fetch_weights() { snapshot_->fetch_weights(false); }
+void HubModel::fetch_adapter() { snapshot_->fetch_adapter(); }
 void HubModel::fetch_first_part() { snapshot_->fetch_weights(true); }
 
 }  // namespace snug

@@ -51,6 +51,8 @@ class HubModel {
   Checkpoint preview_gguf();
   // Refuses an encoding that snug lacks, with the repository's files that would work.
   void check_encodings(const Checkpoint& preview);
+  // Leaves out any other weights.
+  void fetch_adapter();
   // For the tokenizer alone.
   void fetch_first_part();
 

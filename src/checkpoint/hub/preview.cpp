@@ -95,6 +95,8 @@ Preview fetch_preview(const ModelId& id, const Settings& settings, Reporter& rep
   if (!weights &&
       std::ranges::any_of(names, [](const std::string& name) { return is_gguf_name(name_of(name)); }))
     return {};
+  const bool has_adapter = std::ranges::find_first_of(names, kAdapterConfigs) != names.end();
+  if (has_adapter && !weights) return {.has_adapter = true};
   if (!config)
     refuse("{}: this repository has no config.json. Choose a model in the transformers format.",
            id.repository);
@@ -110,6 +112,7 @@ Preview fetch_preview(const ModelId& id, const Settings& settings, Reporter& rep
     }
   }
   Preview preview{Config(std::move(values), config_path)};
+  preview.has_adapter = has_adapter;
   if (!weights) return preview;
   preview.is_pickle = weights->name.find(".safetensors") == std::string::npos;
   if (!is_index_name(weights->name)) preview.largest_file_bytes = weights->size_bytes;
@@ -122,10 +125,10 @@ Preview fetch_preview(const ModelId& id, const Settings& settings, Reporter& rep
 }
 
 // Empty if there is none.
-std::string cached_folder(const ModelId& id, const Settings& settings) {
+std::string cached_folder(const ModelId& id, const Settings& settings, const char* config = "config.json") {
   const Cache cache(settings.cache_folder, id.repository);
   const std::optional<std::string> commit = cache.find_commit(id.revision);
-  return commit && is_file(cache.snapshot_path(*commit, "config.json")) ? cache.snapshot_folder(*commit) : "";
+  return commit && is_file(cache.snapshot_path(*commit, config)) ? cache.snapshot_folder(*commit) : "";
 }
 
 }  // namespace
@@ -158,6 +161,8 @@ Preview preview_model(const std::string& id, Reporter& reporter, bool is_offline
       reporter.warn(fmt::format("using the config in the cache. {}", error.what()));
     }
   }
+  if (!is_offline && folder.empty() && !cached_folder(*parsed, settings, kAdapterConfigs[0]).empty())
+    return {.has_adapter = true};
   if (folder.empty() || !parsed->tag.empty()) {
     refuse(
         "{}: its shape is neither built in nor in the cache, and the Hub may not be asked ({}). Give its "

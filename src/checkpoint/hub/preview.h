@@ -15,6 +15,7 @@ struct Preview {
   std::optional<Checkpoint> checkpoint;  // Only safetensors have their headers in one place.
   bool is_pickle = false;
   uint64_t largest_file_bytes = 0;
+  bool has_adapter = false;  // With no config, that is all it has.
 };
 
 // The file or index of weights in the cache, if they are all there, beside a config. Asks nobody.

@@ -20,13 +20,15 @@ void Scheduler::read_image() {
     if (entry.is_parked() || entry.job->order().images.empty()) continue;
     entry.reuse_pages();  // An image in a cached prefix is never read.
     const PromptImage* const next = entry.image_from(entry.sequence().tokens().size());
-    if (next == nullptr || (due != nullptr && !runner_.tower().has_begun(*next->image))) continue;
+    if (next == nullptr ||
+        (due != nullptr && !runner_.tower().has_begun(*next->image, entry.job->order().adapter)))
+      continue;
     reader = &entry;
     due = next->image.get();
   }
-  if (due == nullptr || runner_.tower().has_read(*due)) return;
+  if (due == nullptr || runner_.tower().has_read(*due, reader->job->order().adapter)) return;
   try {
-    runner_.read_image(*due);
+    runner_.read_image(*due, reader->job->order().adapter);
   } catch (const Error& error) {
     reader->job->failed_with_pass = true;
     reader->job->fail(error.what(), error.kind());
@@ -40,7 +42,7 @@ size_t Scheduler::rows_with_images(const Entry& entry, size_t rows, size_t free_
        image = entry.image_from(image->end_token())) {
     const size_t rows_before = std::max<size_t>(image->first_token, start) - start;
     const size_t rows_to_end = image->end_token() - start;
-    if (!runner_.tower().has_read(*image->image)) return rows_before;
+    if (!runner_.tower().has_read(*image->image, entry.job->order().adapter)) return rows_before;
     if (rows_to_end > rows && std::ranges::any_of(runner_.model().states, &StateKind::sees_image_ahead))
       return rows_to_end <= free_rows ? rows_to_end : rows_before;
   }

@@ -160,6 +160,7 @@ Segment Sequence::begin_pass(std::span<const TokenId> tokens) {
   const bool has_room = resize_tables(Sort::window, start + tokens.size());
   SNUG_CHECK(has_room);
   Segment segment{tokens, static_cast<uint32_t>(start), 0, pages_, encoded_tokens_, is_long_};
+  segment.adapter = adapter_;
   segment.earlier_tokens = tokens_;
   segment.images = images_;
   if (recurrent_pool_ == nullptr) return segment;
@@ -176,7 +177,7 @@ Segment Sequence::begin_pass(std::span<const TokenId> tokens) {
 }
 
 Segment Sequence::encoder_segment(std::span<const TokenId> prompt) const {
-  return {prompt, 0, 0, pages_, encoded_tokens_};
+  return {.tokens = prompt, .pages = pages_, .encoded_tokens = encoded_tokens_, .adapter = adapter_};
 }
 
 void Sequence::append(std::span<const TokenId> tokens, bool publishes) {

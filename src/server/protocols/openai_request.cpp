@@ -40,8 +40,8 @@ void add_bad_words(const Context& context, const Fields& body, Phrases& phrases)
   constexpr size_t kMostBadWords = 1024;
   for (const std::string& word : body.stops("bad_words", kMostBadWords)) {
     const std::string bare = word.substr(std::min(word.size(), word.find_first_not_of(" \t\r\n")));
-    const std::vector<TokenId> plain = context.service.tokenizer().encode(bare, false);
-    const std::vector<TokenId> spaced = context.service.tokenizer().encode(" " + bare, false);
+    const std::vector<TokenId> plain = context.tokenizer().encode(bare, false);
+    const std::vector<TokenId> spaced = context.tokenizer().encode(" " + bare, false);
     if (plain.empty()) reject_field("bad_words", "must hold words that are not empty");
     phrases.add(plain);
     if (!spaced.empty() && spaced.size() <= plain.size()) phrases.add(spaced);

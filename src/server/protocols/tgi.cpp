@@ -193,7 +193,7 @@ Reply start(const Context& context, Exchange& exchange, const Fields& body, Shap
   reject_unimplemented(parameters,
                        {"max_new_tokens do_sample temperature top_k top_p seed repetition_penalty "
                         "frequency_penalty stop stop_sequences truncate grammar best_of top_n_tokens "
-                        "return_full_text details decoder_input_details",
+                        "return_full_text details decoder_input_details adapter_id",
                         AnswerForm::kNames, common_names()});
   size_t values_left = body.values_left_of(context.limits.json_values);
   const bool has_encoder = context.service.model().description().has_encoder();

@@ -41,7 +41,7 @@ void check_prompt_size(const Context& context, uint64_t bytes) {
 
 std::vector<TokenId> encode(const Context& context, const Prompt& prompt) {
   check_prompt_size(context, PromptEncoder::size_bytes(prompt));
-  PromptEncoder& encoder = context.service.model().encoder();
+  PromptEncoder& encoder = context.encoder();
   if (!std::holds_alternative<Messages>(prompt)) return encoder.encode(prompt);
   if (!context.has_chat_template)
     reject_field("messages", "cannot be used, since this model has no chat template. Send it plain text");
@@ -129,6 +129,7 @@ void Work::add(Request request, std::vector<TokenId> prompt, uint32_t count, boo
   const uint32_t beams = request.generation->beams.count;
   if (beams > 1 && count > beams)
     reject_field("num_beams", fmt::format("must be at least the number of answers, {}", count));
+  request.adapter = context_.lora;
   fit_to_context(request, prompt, fit);
   const ImageTotals images(images_of(request.prompt));
   check_image_room(context_, images);

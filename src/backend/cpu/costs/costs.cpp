@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/costs/adapter_costs.h"
 #include "backend/cpu/costs/grouped_product.h"
 #include "base/arena.h"
 #include "graph/scratch_layout.h"
@@ -28,7 +29,8 @@ uint64_t resident_bytes(const Weight& weight, uint32_t lines) {
 // Tiles must be whole strips, and a table gains no speed. Very short rows would gain no room either.
 bool can_pack(const Weight& weight) {
   return weight.role == WeightRole::matrix && weight.encoding == &kBf16 && !weight.input_major &&
-         !weight.is_copy && weight.inputs % kPackedUnitInputs == 0 && weight.inputs >= 4 * kPackedUnitInputs;
+         !weight.is_copy && !weight.adapter && weight.inputs % kPackedUnitInputs == 0 &&
+         weight.inputs >= 4 * kPackedUnitInputs;
 }
 
 uint64_t packed_strip_bytes(uint64_t inputs) {
@@ -68,11 +70,17 @@ uint64_t Scratch::arena_bytes() const {
 
 void ScratchModel::add_stage(const ModelDescription& model, const Graph& stage, Scratch& cost) {
   cost.value_bytes = std::max(cost.value_bytes, lay_out_scratch(stage).row_floats * sizeof(float));
+  const auto add_adapters = [&](const AdapterRoom& room, uint64_t other_bytes) {
+    cost.mixture_bytes = std::max(cost.mixture_bytes, other_bytes + room.bytes());
+    cost.staging_bytes = std::max(cost.staging_bytes, staged_row_bytes(room.staged_inputs));
+  };
   for (const Operation& operation : stage.operations()) {
     const auto* const by_head = std::get_if<LinearByHead>(&operation.action);
     if (by_head != nullptr && is_grouped_product(*by_head, model.weights[by_head->weight]))
       cost.staging_bytes =
           std::max(cost.staging_bytes, staged_row_bytes(model.weights[by_head->weight].inputs));
+    if (const auto* const adapt = std::get_if<Adapt>(&operation.action))
+      add_adapters(AdapterRoom(*adapt->layer, operation), 0);
     if (const auto* const experts_of = std::get_if<MixtureOfExperts>(&operation.action)) {
       const Mixture& mixture = model.mixtures[experts_of->mixture];
       const uint64_t inner = mixture.inner_width;
@@ -80,6 +88,7 @@ void ScratchModel::add_stage(const ModelDescription& model, const Graph& stage, 
                               padded_width(operation.output.width) + 2 * padded_width(inner) +
                               (mixture.is_fused() ? padded_width(2 * inner) : 0);
       cost.mixture_bytes = std::max(cost.mixture_bytes, floats * sizeof(float));
+      if (mixture.adapted) add_adapters(AdapterRoom(mixture, operation.output.width), floats * sizeof(float));
       cost.staging_bytes = std::max(cost.staging_bytes, staged_row_bytes(mixture.inner_width));
     } else if (!std::holds_alternative<Linear>(operation.action)) {
       continue;
@@ -108,7 +117,8 @@ ScratchModel::ScratchModel(const ModelDescription& model) {
 Scratch ScratchModel::for_rows(uint32_t rows, uint32_t logit_rows) const {
   return {std::max(per_row_.value_bytes * rows, per_logit_row_.value_bytes * logit_rows),
           std::max(per_row_.staging_bytes * rows, per_logit_row_.staging_bytes * logit_rows),
-          per_row_.rotation_bytes * rows, kRowNoteBytes * rows, per_row_.mixture_bytes * rows};
+          per_row_.rotation_bytes * rows, kRowNoteBytes * rows,
+          std::max(per_row_.mixture_bytes * rows, per_logit_row_.mixture_bytes * logit_rows)};
 }
 
 }  // namespace snug::cpu_costs

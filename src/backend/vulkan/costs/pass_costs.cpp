@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/vulkan/costs/costs.h"
+#include "graph/adapters.h"
 #include "graph/pass.h"
 #include "graph/scratch_layout.h"
 
@@ -74,6 +75,13 @@ struct Temporaries {
            float_bytes(choices, operation.output.width);
   }
 
+  uint64_t operator()(const Adapt& action, const Operation& operation, uint64_t rows) const {
+    if (action.layer->highest_rank == 0 || !suits_gpus(operation.action)) return 0;
+    const uint64_t x_bytes = float_bytes(rows, operation.inputs[1].width);
+    return x_bytes + (model.activations_exceed_f16 ? x_bytes + float_bytes(rows, 1) : 0) +
+           float_bytes(rows, action.layer->highest_rank) + float_bytes(rows, operation.output.width);
+  }
+
   uint64_t operator()(const Gate& /*action*/, const Operation& operation, uint64_t rows) const {
     return float_bytes(rows, operation.inputs[1].width);
   }
@@ -127,6 +135,13 @@ struct ProductPool {
 
   uint64_t operator()(const Linear& action, const Operation& /*operation*/, uint64_t rows) const {
     return for_matrix(model.weights[action.weight], rows);
+  }
+
+  // Vulkan may narrow a matrix of f32.
+  uint64_t operator()(const Adapt& action, const Operation& operation, uint64_t rows) const {
+    const uint32_t rank = action.layer->highest_rank;
+    if (rank == 0 || !suits_gpus(operation.action)) return 0;
+    return float_bytes(rows + rank, operation.inputs[1].width + rank + operation.output.width);
   }
 
   uint64_t operator()(const LinearByHead& action, const Operation& operation, uint64_t rows) const {
@@ -259,7 +274,7 @@ uint64_t staging_bytes(const ModelDescription& model, const std::vector<Cells>& 
   for (const Mixture& mixture : model.mixtures)
     least_bytes = std::max(least_bytes, float_bytes(3, mixture.experts.size()));
   for (const Weight& weight : model.weights) {
-    if (weight.role == WeightRole::companion) continue;
+    if (weight.role == WeightRole::companion || (weight.adapter && weight.inputs == 1)) continue;
     least_bytes = std::max(least_bytes, float_bytes(1, std::max(weight.inputs, weight.outputs)));
     if (weight.role == WeightRole::vector) continue;
     least_bytes = std::max(least_bytes, smallest_upload_bytes(weight, form_of(weight, Trust::nothing)));

@@ -5,6 +5,7 @@
 
 #include "backend/vulkan/costs/costs.h"
 #include "base/string_util.h"
+#include "graph/adapters.h"
 
 namespace snug::ggml_costs {
 
@@ -15,6 +16,7 @@ Pass Table::pass_of(const GpuPlan& plan) const {
 
 bool Table::has_operation(const Operation::Action& action) const {
   if (const auto* const lookup = std::get_if<Lookup>(&action)) return !lookup->needs_whole_text();
+  if (std::holds_alternative<Adapt>(action)) return suits_gpus(action);
   if (const auto* const activate = std::get_if<Activate>(&action)) return activate->limit == 0;
   if (const auto* const rope = std::get_if<RoPE>(&action)) return rope->is_plain();
   if (const auto* const convolve = std::get_if<Convolve>(&action))
@@ -44,6 +46,10 @@ std::vector<uint64_t> Table::bytes_by_weight(const ModelDescription& model) cons
   }
   for_each_action<LinearByHead>(model, [&](const LinearByHead& action, const Operation& /*operation*/) {
     bytes[action.weight] += by_head_bytes(model.weights[action.weight], action);
+  });
+  for_each_adapted_layer(model, [&](const AdaptedLayer& layer, const Operation& /*operation*/) {
+    for (const WeightId id : layer.weights())
+      bytes[id] = float_bytes(model.weights[id].outputs, model.weights[id].inputs);
   });
   for (WeightId id = 0; id < bytes.size(); ++id) {
     if (bytes[id] == 0 && !model.weights[id].mixture) bytes[id] = weight_bytes(model.weights[id], trust_);
