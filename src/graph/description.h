@@ -30,7 +30,8 @@ struct StateKind {
   uint32_t recurrent_floats = 0;
 
   bool is_chunked = false;  // The window does not slide, but starts afresh at each multiple of its size.
-  bool sees_image_ahead = false;  // An image's token also sees the later tokens of its image.
+  bool sees_image_ahead = false;   // An image's token also sees the later tokens of its image.
+  bool sees_image_behind = false;  // And the earlier ones, whatever the window.
   // If not 0, it is a vision tower's, which no sequence holds, and also keeps so many floats for each patch.
   uint32_t patch_floats = 0;
 

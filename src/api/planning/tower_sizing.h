@@ -9,7 +9,7 @@ namespace snug {
 
 class ImageProcessor;
 
-// Whether the tower is loaded even where that makes text slower.
+// Whether a model or a budget that cannot take images is refused.
 inline bool insists_on_images(const ModelOptions& options) {
   return options.images == ImageUse::required ||
          (options.images == ImageUse::if_room && options.image_tokens.value_or(0) > 0);
@@ -24,6 +24,8 @@ struct TowerDemand {
 
   // What is held for clients' images, if each may have so many tokens.
   [[nodiscard]] uint64_t client_bytes(uint32_t image_tokens) const;
+  // That, and all else that grows with an image.
+  [[nodiscard]] uint64_t buffer_bytes(uint32_t image_tokens) const;
 
   const ModelDescription& model;
   const ImageProcessor* processor;
@@ -34,17 +36,17 @@ struct TowerDemand {
 PlanRequest for_serving_with_tower(Sizing sizing, const TowerDemand& tower, const ClientBytes& client_bytes,
                                    uint64_t budget_bytes);
 
-// A request for text alone, with the tower added for the largest image that costs text nothing. Empty if even
-// a small one would.
+// A request for text alone, with the tower added for the largest image that costs text nothing. Failing that,
+// its buffers get a tenth of the budget or what an ordinary picture needs, from the cache if that keeps the
+// text model's weights in memory. Empty if even a small image does not fit.
 std::optional<PlanRequest> with_tower_if_room(const PlanRequest& text_request, const TowerDemand& tower,
-                                              Speculate speculate, uint64_t budget_bytes);
+                                              const ModelOptions& options, uint64_t budget_bytes);
 
 // In a sentence with no capital or stop: the limit on an image, and the tower's size and place.
 std::string describe_tower(const ModelDescription& model, const ModelPlan& plan);
 
 // For ModelDescription::why_no_images.
 inline constexpr std::string_view kNoRoomForTower =
-    "its vision tower would take memory from text. Give it more memory, or pass --max-image-tokens 2048 to "
-    "load the tower anyway";
+    "the budget has no room for its vision tower's buffers. Raise --ram";
 
 }  // namespace snug
