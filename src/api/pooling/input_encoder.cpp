@@ -73,9 +73,14 @@ std::vector<TokenId> InputEncoder::render(std::vector<Turn> turns) const {
     if (rules_.has_content_parts) content = Json::Array(1, Json::Object{{"type", "text"}, {"text", content}});
     messages.emplace_back(Json::Object{{"role", role}, {"content", std::move(content)}});
   }
-  return encoder_.encode(Messages{.list = std::move(messages),
-                                  .variables = rules_.template_variables,
-                                  .adds_generation_prompt = rules_.adds_generation_prompt});
+  const Prompt prompt = Messages{.list = std::move(messages),
+                                 .variables = rules_.template_variables,
+                                 .adds_generation_prompt = rules_.adds_generation_prompt};
+  const std::string text = encoder_.text_of(prompt);
+  // The plan has room to tokenize no more.
+  if (text.size() > 16 * kKiB + 2 * PromptEncoder::size_bytes(prompt))
+    refuse("the model's chat template makes this text more than twice as long. Shorten it.");
+  return encoder_.tokenizer().encode(text, false);
 }
 
 // A cut keeps the template's own end, which is what two different texts have in common there.

@@ -5,7 +5,8 @@
 namespace snug::server {
 namespace {
 
-constexpr uint64_t kWorkBytes = 8 * kKiB;  // Its coroutines and records.
+constexpr uint64_t kMostTextBytes = 32 * kMiB;  // Other requests wait while these are tokenized.
+constexpr uint64_t kWorkBytes = 8 * kKiB;       // Its coroutines and records.
 // Its record, in a list that has just doubled, and the header of its tokens.
 constexpr uint64_t kInputBytes = 3 * sizeof(PoolingInput) + 32;
 constexpr uint64_t kBytesPerWrittenNumber = 48;  // In a text that has just doubled.
@@ -47,7 +48,8 @@ PoolingWork::PoolingWork(const Context& context, const Fields& body, ServedModel
       worker_(context.service.pooling().workers()[served_.index]),
       lease_(std::make_shared<Ledger::Lease>(context.ledger)) {
   const InputOptions options = read_options(body);
-  check_size(options.prompt.value_or("").size(), "prompt");
+  prompt_bytes_ = options.prompt.value_or("").size();
+  check_size(0, "prompt");
   encoder_.emplace(worker_.model(), options, served_.context_tokens);
   charge(kWorkBytes + std::max(pooling().width, hidden_width()) * kBytesPerWrittenNumber);
 }
@@ -62,10 +64,19 @@ uint32_t PoolingWork::hidden_width() const {
   return worker_.model().description().stages.back().result().width;
 }
 
-void PoolingWork::check_size(uint64_t bytes, const std::string& name) const {
+void PoolingWork::check_size(uint64_t bytes, const std::string& name) {
+  bytes += prompt_bytes_;
   if (bytes > context_.limits.text_bytes)
     reject_field(name, fmt::format("has {} bytes, and the limit is {}. Shorten it", bytes,
                                    context_.limits.text_bytes));
+  text_bytes_ += bytes;
+  if (text_bytes_ > kMostTextBytes) {
+    throw Rejection{
+        Rejection::Kind::too_large,
+        fmt::format(
+            "the texts have more than {}, with any prompt or query counted for each. Send fewer at once.",
+            format_byte_size(kMostTextBytes))};
+  }
 }
 
 void PoolingWork::charge(uint64_t bytes) {

@@ -40,7 +40,7 @@ class PoolingWork {
 
  private:
   void add(PoolingInput input);
-  void check_size(uint64_t bytes, const std::string& name) const;
+  void check_size(uint64_t bytes, const std::string& name);
   Reply until_finished(size_t index) const;
 
   const Context& context_;
@@ -49,6 +49,8 @@ class PoolingWork {
   std::optional<InputEncoder> encoder_;  // Until it is submitted.
   std::shared_ptr<Ledger::Lease> lease_;
   std::vector<PoolingInput> inputs_;
+  uint64_t prompt_bytes_ = 0;
+  uint64_t text_bytes_ = 0;
   uint64_t tokens_ = 0;
   std::shared_ptr<PoolingJob> job_;
 };
