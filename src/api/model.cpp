@@ -22,6 +22,13 @@ void require_generator(const Model& model) {
            model.options().model);
 }
 
+// No process at all fits below kProgramBytes, so then the exact floor might as well be found.
+bool can_tokenize(const Budget& budget, const PlanRequest& request) {
+  const uint64_t startup_bytes = kProgramBytes + request.startup_bytes;
+  return budget.could_hold(startup_bytes) ||
+         (budget.bytes() < kProgramBytes && startup_bytes <= budget.free_bytes());
+}
+
 }  // namespace
 
 Model::Model(ModelOptions options, Reporter& reporter)
@@ -134,11 +141,7 @@ std::vector<TokenId> Model::load_for(const Request& request) {
   };
 
   // If even tokenizing would overrun the budget, refuse with a floor that counts a token for each byte.
-  // But no process at all fits below kProgramBytes, so then the exact floor might as well be found.
-  const Budget& budget = planner_.budget();
-  const uint64_t startup_bytes = kProgramBytes + sized_for(1).startup_bytes;
-  const bool is_hopeless = budget.bytes() < kProgramBytes && startup_bytes <= budget.free_bytes();
-  if (!budget.could_hold(startup_bytes) && !is_hopeless) {
+  if (!can_tokenize(planner_.budget(), sized_for(1))) {
     const ImageTotals images(images_of(request.prompt));
     PlanRequest bound = sized_for(ids != nullptr ? ids->size()
                                                  : encoder_.text_of(request.prompt).size() + 8 +
@@ -197,8 +200,10 @@ void Model::load_for_serving(const ClientBytes& client_bytes) {
 void Model::load_for_pooling(uint64_t text_bytes, size_t text_count,
                              const std::function<uint32_t()>& encode) {
   const Sizing sizing = sizing_with_tokenizer({});
-  const PlanRequest at_most = size_for_texts(sizing, text_bytes, text_count, std::nullopt, 0);
-  if (!planner_.budget().could_hold(kProgramBytes + at_most.startup_bytes)) planner_.require_room(at_most);
+  // As in load_for(), with a token for each byte and some for a prompt.
+  const auto most_tokens = static_cast<uint32_t>(std::min<uint64_t>(text_bytes + 1024, longest_text(sizing)));
+  const PlanRequest at_most = size_for_texts(sizing, text_bytes, text_count, most_tokens, 0);
+  if (!can_tokenize(planner_.budget(), at_most)) planner_.require_room(at_most);
   load(size_for_texts(sizing, text_bytes, text_count, encode(), budget_bytes()), {});
 }
 

@@ -135,7 +135,7 @@ void Router::answer_quickly(Exchange& exchange) {
     exchange.begin(200, "text/plain", "Vary: Accept\r\n");
   } else if (path.ends_with("/metrics")) {
     exchange.begin(200, "text/plain; version=0.0.4");
-    exchange.output = metrics_.text(context->service.counts());
+    exchange.output = metrics_.text(context->service.counts(), context->service.pooling());
   } else if (path.ends_with("/version")) {
     exchange.answer(Json::Object{{"version", kVersion}, {"release", kVersion}, {"api", kVersion}});
   } else {

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -242,6 +243,25 @@ def test_three_models_keep_to_their_floor_and_to_their_bits(snug, server, three_
         assert ask_all(small) == ask_all(server)
         assert "of weights stream for each pass" in small.log
         assert small.status()["ram_peak_bytes"] <= floor
+
+
+def test_a_text_too_large_to_tokenize_whole_is_still_cut(server):
+    assert embed(server, TEXTS[3] * 1000) == embed(server, TEXTS[3])
+
+
+def test_tokens_and_metrics_of_a_side_model(server, embedder):
+    tokens = answer(server, "/tokenize", model=str(embedder), prompt=TEXTS[0])["tokens"]
+    assert tokens == transformers.AutoTokenizer.from_pretrained(embedder)(TEXTS[0]).input_ids
+    assert answer(server, "/detokenize", model=str(embedder), tokens=tokens[1:-1]) == {
+        "prompt": "hello, world!"
+    }
+
+    def successes():
+        return float(re.findall(r"(?m)^tgi_request_success (.*)", server.call("/metrics").text)[0])
+
+    before = successes()
+    embed(server, "a")
+    server.wait_until(lambda: successes() > before)
 
 
 def test_more_results_than_a_job_holds_at_once(server):

@@ -239,7 +239,12 @@ class Snug {
       shares_ = share_budget(request, options.speculate, side_sizings(), budget_bytes_);
       return request(total_bytes(shares_), budget_bytes_);
     }
-    if (model_->pooling) return size_for_texts(sizing, 0, 1, std::nullopt, budget_bytes_);
+    if (model_->pooling)
+      return size_for_texts(
+          sizing, 0, 1,
+          std::min(longest_text(sizing),
+                   settings_.prompt_tokens.value_or(options.context_tokens.value_or(kUsualPassRows))),
+          budget_bytes_);
     PlanRequest request = request_to_run(sizing);
     if (model_->vision) request.held_bytes += tower_->client_bytes(request.models[0].workload.image_tokens);
     return request;

@@ -24,10 +24,6 @@ std::string choose_prompt(const TextRules& rules, const InputOptions& options) {
                        : fmt::format("Choose one of: {}.", printable(join(names, ", "))));
 }
 
-void refuse_if_empty(std::string_view text, std::string_view name) {
-  if (text.empty()) refuse("{} is empty. Give some text, or leave it out.", name);
-}
-
 bool knows_documents(const ChatTemplate& chat) {
   return chat.mentions("\"document\"") || chat.mentions("'document'");
 }
@@ -42,6 +38,7 @@ InputEncoder::InputEncoder(Model& model, const InputOptions& options, uint32_t c
       cut_{std::min(model.options().context_tokens.value_or(rules_.most_tokens),
                     options.most_tokens.value_or(UINT32_MAX)),
            rules_.keeps_end},
+      most_bytes_(options.most_bytes),
       truncates_(options.truncates),
       context_tokens_(context_tokens) {
   if (model_.pooling->pools_prompt || prompt_.empty() || uses_template(false)) return;
@@ -55,6 +52,18 @@ bool InputEncoder::uses_template(bool is_pair) const {
   if (rules_.use_of_template != TextRules::Template::for_pairs)
     return rules_.use_of_template == TextRules::Template::always;
   return is_pair && encoder_.has_template() && knows_documents(*encoder_.chat_template());
+}
+
+std::string_view InputEncoder::readable_part(std::string_view text, std::string_view name) const {
+  constexpr size_t kSpareTokens = 256;  // The words at the edge may be cut differently.
+  if (text.empty()) refuse("{} is empty. Give some text, or leave it out.", name);
+  if (text.size() <= most_bytes_) return text;
+  size_t edge = cut_.keeps_end ? text.size() - most_bytes_ : most_bytes_;
+  while (edge > 0 && (text[edge] & 0xc0) == 0x80) --edge;
+  const std::string_view part = cut_.keeps_end ? text.substr(edge) : text.substr(0, edge);
+  if (!truncates_ || tokenize(part).size() < cut_.most_tokens + kSpareTokens)
+    refuse("{} has {} bytes, and the limit is {}. Shorten it.", name, text.size(), most_bytes_);
+  return part;
 }
 
 std::vector<TokenId> InputEncoder::tokenize(std::string_view text) const {
@@ -78,8 +87,8 @@ std::vector<TokenId> InputEncoder::render(std::vector<Turn> turns) const {
                                  .adds_generation_prompt = rules_.adds_generation_prompt};
   const std::string text = encoder_.text_of(prompt);
   // The plan has room to tokenize no more.
-  if (text.size() > 16 * kKiB + 2 * PromptEncoder::size_bytes(prompt))
-    refuse("the model's chat template makes this text more than twice as long. Shorten it.");
+  if (text.size() > 16 * kKiB + 2 * std::min(PromptEncoder::size_bytes(prompt), most_bytes_))
+    refuse("the model's chat template makes this text too long to tokenize. Shorten it.");
   return encoder_.tokenizer().encode(text, false);
 }
 
@@ -127,7 +136,7 @@ PoolingInput InputEncoder::checked(FramedText framed, std::string_view name) {
 }
 
 PoolingInput InputEncoder::encode(std::string_view text, std::string_view name) {
-  refuse_if_empty(text, name);
+  text = readable_part(text, name);
   if (uses_template(false)) return checked(through_template({{"user", text}}), name);
   PoolingInput input =
       checked(frame_text(encoder_.tokenizer().surround(), tokenize(prompt_ + std::string(text)), cut_), name);
@@ -137,8 +146,8 @@ PoolingInput InputEncoder::encode(std::string_view text, std::string_view name) 
 
 PoolingInput InputEncoder::encode_pair(std::string_view first, std::string_view second,
                                        std::string_view name) {
-  refuse_if_empty(first, "the query");
-  refuse_if_empty(second, name);
+  first = readable_part(first, "the query");
+  second = readable_part(second, name);
   if (uses_template(true)) {
     if (encoder_.has_template() && !knows_documents(*encoder_.chat_template()))
       refuse("the model's chat template has no place for a query and a document. Use a reranker.");

@@ -19,6 +19,7 @@ struct InputOptions {
   std::optional<std::string> prompt_name;
   bool truncates = true;                // Otherwise a text that is too long is refused.
   std::optional<uint32_t> most_tokens;  // If fewer than the model's.
+  uint64_t most_bytes = UINT64_MAX;     // That there is memory to tokenize, of each text.
 };
 
 // Turns one request's texts into a pooling model's inputs, as sentence-transformers does. A refusal starts
@@ -37,6 +38,8 @@ class InputEncoder {
  private:
   using Turn = std::pair<const char*, std::string_view>;  // A role, and what it says.
 
+  // As much of a text as can be tokenized, which must be well beyond what the model reads.
+  [[nodiscard]] std::string_view readable_part(std::string_view text, std::string_view name) const;
   [[nodiscard]] std::vector<TokenId> tokenize(std::string_view text) const;
   [[nodiscard]] std::vector<TokenId> render(std::vector<Turn> turns) const;
   [[nodiscard]] FramedText through_template(std::vector<Turn> turns) const;
@@ -48,6 +51,7 @@ class InputEncoder {
   PromptEncoder& encoder_;
   std::string prompt_;
   Cut cut_;
+  uint64_t most_bytes_;
   bool truncates_;
   bool has_cut_ = false;
   uint32_t context_tokens_;

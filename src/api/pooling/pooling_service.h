@@ -73,7 +73,17 @@ class PoolingService {
   // Null if the model need not take turns, since it is alone or wholly on GPUs.
   [[nodiscard]] Turns* turns_for(const Model& model);
 
+  // Of the requests that were answered. For any thread.
+  void count_success(uint64_t tokens) {
+    ++successes_;
+    tokens_ += tokens;
+  }
+  [[nodiscard]] uint64_t successes() const { return successes_; }
+  [[nodiscard]] uint64_t tokens() const { return tokens_; }
+
  private:
+  std::atomic<uint64_t> successes_ = 0;
+  std::atomic<uint64_t> tokens_ = 0;
   Turns turns_;
   bool has_several_;
   std::deque<PoolingWorker> workers_;

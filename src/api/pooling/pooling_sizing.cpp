@@ -89,10 +89,6 @@ class PoolingSizer {
   uint64_t budget_bytes_;
 };
 
-uint32_t longest_text(const Sizing& sizing) {
-  return sizing.options.context_tokens.value_or(sizing.model.pooling->text.most_tokens);
-}
-
 uint64_t no_bytes(uint32_t /*context_tokens*/) { return 0; }
 
 SideShare share_within(const Sizing& side, uint64_t spare_bytes) {
@@ -104,6 +100,10 @@ SideShare share_within(const Sizing& side, uint64_t spare_bytes) {
 
 }  // namespace
 
+uint32_t longest_text(const Sizing& sizing) {
+  return sizing.options.context_tokens.value_or(sizing.model.pooling->text.most_tokens);
+}
+
 PlanRequest size_for_pooling(const Sizing& sizing, const ClientBytes& client_bytes, uint64_t budget_bytes) {
   const uint32_t context = longest_text(sizing);
   return PoolingSizer(sizing, sizing.for_prompt(1, 0, 1), client_bytes, budget_bytes)
@@ -111,8 +111,8 @@ PlanRequest size_for_pooling(const Sizing& sizing, const ClientBytes& client_byt
 }
 
 PlanRequest size_for_texts(const Sizing& sizing, uint64_t text_bytes, size_t text_count,
-                           std::optional<uint32_t> longest_tokens, uint64_t budget_bytes) {
-  const uint32_t context = longest_tokens.value_or(longest_text(sizing));
+                           uint32_t longest_tokens, uint64_t budget_bytes) {
+  const uint32_t context = longest_tokens;
   const auto held_bytes = [&](uint32_t /*context_tokens*/) {
     return text_count * (context + sizing.model.pooling->width) * kBytesPerPrintedNumber;
   };
@@ -152,6 +152,7 @@ uint64_t total_bytes(std::span<const SideShare> shares) {
 std::vector<SideShare> share_budget(const MainRequest& main, Speculate speculate,
                                     std::span<const Sizing> sides, uint64_t budget_bytes) {
   std::vector<SideShare> shares;
+  shares.reserve(sides.size());
   for (const Sizing& side : sides) shares.push_back(share_within(side, 0));
   if (shares.empty()) return shares;
   const PlanRequest least = main(total_bytes(shares), 0);

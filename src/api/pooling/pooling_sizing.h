@@ -7,13 +7,16 @@
 // What the planner is asked for where models embed or classify. Pure.
 namespace snug {
 
+// The length at which texts are cut.
+uint32_t longest_text(const Sizing& sizing);
+
 // For a server. A default context shrinks, down to 512 tokens, until all the weights fit or its buffers take
 // a tenth of the budget. Passes grow where weights stream.
 PlanRequest size_for_pooling(const Sizing& sizing, const ClientBytes& client_bytes, uint64_t budget_bytes);
 
-// For texts at hand, of so many bytes in all. Without `longest_tokens`, any might be as long as can be.
+// For texts at hand, of so many bytes in all.
 PlanRequest size_for_texts(const Sizing& sizing, uint64_t text_bytes, size_t text_count,
-                           std::optional<uint32_t> longest_tokens, uint64_t budget_bytes);
+                           uint32_t longest_tokens, uint64_t budget_bytes);
 
 // `main` is the first model's.
 ModelOptions side_model_options(const ModelOptions& main, const std::string& name);

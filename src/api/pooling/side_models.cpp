@@ -1,6 +1,6 @@
 #include "api/pooling/side_models.h"
 
-#include "base/error.h"
+#include "graph/pooling.h"
 
 namespace snug {
 
@@ -18,7 +18,13 @@ std::shared_ptr<SideModels> SideModels::open(const ModelOptions& main, Reporter&
 
 uint64_t SideModels::load_beside(Model& main, const MainRequest& request_for) {
   std::vector<Sizing> sizings;
-  for (Model& side : models_) sizings.push_back(side.sizing_with_tokenizer({}));
+  sizings.reserve(models_.size());
+  for (Model& side : models_) {
+    // A first request would otherwise read it, when the budget is full.
+    if (side.description().pooling->text.use_of_template != TextRules::Template::never)
+      side.encoder().chat_template();
+    sizings.push_back(side.sizing_with_tokenizer({}));
+  }
   const std::vector<SideShare> shares =
       share_budget(request_for, main.options().speculate, sizings, main.budget_bytes());
   const uint64_t bytes = total_bytes(shares);

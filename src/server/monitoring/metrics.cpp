@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "api/pooling/pooling_service.h"
 #include "hardware/machine.h"
 
 namespace snug::server {
@@ -48,20 +49,21 @@ void Metrics::count_failure(const char* cause) {
   ++failures_[cause];
 }
 
-std::string Metrics::text(const Scheduler::Counts& counts) const {
+std::string Metrics::text(const Scheduler::Counts& counts, const PoolingService& pooling) const {
   std::string text;
   const auto add = [&](std::string_view type, std::string_view name, auto value) {
     text += fmt::format("# TYPE {0} {1}\n{0} {2}\n", name, type, value);
   };
   const std::lock_guard lock(mutex_);
-  uint64_t requests = successes_ + counts.running + counts.waiting;
+  const uint64_t successes = successes_ + pooling.successes();
+  uint64_t requests = successes + counts.running + counts.waiting;
   text += "# TYPE tgi_request_failure counter\n";
   for (const auto& [cause, count] : failures_) {
     text += fmt::format("tgi_request_failure{{err=\"{}\"}} {}\n", cause, count);
     requests += count;
   }
   add("counter", "tgi_request_count", requests);
-  add("counter", "tgi_request_success", successes_);
+  add("counter", "tgi_request_success", successes);
   add("counter", "tgi_batch_inference_count", counts.passes);
   add("gauge", "tgi_queue_size", counts.waiting);
   add("gauge", "tgi_batch_current_size", counts.running);
@@ -72,7 +74,7 @@ std::string Metrics::text(const Scheduler::Counts& counts) const {
   for (const char* const name : {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"})
     add("gauge", name, static_cast<double>(counts.held_pages) / static_cast<double>(counts.pages));
   add("counter", "vllm:num_preemptions_total", counts.pauses);
-  add("counter", "vllm:prompt_tokens_total", counts.prompt_tokens);
+  add("counter", "vllm:prompt_tokens_total", counts.prompt_tokens + pooling.tokens());
   add("counter", "vllm:prefix_cache_hits_total", counts.cached_tokens);
   add("counter", "vllm:generation_tokens_total", counts.new_tokens);
   add("counter", "vllm:spec_decode_num_draft_tokens_total", counts.guessed_tokens);

@@ -7,6 +7,10 @@
 
 #include "engine/scheduling/scheduler.h"
 
+namespace snug {
+class PoolingService;
+}
+
 namespace snug::server {
 
 // Prometheus' text, under TGI's names and vLLM's, so that existing dashboards work. For any thread.
@@ -16,7 +20,7 @@ class Metrics {
 
   void count_end(const Job& job);
   void count_failure(const char* cause);
-  [[nodiscard]] std::string text(const Scheduler::Counts& counts) const;
+  [[nodiscard]] std::string text(const Scheduler::Counts& counts, const PoolingService& pooling) const;
 
  private:
   // Each bucket's bound is twice the last.

@@ -68,9 +68,12 @@ void append_vector(std::string& out, std::span<float> whole, const Form& form) {
     out += '"' + to_base64({reinterpret_cast<const char*>(vector.data()), vector.size_bytes()}) + '"';
     return;
   }
-  // Clients with types take "1" for an integer.
-  for (const float& number : vector)
-    fmt::format_to(std::back_inserter(out), "{}{:#}", &number == vector.data() ? '[' : ',', number);
+  for (const float& number : vector) {
+    const size_t start = out.size();
+    fmt::format_to(std::back_inserter(out), "{}{}", &number == vector.data() ? '[' : ',', number);
+    // Clients with types take "1" for an integer.
+    if (out.find_first_of(".e", start) == std::string::npos) out += ".0";
+  }
   out += ']';
 }
 

@@ -6,7 +6,8 @@ namespace snug::server {
 namespace {
 
 constexpr uint64_t kMostTextBytes = 32 * kMiB;  // Other requests wait while these are tokenized.
-constexpr uint64_t kWorkBytes = 8 * kKiB;       // Its coroutines and records.
+constexpr uint64_t kMostPrefixBytes = 16 * kKiB;
+constexpr uint64_t kWorkBytes = 8 * kKiB;  // Its coroutines and records.
 // Its record, in a list that has just doubled, and the header of its tokens.
 constexpr uint64_t kInputBytes = 3 * sizeof(PoolingInput) + 32;
 constexpr uint64_t kBytesPerWrittenNumber = 48;  // In a text that has just doubled.
@@ -42,20 +43,33 @@ void add_pooling_models(const Context& context, std::vector<ServedModel>& models
   }
 }
 
+Model* find_pooling_model(const Context& context, const Fields& body) {
+  std::vector<ServedModel> models;
+  add_pooling_models(context, models);
+  for (const ServedModel& model : models) {
+    if (body["model"].is_string() && model.name == body["model"].string())
+      return &context.service.pooling().workers()[model.index].model();
+  }
+  return context.service.model().description().pooling ? &context.service.model() : nullptr;
+}
+
 PoolingWork::PoolingWork(const Context& context, const Fields& body, ServedModel::Kind kind)
     : context_(context),
       served_(resolve_model(context, body, kind)),
       worker_(context.service.pooling().workers()[served_.index]),
       lease_(std::make_shared<Ledger::Lease>(context.ledger)) {
-  const InputOptions options = read_options(body);
+  InputOptions options = read_options(body);
   prompt_bytes_ = options.prompt.value_or("").size();
-  check_size(0, "prompt");
+  if (prompt_bytes_ > kMostPrefixBytes)
+    reject_field("prompt", fmt::format("is longer than the limit of {}", format_byte_size(kMostPrefixBytes)));
+  options.most_bytes = context.limits.text_bytes;
   encoder_.emplace(worker_.model(), options, served_.context_tokens);
   charge(kWorkBytes + std::max(pooling().width, hidden_width()) * kBytesPerWrittenNumber);
 }
 
 PoolingWork::~PoolingWork() {
   if (job_ == nullptr) return;
+  if (job_->finished() == size()) context_.service.pooling().count_success(tokens_);
   job_->cancel();
   worker_.wake();
 }
@@ -64,12 +78,8 @@ uint32_t PoolingWork::hidden_width() const {
   return worker_.model().description().stages.back().result().width;
 }
 
-void PoolingWork::check_size(uint64_t bytes, const std::string& name) {
-  bytes += prompt_bytes_;
-  if (bytes > context_.limits.text_bytes)
-    reject_field(name, fmt::format("has {} bytes, and the limit is {}. Shorten it", bytes,
-                                   context_.limits.text_bytes));
-  text_bytes_ += bytes;
+void PoolingWork::count_text(uint64_t bytes) {
+  text_bytes_ += prompt_bytes_ + bytes;
   if (text_bytes_ > kMostTextBytes) {
     throw Rejection{
         Rejection::Kind::too_large,
@@ -100,12 +110,12 @@ void PoolingWork::add(PoolingInput input) {
 }
 
 void PoolingWork::add_text(const std::string& text, const std::string& name) {
-  check_size(text.size(), name);
+  count_text(text.size());
   add(encoder_->encode(text, fmt::format("`{}`", name)));
 }
 
 void PoolingWork::add_pair(const std::string& first, const std::string& second, const std::string& name) {
-  check_size(first.size() + second.size(), name);
+  count_text(first.size() + second.size());
   add(encoder_->encode_pair(first, second, fmt::format("`{}`", name)));
 }
 

@@ -40,7 +40,7 @@ class PoolingWork {
 
  private:
   void add(PoolingInput input);
-  void check_size(uint64_t bytes, const std::string& name);
+  void count_text(uint64_t bytes);
   Reply until_finished(size_t index) const;
 
   const Context& context_;
@@ -57,5 +57,7 @@ class PoolingWork {
 
 // Appends the server's embedders and rerankers.
 void add_pooling_models(const Context& context, std::vector<ServedModel>& models);
+// The one of those that the body names, or else the first model if it is one. Otherwise null.
+Model* find_pooling_model(const Context& context, const Fields& body);
 
 }  // namespace snug::server

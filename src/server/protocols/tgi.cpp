@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/pooling.h"
 #include "server/protocols/common_fields.h"
 #include "server/protocols/json_pieces.h"
 #include "server/protocols/known_fields.h"
@@ -227,6 +228,11 @@ Reply start(const Context& context, Exchange& exchange, const Fields& body, Shap
   return (shape.streams ? write_events : write_whole)(exchange, std::move(work), shape);
 }
 
+const char* task_of(const ModelDescription& model) {
+  if (model.pooling) return model.pooling->is_classifier() ? "text-classification" : "feature-extraction";
+  return model.has_encoder() ? "text2text-generation" : "text-generation";
+}
+
 }  // namespace
 
 const std::string& inputs_of(const Fields& body) {
@@ -254,25 +260,24 @@ Json info(const Context& context, const char* version) {
   const Model& model = context.service.model();
   const ModelPlan& plan = model.plan().models[0];
   const uint32_t total = model.context_tokens();
-  return Json::Object{
-      {"model_id", context.model_name},
-      {"model_sha", Json()},
-      {"model_dtype", std::string(model.description().main_encoding().name)},
-      {"model_device_type", plan.gpu.is_used() ? "gpu" : "cpu"},
-      {"model_pipeline_tag", model.description().has_encoder() ? "text2text-generation" : "text-generation"},
-      {"max_concurrent_requests", model.concurrency() + settings.most_waiting},
-      {"max_best_of", settings.most_best_of},
-      {"max_stop_sequences", settings.most_stops},
-      {"max_input_tokens", std::min(total - 1, settings.most_input_tokens.value_or(total))},
-      {"max_total_tokens", total},
-      {"max_batch_total_tokens", round_up(*plan.workload.pool_tokens, kPageTokens)},
-      {"max_batch_size", model.concurrency()},
-      {"max_client_batch_size", kMostSequences},
-      {"validation_workers", 1},
-      {"router", "snug"},
-      {"version", version},
-      {"sha", Json()},
-      {"docker_label", Json()}};
+  return Json::Object{{"model_id", context.model_name},
+                      {"model_sha", Json()},
+                      {"model_dtype", std::string(model.description().main_encoding().name)},
+                      {"model_device_type", plan.gpu.is_used() ? "gpu" : "cpu"},
+                      {"model_pipeline_tag", task_of(model.description())},
+                      {"max_concurrent_requests", model.concurrency() + settings.most_waiting},
+                      {"max_best_of", settings.most_best_of},
+                      {"max_stop_sequences", settings.most_stops},
+                      {"max_input_tokens", std::min(total - 1, settings.most_input_tokens.value_or(total))},
+                      {"max_total_tokens", total},
+                      {"max_batch_total_tokens", round_up(*plan.workload.pool_tokens, kPageTokens)},
+                      {"max_batch_size", model.concurrency()},
+                      {"max_client_batch_size", kMostSequences},
+                      {"validation_workers", 1},
+                      {"router", "snug"},
+                      {"version", version},
+                      {"sha", Json()},
+                      {"docker_label", Json()}};
 }
 
 }  // namespace snug::server::tgi

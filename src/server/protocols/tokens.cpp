@@ -4,6 +4,7 @@
 #include "base/string_util.h"
 #include "server/protocols/chat_request.h"
 #include "server/protocols/json_pieces.h"
+#include "server/protocols/pooling_work.h"
 #include "server/protocols/protocols.h"
 #include "server/protocols/request_images.h"
 #include "server/served_models.h"
@@ -59,14 +60,13 @@ Reply write_for_tgi(Exchange& exchange, const Tokenizer& tokenizer, std::string 
   out += "\"}";
 }
 
-Reply write_for_vllm(Exchange& exchange, const Context& context, std::vector<TokenId> tokens,
-                     bool has_names) {
+Reply write_for_vllm(Exchange& exchange, const Tokenizer& tokenizer, uint32_t context_tokens,
+                     std::vector<TokenId> tokens, bool has_names) {
   const auto id_at = [&](size_t index) { return Json(tokens[index]); };
-  const auto name_at = [&](size_t index) { return Json(context.tokenizer().name_of(tokens[index])); };
+  const auto name_at = [&](size_t index) { return Json(tokenizer.name_of(tokens[index])); };
   exchange.begin_json();
   std::string& out = exchange.output;
-  out += fmt::format(R"({{"count": {}, "max_model_len": {}, "tokens": )", tokens.size(),
-                     context.service.model().context_tokens());
+  out += fmt::format(R"({{"count": {}, "max_model_len": {}, "tokens": )", tokens.size(), context_tokens);
   co_yield write_list(out, 0, tokens.size(), id_at);
   out += has_names ? R"(, "token_strs": )" : R"(, "token_strs": null)";
   if (has_names) co_yield write_list(out, 0, tokens.size(), name_at);
@@ -89,8 +89,9 @@ Reply write_decoded(Exchange& exchange, const Tokenizer& tokenizer, std::vector<
 
 Reply tokenize_for_vllm(const Context& context, Exchange& exchange, const Fields& body) {
   exchange.dialect = Dialect::openai;
-  resolve_model(context, body);
   const bool is_chat = body.has("messages");
+  Model* const pooling = is_chat ? nullptr : find_pooling_model(context, body);
+  if (pooling == nullptr) resolve_model(context, body);
   const bool adds_special = body.flag("add_special_tokens").value_or(!is_chat);
   std::vector<TokenId> tokens;
   if (is_chat) {
@@ -101,10 +102,14 @@ Reply tokenize_for_vllm(const Context& context, Exchange& exchange, const Fields
                       RawText{context.encoder().text_of(prompt), true, std::get<Messages>(prompt).images});
   } else {
     if (!body["prompt"].is_string()) reject_field("prompt", "must be a string");
-    tokens = encode(context, RawText{body["prompt"].string(), adds_special});
+    const RawText raw{body["prompt"].string(), adds_special};
+    check_prompt_size(context, raw.text.size());
+    tokens = pooling != nullptr ? pooling->encoder().encode(raw) : encode(context, raw);
   }
   hold(exchange, "", tokens);
-  return write_for_vllm(exchange, context, std::move(tokens), body.flag("return_token_strs").value_or(false));
+  return write_for_vllm(exchange, pooling != nullptr ? pooling->encoder().tokenizer() : context.tokenizer(),
+                        (pooling != nullptr ? *pooling : context.service.model()).context_tokens(),
+                        std::move(tokens), body.flag("return_token_strs").value_or(false));
 }
 
 }  // namespace
@@ -128,15 +133,17 @@ Reply tokenize_chat(const Context& context, Exchange& exchange, const Fields& bo
 }
 
 Reply detokenize(const Context& context, Exchange& exchange, const Fields& body) {
-  resolve_model(context, body);
+  Model* const pooling = find_pooling_model(context, body);
+  if (pooling == nullptr) resolve_model(context, body);
+  const Model& model = pooling != nullptr ? *pooling : context.service.model();
+  const Tokenizer& tokenizer = pooling != nullptr ? pooling->encoder().tokenizer() : context.tokenizer();
   if (!body.has("tokens")) reject_field("tokens", "must be a list of token ids");
   std::vector<TokenId> tokens = token_ids_of(body["tokens"], "tokens");
   // A model may have more entries than its tokenizer, and they have no text.
   check_tokens(tokens, "tokens",
-               std::max(context.service.model().description().vocabulary_size,
-                        static_cast<uint32_t>(context.tokenizer().size())));
+               std::max(model.description().vocabulary_size, static_cast<uint32_t>(tokenizer.size())));
   hold(exchange, "", tokens);
-  return write_decoded(exchange, context.tokenizer(), std::move(tokens));
+  return write_decoded(exchange, tokenizer, std::move(tokens));
 }
 
 }  // namespace snug::server::tokens
