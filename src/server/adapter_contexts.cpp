@@ -3,9 +3,29 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/string_util.h"
 #include "server/served_models.h"
 
 namespace snug::server {
+namespace {
+
+// As TGI, SageMaker and its LMI containers have it. Empty if none is.
+std::string adapter_asked_for(const HttpRequest& request, const Fields& body) {
+  const Json& id = body["parameters"]["adapter_id"];
+  if (!id.is_null() && !id.is_string()) reject_field("adapter_id", "must be a string");
+  if (id.is_string() && !id.string().empty()) return id.string();
+  const Json& list = body["adapters"];
+  if (list.is_null() || (list.is_array() && list.array().empty())) return request.adapter;
+  const Json& first = list.is_array() ? list.array()[0] : list;
+  const auto is_same = [&](const Json& other) {
+    return other.is_string() && other.string() == first.string();
+  };
+  if (!first.is_string() || (list.is_array() && !std::ranges::all_of(list.array(), is_same)))
+    reject_field("adapters", "must name one adapter. Send a request for each");
+  return first.string();
+}
+
+}  // namespace
 
 void add_adapter_contexts(Context& context) {
   const std::vector<Adapter>& adapters = context.service.model().description().adapters;
@@ -25,19 +45,20 @@ void add_adapter_contexts(Context& context) {
   context.loras = std::move(loras);
 }
 
-const Context& context_for(const Context& context, const Fields& body) {
-  const Json& id = body["parameters"]["adapter_id"];
-  if (!id.is_null() && !id.is_string()) reject_field("adapter_id", "must be a string");
-  const bool has_id = id.is_string() && !id.string().empty();
-  if (has_id && context.loras.empty())
-    reject_field("adapter_id", "is not supported: this server has no adapters");
-  const Json& name = has_id ? id : body["model"];
-  if (context.loras.empty() || !name.is_string() || name.string().empty()) return context;
-  const auto named = std::ranges::find(context.loras, name.string(), &Context::model_name);
+const Context& context_for(const Context& context, const HttpRequest& request, const Fields& body) {
+  const std::string asked = adapter_asked_for(request, body);
+  if (context.loras.empty()) {
+    if (asked.empty()) return context;
+    throw Rejection{Rejection::Kind::invalid,
+                    fmt::format("the adapter `{}` is not supported here, since this server has none. Leave "
+                                "`adapter_id` and its like out.",
+                                printable(asked)),
+                    "adapter_id"};
+  }
+  const std::string& name = asked.empty() && body["model"].is_string() ? body["model"].string() : asked;
+  const auto named = std::ranges::find(context.loras, name, &Context::model_name);
   if (named != context.loras.end()) return *named;
-  const std::vector<ServedModel> models = served_models(context);
-  if (std::ranges::count(models, name.string(), &ServedModel::name) == 0)
-    throw no_such_model(context, name.string());
+  if (!asked.empty() && asked != context.model_name) throw no_such_model(context, asked);
   return context;
 }
 

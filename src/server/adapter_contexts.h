@@ -7,8 +7,8 @@ namespace snug::server {
 // Gives the model's own context, which is otherwise complete, one for each named adapter.
 void add_adapter_contexts(Context& context);
 
-// That of the adapter which the body names, as OpenAI's `model` or TGI's `adapter_id`, or else `context`.
+// That of the adapter which the request names in any protocol's way, or else `context`.
 // Throws Rejection or BadField.
-const Context& context_for(const Context& context, const Fields& body);
+const Context& context_for(const Context& context, const HttpRequest& request, const Fields& body);
 
 }  // namespace snug::server

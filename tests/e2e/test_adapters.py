@@ -274,6 +274,13 @@ def test_a_server_mixes_adapters_and_gives_each_its_own_bits(snug, tuned):
         assert generate(adapter_id="dora").json()["generated_text"] == same.json()["choices"][0]["text"]
         assert generate().json()["generated_text"] != same.json()["choices"][0]["text"]
         assert generate(adapter_id="other").status == 404
+        plain = {"inputs": "a b", "parameters": {"max_new_tokens": 8}}
+        by_header = server.call("/generate", plain, **{"X-Amzn-SageMaker-Adapter-Identifier": "dora"})
+        by_list = server.call("/generate", plain | {"adapters": ["dora"]})
+        assert by_header.json() == by_list.json() == generate(adapter_id="dora").json()
+        assert server.call("/v1/completions", {"model": "tgi", "prompt": "a", "max_tokens": 1}).status == 200
+        forced = {"model": "base", "prompt": "a", "allowed_token_ids": [MORE - 1]}
+        assert server.call("/v1/completions", forced).status == 400
 
 
 @pytest.mark.slow

@@ -54,7 +54,8 @@ std::string common_name(std::string_view module) {
         steps.empty() && is_one_of(step, {"model", "language_model", "text_model", "transformer", "gpt_neox",
                                           "backbone", "bert", "roberta"});
     const bool is_old_wrapper = step == "vision_model" && !steps.empty();
-    if (is_prefix || is_old_wrapper || (step == "layer" && !steps.empty() && steps.back() == "router")) continue;
+    if (is_prefix || is_old_wrapper || (step == "layer" && !steps.empty() && steps.back() == "router"))
+      continue;
     steps.emplace_back(step == "block_sparse_moe" ? "mlp" : step);
   }
   return join(steps, ".");
@@ -182,6 +183,9 @@ std::optional<LowRank> AdapterBinder::bind_low_rank(const Module& module, uint32
   require_both(module);
   const auto [rank, scale] = module.scaling;
   const std::vector<uint64_t>& shape = module.down->second.shape;
+  if (shape.size() > 2)
+    refuse_tensor(module.down,
+                  "is LoRA on a convolution, which snug does not support. Merge the adapter with PEFT.");
   if (shape.size() == 2 && shape[1] == inputs && shape[0] % count == 0 &&
       shape[0] != uint64_t{rank} * count) {
     refuse_tensor(module.down,

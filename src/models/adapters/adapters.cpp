@@ -53,7 +53,9 @@ class Rewriter {
     for (AdapterBinder& binder : binders_) {
       const uint32_t size = vocabularies_.emplace_back(binder, model_, model_.weights[table_], is_tied).size;
       model_.adapters[binder.id()].vocabulary_size = size;
-      if (size > model_.vocabulary_size && tables.size() > 1) {
+      const bool routes_by_token = std::ranges::any_of(
+          model_.mixtures, [](const Mixture& mixture) { return mixture.routing.table.has_value(); });
+      if (size > model_.vocabulary_size && (tables.size() > 1 || routes_by_token)) {
         refuse(
             "{}: this adapter adds tokens, which snug does not support in a model with a table of them for "
             "each layer. Merge it with PEFT.",
