@@ -29,6 +29,7 @@ bool ModelDescription::makes_logits(WeightId matrix) const {
 uint64_t ModelDescription::parameter_count() const {
   uint64_t count = 0;
   for (const Weight& weight : weights) {
+    if (weight.adapter > 0U) continue;  // A named adapter is no part of the model.
     if (weight.role != WeightRole::companion && !weight.is_copy && weight.form != VectorForm::ones &&
         !holds_integers(*weight.encoding))
       count += uint64_t{weight.outputs} * weight.inputs;

@@ -64,7 +64,7 @@ std::optional<Rejection> prepare_from(const Context& context, Exchange& exchange
       if (route == nullptr) throw no_such_route();
       exchange.dialect = route->dialect;
       const Fields body(read_body(), "the body");
-      exchange.reply = route->preparer(context_for(context, body), exchange, body);
+      exchange.reply = route->preparer(context_for(context, exchange.request, body), exchange, body);
       return std::nullopt;
     } catch (const BadField& field) {
       throw Rejection{Kind::invalid, fmt::format("`{}` {}", field.name, field.complaint), field.name};

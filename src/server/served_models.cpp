@@ -56,7 +56,9 @@ ServedModel resolve_model(const Context& context, const Fields& body, Kind wante
   if (first == models.end())
     throw Rejection{Rejection::Kind::invalid,
                     fmt::format("this server has no model that {}.", job_of(wanted))};
-  if (!name.empty() && std::ranges::count_if(models, suits) > 1) throw no_such_model(context, name);
+  // TGI's clients have one name for every base model.
+  if (!name.empty() && name != "tgi" && std::ranges::count_if(models, suits) > 1)
+    throw no_such_model(context, name);
   return *first;
 }
 

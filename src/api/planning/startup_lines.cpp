@@ -19,6 +19,13 @@ std::string_view stored_encoding_name(const ModelDescription& model) {
   return weight == model.weights.end() ? main->name : weight->stored_encoding().name;
 }
 
+// Named adapters have lines of their own.
+uint64_t own_stored_bytes(const ModelDescription& model) {
+  uint64_t bytes = model.stored_bytes();
+  for (const Weight& weight : model.weights) bytes -= weight.adapter > 0U ? weight.stored_bytes() : 0;
+  return bytes;
+}
+
 struct Binding {
   std::string_view name;
   double bytes_per_second;
@@ -121,7 +128,7 @@ std::vector<std::string> placement_lines(std::string_view name, const ModelDescr
                                 placed.feature_bytes + plan.workspace_bytes;
   std::vector<std::string> lines = {
       fmt::format("model  {}: {}, {} parameters, {} of {}; context {} tokens{}", name, model.architecture,
-                  format_count(model.parameter_count()), format_byte_size(model.stored_bytes()),
+                  format_count(model.parameter_count()), format_byte_size(own_stored_bytes(model)),
                   stored_encoding_name(model), placed.context_tokens, q8_note(model, placed.gpu)),
       fmt::format("budget {} ({})", format_byte_size(budget.bytes()), budget.origin())};
   add_gpu_lines(model, placed.gpu, gpus, lines);

@@ -229,11 +229,17 @@ double WeightStore::measure_disk_bytes_per_second(double seconds) {
   const bool resident = plan_.streamed_bytes_per_pass == 0;
   ring_.restart(resident ? TileRing::Wanted::resident : TileRing::Wanted::streamed, placements_);
   const Stopwatch stopwatch;
-  for (WeightId id = 0; id < model_.weights.size(); ++id) {
-    if (model_.weights[id].is_read_whole()) ring_.prefetch(id);
+  // Queueing every tensor of hundreds of adapters would take longer than the reading.
+  constexpr size_t kMostAdapterWeights = 1024;
+  WeightId end = 0;
+  for (size_t queued = 0; end < model_.weights.size() && queued < kMostAdapterWeights; ++end) {
+    const Weight& weight = model_.weights[end];
+    if (!weight.is_read_whole() || (!resident && placements_[end].is_all_resident())) continue;
+    ring_.prefetch(end);
+    if (weight.adapter) ++queued;
   }
   uint64_t bytes = 0;
-  for (WeightId id = 0; id < model_.weights.size(); ++id) {
+  for (WeightId id = 0; id < end; ++id) {
     const Placement& placement = placements_[id];
     for (uint32_t tile = 0; model_.weights[id].is_read_whole() && tile < placement.tile_count(); ++tile) {
       if (bytes > 0 && stopwatch.seconds() > seconds) break;

@@ -24,6 +24,7 @@ struct HttpRequest {
   bool takes_chunks = true;
   std::string api_key;        // Anthropic's header.
   bool is_anthropic = false;  // It names a version of that API.
+  std::string adapter;        // SageMaker's header.
 };
 
 // Whose form errors take.

@@ -40,6 +40,7 @@ class RequestParser::Beast final : public http::basic_parser<true> {
     if (boost::beast::iequals(name, "Sec-Fetch-Site")) request_.is_same_origin = value == "same-origin";
     if (boost::beast::iequals(name, "X-Api-Key")) request_.api_key = copy_of(value);
     if (boost::beast::iequals(name, "Anthropic-Version")) request_.is_anthropic = true;
+    if (boost::beast::iequals(name, "X-Amzn-SageMaker-Adapter-Identifier")) request_.adapter = copy_of(value);
     if (field == http::field::accept) request_.wants_html = value.find("text/html") != Text::npos;
     if (field == http::field::expect) request_.expects_continue = to_lower(copy_of(value)) == "100-continue";
   }

@@ -28,7 +28,7 @@ void read_salt(const Fields& fields, Request& request) {
 void read_common(const Context& context, const Fields& fields, Request& request) {
   const Model& model = context.service.model();
   request.generation = model.defaults().settings();
-  request.generation->take(fields, model.description().vocabulary_size);
+  request.generation->take(fields, model.description().vocabulary_of(context.lora));
   read_salt(fields, request);
 }
 

@@ -46,7 +46,8 @@ void add_bad_words(const Context& context, const Fields& body, Phrases& phrases)
     phrases.add(plain);
     if (!spaced.empty() && spaced.size() <= plain.size()) phrases.add(spaced);
   }
-  check_tokens(phrases.all_tokens(), "bad_words", context.service.model().description().vocabulary_size);
+  check_tokens(phrases.all_tokens(), "bad_words",
+               context.service.model().description().vocabulary_of(context.lora));
 }
 
 // llama.cpp's, which takes the place of the checkpoint's repetition penalty.
@@ -71,7 +72,7 @@ void read_own_rules(const Context& context, const Fields& body, Request& request
   add_bad_words(context, body, rules.bad_words);
   rules.allowed_tokens = body.token_ids("allowed_token_ids");
   check_tokens(rules.allowed_tokens, "allowed_token_ids",
-               context.service.model().description().vocabulary_size);
+               context.service.model().description().vocabulary_of(context.lora));
   read_repeat_penalty(body, request, rules);
   request.generation->rules = std::make_shared<TokenRules>(std::move(rules));
 }
@@ -97,7 +98,7 @@ Request read_request(const Context& context, const Fields& body, std::string_vie
                   .biases = read_biases(body),
                   .shown_tokens = body.token_ids("logprob_token_ids", kMostShownTokens)};
   check_tokens(request.shown_tokens, "logprob_token_ids",
-               context.service.model().description().vocabulary_size);
+               context.service.model().description().vocabulary_of(context.lora));
   if (!body.flag("do_sample").value_or(true)) request.sampling.temperature = 0;
   const std::optional<uint32_t> budget = body.count_or(
       body.spelling({"thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens"}), 0,
