@@ -12,7 +12,7 @@ import time
 import pytest
 
 from faults import each_fault, faulty
-from program import HANG_SECONDS
+from program import HANG_SECONDS, TEST_BUILD, Snug
 from serving import serve
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
@@ -367,6 +367,28 @@ def test_a_request_that_fails_while_running_fails_alone(batch, output):
     summary = batch([*GOOD, line("odd", prompt="a", guided_choice=["#"], stop_token_ids=[2])])
     assert summary["request_counts"]["completed"] == len(GOOD)
     assert [result["error"]["code"] for result in read(output) if result["error"]] == ["server_error"]
+
+
+@pytest.mark.slow
+def test_on_cuda_a_batch_answers_as_one_request_at_a_time_does(with_tokenizer, finished, output):
+    emulated = Snug(TEST_BUILD / "snug-emulated")
+    found = []
+    for options in ((), ("--concurrency", 1)):
+        output.unlink(missing_ok=True)
+        command = (
+            "batch",
+            with_tokenizer("llama", "bf16"),
+            finished[0],
+            "--output",
+            output,
+            "--device",
+            "gpu",
+        )
+        summary = emulated.json(*command, *options, env={"SNUG_BACKEND": "cuda"})
+        assert summary["request_counts"]["completed"] == len(GOOD)
+        found.append((summary["passes"], answers(output)))
+    assert 4 * found[0][0] < found[1][0]
+    assert found[0][1] == found[1][1]
 
 
 @pytest.mark.slow
