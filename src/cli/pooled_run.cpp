@@ -46,7 +46,7 @@ Json rank(const std::vector<float>& scores, const std::vector<std::string>& name
           std::string& text) {
   std::vector<size_t> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return scores[index]; });
+  std::ranges::sort(order, {}, [&](size_t index) { return std::pair(-scores[index], index); });
   Json::Array list;
   for (const size_t index : order) {
     text += fmt::format("{:.6f}\t{}\n", scores[index], escape_controls(names[index]));

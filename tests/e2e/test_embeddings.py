@@ -347,7 +347,7 @@ def test_what_cannot_run_is_refused_by_name(snug, embedder, reranker, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kernels", ["ggml", "snug"])
+@pytest.mark.parametrize("kernels", ["ggml", pytest.param("snug", marks=slow)])
 @pytest.mark.parametrize(
     "model_type", ["modernbert", *(pytest.param(name, marks=slow) for name in ("bert", "mpnet", "qwen3"))]
 )

@@ -18,6 +18,7 @@ std::string choose_prompt(const TextRules& rules, const InputOptions& options) {
   // sentence-transformers gives every model these two.
   if (options.prompt_name == "query" || options.prompt_name == "document") return "";
   std::vector<std::string> names;
+  names.reserve(rules.prompts.size());
   for (const auto& prompt : rules.prompts) names.push_back(prompt.first);
   refuse("the model has no prompt named '{}'. {}", printable(*options.prompt_name),
          names.empty() ? "Leave the name out."

@@ -85,7 +85,7 @@ Reply write_ranking(Exchange& exchange, std::unique_ptr<PoolingWork> work, Squas
   // By the logits, since the logistic function rounds high ones together.
   std::vector<uint32_t> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](uint32_t index) { return scores[index]; });
+  std::ranges::sort(order, {}, [&](uint32_t index) { return std::pair(-scores[index], index); });
   order.resize(std::min(order.size(), most));
   squash(how, scores);
 
