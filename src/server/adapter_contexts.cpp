@@ -45,10 +45,10 @@ void add_adapter_contexts(Context& context) {
   context.loras = std::move(loras);
 }
 
-const Context& context_for(const Context& context, const HttpRequest& request, const Fields& body) {
+const Context* find_adapter_context(const Context& context, const HttpRequest& request, const Fields& body) {
   const std::string asked = adapter_asked_for(request, body);
   if (context.loras.empty()) {
-    if (asked.empty()) return context;
+    if (asked.empty()) return nullptr;
     throw Rejection{Rejection::Kind::invalid,
                     fmt::format("the adapter `{}` is not supported here, since this server has none. Leave "
                                 "`adapter_id` and its like out.",
@@ -57,9 +57,9 @@ const Context& context_for(const Context& context, const HttpRequest& request, c
   }
   const std::string& name = asked.empty() && body["model"].is_string() ? body["model"].string() : asked;
   const auto named = std::ranges::find(context.loras, name, &Context::model_name);
-  if (named != context.loras.end()) return *named;
+  if (named != context.loras.end()) return &*named;
   if (!asked.empty() && asked != context.model_name) throw no_such_model(context, asked);
-  return context;
+  return nullptr;
 }
 
 }  // namespace snug::server

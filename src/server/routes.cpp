@@ -64,7 +64,8 @@ std::optional<Rejection> prepare_from(const Context& context, Exchange& exchange
       if (route == nullptr) throw no_such_route();
       exchange.dialect = route->dialect;
       const Fields body(read_body(), "the body");
-      exchange.reply = route->preparer(context_for(context, exchange.request, body), exchange, body);
+      const Context* const adapted = find_adapter_context(context, exchange.request, body);
+      exchange.reply = route->preparer(adapted != nullptr ? *adapted : context, exchange, body);
       return std::nullopt;
     } catch (const BadField& field) {
       throw Rejection{Kind::invalid, fmt::format("`{}` {}", field.name, field.complaint), field.name};

@@ -260,7 +260,9 @@ def test_a_server_mixes_adapters_and_gives_each_its_own_bits(snug, tuned):
             server.call("/tokenize", chat | {"model": name}).json()["tokens"][0] for name in ("added", "base")
         ]
         assert starts[0] == VOCAB_SIZE != starts[1]
-        own, usual = (server.call("/tokenize", chat | {"model": name}).json()["tokens"] for name in ("ends", "dora"))
+        own, usual = (
+            server.call("/tokenize", chat | {"model": name}).json()["tokens"] for name in ("ends", "dora")
+        )
         assert own[:2] == [usual[-1]] * 2
 
         def generate(**parameters):
@@ -305,7 +307,9 @@ def test_an_adapter_changes_the_vision_tower(snug, tmp_path, name):
     base = tiny_vision_models.save(name, tmp_path / "base")
     save_adapter(base, tmp_path / "adapter", **ALL)
     merged = shutil.copytree(base, tmp_path / "merged")
-    peft.PeftModel.from_pretrained(Reference(base).model, tmp_path / "adapter").merge_and_unload().save_pretrained(merged)
+    peft.PeftModel.from_pretrained(
+        Reference(base).model, tmp_path / "adapter"
+    ).merge_and_unload().save_pretrained(merged)
     image = picture(40, 31)
     options = ("--served-model-name", "base", "--device", "cpu", "--lora", f"tuned={tmp_path / 'adapter'}")
     with serve([snug.path, "serve", base, *options]) as server:
@@ -323,16 +327,24 @@ def test_batches_and_pipelines_take_adapters(snug, tuned, tmp_path, monkeypatch)
     expected = {name: snug.json("run", top / name, *request)["text"] for name in ("dora", "ends")}
     assert expected["dora"] != expected["ends"]
     body = {"prompt": "a b", "max_tokens": 8, "temperature": 0}
-    lines = [{"custom_id": name, "method": "POST", "url": "/v1/completions", "body": body | {"model": name}} for name in expected]
+    lines = [
+        {"custom_id": name, "method": "POST", "url": "/v1/completions", "body": body | {"model": name}}
+        for name in expected
+    ]
     (tmp_path / "in").write_text("\n".join(map(json.dumps, lines)))
     snug.json("batch", base, tmp_path / "in", "--output", tmp_path / "out", "--context", 64, *named(top))
     answers = map(json.loads, (tmp_path / "out").read_text().splitlines())
     assert {line["custom_id"]: line["response"]["body"]["choices"][0]["text"] for line in answers} == expected
 
     monkeypatch.setenv("SNUG_BIN", str(snug.path))
-    for name, arguments in {"dora": {"model": top / "dora"}, "ends": {"model": base, "lora": top / "ends"}}.items():
+    for name, arguments in {
+        "dora": {"model": top / "dora"},
+        "ends": {"model": base, "lora": top / "ends"},
+    }.items():
         with package.pipeline("text-generation", **arguments) as pipe:
-            assert pipe("a b", max_new_tokens=8, do_sample=False)[0]["generated_text"] == "a b" + expected[name]
+            assert (
+                pipe("a b", max_new_tokens=8, do_sample=False)[0]["generated_text"] == "a b" + expected[name]
+            )
 
 
 def test_other_servers_settings(snug, tuned, tmp_path):

@@ -186,7 +186,7 @@ ModelHeaders read_config(const ModelLocation& location) {
 
 ModelLocation locate_model(const std::string& name, Reporter& reporter,
                            const BeforeDownload& before_download) {
-  const ModelLocation given = locate_as_given(name, reporter, before_download);
+  ModelLocation given = locate_as_given(name, reporter, before_download);
   if (!given.folder.empty()) return given;
   const std::string base_name = base_of_adapter(given.adapter);
   reporter.note(fmt::format("{} is an adapter for {}", name, printable(base_name)));

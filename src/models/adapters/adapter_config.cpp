@@ -18,7 +18,8 @@ constexpr std::string_view kKnownKeys =
     "ensure_weight_tying modules_to_tie target_modules_to_tie task_type "
     "auto_mapping peft_version inference_mode lora_dropout megatron_core megatron_config qalora_group_size "
     "eva_config corda_config astra_config lora_ga_config loftq_config velora_config monteclora_config "
-    "runtime_config merge_weights loraplus_lr_ratio loraplus_lr_embedding lorap_lr_ratio lorap_emb_lr lora_dtype "
+    "runtime_config merge_weights loraplus_lr_ratio loraplus_lr_embedding lorap_lr_ratio lorap_emb_lr "
+    "lora_dtype "
     "unsloth_fixed";
 
 bool is_off(const Json& value) {
@@ -41,20 +42,23 @@ bool keeps_base(const Json& start) {
 
 AdapterConfig::AdapterConfig(Config config) : config_(std::move(config)) {
   if (config_.text("peft_type", "") != "LORA") {
-    config_.refuse_value("peft_type",
-                         "but snug supports only LoRA adapters. Merge this one into its base model with PEFT's "
-                         "merge_and_unload(), and give the result.");
+    config_.refuse_value(
+        "peft_type",
+        "but snug supports only LoRA adapters. Merge this one into its base model with PEFT's "
+        "merge_and_unload(), and give the result.");
   }
   const std::vector<std::string_view> known = split(kKnownKeys, ' ');
   for (const auto& [key, value] : config_.values().object()) {
     if (std::ranges::find(known, key) != known.end() || is_off(value)) continue;
-    config_.refuse_value(key, "which snug does not support, and which may change the answer. Use an adapter "
-                              "that was trained without it.");
+    config_.refuse_value(key,
+                         "which snug does not support, and which may change the answer. Use an adapter "
+                         "that was trained without it.");
   }
   if (!keeps_base(config_.values()["init_lora_weights"])) {
-    config_.refuse_value("init_lora_weights",
-                         "which changes the base model's own weights, and snug does not support that. Save "
-                         "the adapter again with PEFT's path_initial_model_for_weight_conversion, or merge it.");
+    config_.refuse_value(
+        "init_lora_weights",
+        "which changes the base model's own weights, and snug does not support that. Save "
+        "the adapter again with PEFT's path_initial_model_for_weight_conversion, or merge it.");
   }
   for (const std::string_view key : {"rank_pattern", "alpha_pattern"}) {
     const Config patterns = config_.section(key);
@@ -83,20 +87,22 @@ std::vector<double> AdapterConfig::by_pattern(std::string_view key, const std::v
   return values;
 }
 
-std::vector<AdapterConfig::Scaling> AdapterConfig::scalings_of(const std::vector<std::string>& modules) const {
+std::vector<AdapterConfig::Scaling> AdapterConfig::scalings_of(
+    const std::vector<std::string>& modules) const {
   const std::vector<double> ranks = by_pattern("rank_pattern", modules, config_.size("r", 8));
   const std::vector<double> alphas = by_pattern("alpha_pattern", modules, config_.number("lora_alpha", 8));
   const bool is_stabilised = config_.flag("use_rslora", false);
   std::vector<Scaling> scalings;
   for (size_t index = 0; index < modules.size(); ++index) {
     const double rank = ranks[index];
-    if (!(rank >= 1 && rank <= kMostRank) || rank != std::floor(rank)) {
-      refuse("{}: the rank of '{}' is {}, but must be a whole number from 1 to {}. Correct it.", config_.path(),
-             printable(modules[index]), rank, kMostRank);
+    if (rank < 1 || rank > kMostRank || rank != std::floor(rank)) {
+      refuse("{}: the rank of '{}' is {}, but must be a whole number from 1 to {}. Correct it.",
+             config_.path(), printable(modules[index]), rank, kMostRank);
     }
     const double scale = alphas[index] / (is_stabilised ? std::sqrt(rank) : rank);
     if (!(std::abs(scale) < 1e30))
-      refuse("{}: the alpha of '{}' is {}. Correct it.", config_.path(), printable(modules[index]), alphas[index]);
+      refuse("{}: the alpha of '{}' is {}. Correct it.", config_.path(), printable(modules[index]),
+             alphas[index]);
     scalings.push_back({static_cast<uint32_t>(rank), static_cast<float>(scale)});
   }
   return scalings;
