@@ -66,8 +66,9 @@ TokenId looked_up_token(const ModelDescription& model, const Segment& segment, u
 
 Span seen_from(const StateKind& kind, const Segment& segment, uint32_t position) {
   const PromptImage* const image = kind.sees_image_ahead ? image_at(segment.images, position) : nullptr;
-  return {std::max(kind.first_seen(position), segment.first_seen_patch),
-          image != nullptr ? image->end_token() : kind.end_seen(position, segment.encoded_tokens)};
+  const uint32_t first = std::max(kind.first_seen(position), segment.first_seen_patch);
+  if (image == nullptr) return {first, kind.end_seen(position, segment.encoded_tokens)};
+  return {kind.sees_image_behind ? std::min(first, image->first_token) : first, image->end_token()};
 }
 
 }  // namespace snug

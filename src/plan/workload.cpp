@@ -65,6 +65,7 @@ uint32_t Workload::tokens_of(const ModelDescription& model, const StateKind& kin
 }
 
 bool Workload::keeps_only_window(const ModelDescription& model, const StateKind& kind, uint32_t rows) const {
+  if (kind.sees_image_behind && image_tokens > kind.window) return false;
   return kind.window > 0 && !kind.of_encoder &&
          window_pages(*this, kind, rows) < whole_pages(*this, model, kind);
 }

@@ -18,7 +18,7 @@ struct Defaults {
   uint32_t positions;
   uint32_t window;
   uint32_t layer_input_width;
-  std::string_view looks_both_ways;  // Which tokens do.
+  bool is_unified = false;
 };
 
 struct AttentionShape {
@@ -51,7 +51,8 @@ class Gemma4 {
         sharing_layers_(count_of(config, kSharingKey, 0)),
         values_are_keys_(config.flag("attention_k_eq_v", false)),
         sees_images_ahead_(model.description().vision && !is_set_to_null(config, kBothWaysKey) &&
-                           config.text(kBothWaysKey, defaults.looks_both_ways) == "vision") {}
+                           config.text(kBothWaysKey, defaults.is_unified ? "vision" : "") == "vision"),
+        is_unified_(defaults.is_unified) {}
 
   void build() {
     const std::vector<AttentionShape> shapes = read_attention_shapes();
@@ -196,7 +197,8 @@ class Gemma4 {
         model_.add_state({.heads = shape.kv_heads,
                           .head_width = shape.head_width,
                           .window = shape.slides && window_ < decoder_.positions ? window_ : 0,
-                          .sees_image_ahead = shape.slides && sees_images_ahead_});
+                          .sees_image_ahead = sees_images_ahead_ && (shape.slides || is_unified_),
+                          .sees_image_behind = sees_images_ahead_ && is_unified_});
     const Value normed_values = model_.plain_rms_norm(values, decoder_.epsilon, shape.head_width);
     model_.write_kv(slot, norm_and_rotate("self_attn.k_norm", keys, shape), normed_values);
     return slot;
@@ -256,7 +258,9 @@ class Gemma4 {
   uint32_t layer_input_width_;
   uint32_t sharing_layers_;  // The last so many use an earlier layer's keys and values.
   bool values_are_keys_;     // In the layers that attend in full, before the norms.
-  bool sees_images_ahead_;   // In the layers that slide.
+  // In the layers that slide. In transformers' unified model it is in all, and beyond the window too.
+  bool sees_images_ahead_;
+  bool is_unified_;
   std::map<std::pair<bool, uint32_t>, uint32_t> ropes_;  // By whether a layer slides, and its heads' width.
   std::array<std::optional<Cache>, 2> latest_caches_;    // Of full attention, and of sliding.
 };
@@ -268,8 +272,7 @@ void build_gemma4(const Config& config, ModelBuilder& model) {
 }
 
 void build_gemma4_unified(const Config& config, ModelBuilder& model) {
-  Gemma4(config, model,
-         {.positions = 262144, .window = 1024, .layer_input_width = 0, .looks_both_ways = "vision"})
+  Gemma4(config, model, {.positions = 262144, .window = 1024, .layer_input_width = 0, .is_unified = true})
       .build();
 }
 
