@@ -8,7 +8,7 @@ namespace snug {
 
 PlanRequest Model::with_tower(PlanRequest text_request) {
   std::string& why_no_images = opened_.description.why_no_images;
-  if (!why_no_images.empty()) return text_request;
+  if (!why_no_images.empty() || description().pooling) return text_request;
   if (options_.images == ImageUse::none) {
     why_no_images = "--max-image-tokens 0 has turned them off. Start the server without it";
     return text_request;
@@ -17,7 +17,7 @@ PlanRequest Model::with_tower(PlanRequest text_request) {
   const GpuRequest& gpus = text_request.gpus;
   try {
     if (!gpus.gpus.empty() && !gpus.costs->traits().takes_parts)
-      refuse("snug's own CUDA kernels have no vision tower. Set SNUG_BACKEND=ggml.");
+      refuse("snug's own CUDA kernels have no vision tower. Use a build with ggml, or pass --device cpu.");
     ModelOptions options = options_;
     options.images = ImageUse::required;
     options.draft.reset();
@@ -30,7 +30,7 @@ PlanRequest Model::with_tower(PlanRequest text_request) {
     Reporter silent;
     ModelDescription model = OpenedModel(opened_.location, options, silent).description;
     std::optional<PlanRequest> request = with_tower_if_room(
-        text_request, TowerDemand(model, &encoder_.image_processor()), options_.speculate, budget_bytes());
+        text_request, TowerDemand(model, &encoder_.image_processor()), options_, budget_bytes());
     if (request) {
       opened_.description = std::move(model);
       request->models[0].model = &description();

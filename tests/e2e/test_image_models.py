@@ -24,7 +24,7 @@ QUESTION = "What is in it? What is in it? What is"
 # Neither side is a multiple of Qwen2.5-VL's windows, and Idefics3 cuts both into tiles.
 PICTURES = [picture(56, 40), picture(32, 64, seed=1)]
 NEW_TOKENS = 6
-FAMILIES = [name for name in vision.VARIANTS if name != "larger-tower"]
+FAMILIES = [name for name in vision.VARIANTS if not name.startswith("larger")]
 
 
 def slow_but(usual, names):
@@ -202,15 +202,26 @@ def test_a_server_with_no_room_keeps_to_text(snug, model):
     refusal = snug("serve", folder, *options, "--port", 0, "--max-image-tokens", 0, "--ram", "1MiB")
     floor = re.search(r"at least ([\d.]+ MiB)", refusal.stderr)[1]
     with serve([snug.path, "serve", folder, *options, "--ram", floor]) as server:
-        assert "--max-image-tokens" in server.log
+        assert "images are off" in server.log
         assert ask(server, [QUESTION])[0]
-        with pytest.raises(AssertionError, match="--max-image-tokens"):
+        with pytest.raises(AssertionError, match="Raise --ram"):
             ask(server, [PICTURES[0], QUESTION])
+
+
+def test_a_server_that_streams_takes_images(snug, run, model):
+    folder, images = model("larger-both"), [picture(24, 16)]
+    options = ("--device", "cpu", "--concurrency", 2, "--speculate", "off")
+    with serve([snug.path, "serve", folder, *options, "--ram", "72MiB"]) as server:
+        assert "of weights stream for each token; " in server.log and "no weights stream" not in server.log
+        choices, _ = ask(server, [*images, QUESTION])
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 <= 72 * MIB
+    assert choices[0] == pytest.approx(run(folder, images)["logprobs"], rel=1e-6)
 
 
 def test_plan_counts_the_tower_that_serve_loads(plan, model):
     def weight_bytes(*options):
-        return plan(model("larger-tower"), "--ram 1GiB --device cpu", *options)["devices"][-1][
+        return plan(model("larger-tower"), "--ram 1GiB --device cpu", *options)["devices"][0][
             "weights_bytes"
         ]
 

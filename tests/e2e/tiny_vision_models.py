@@ -195,6 +195,11 @@ VARIANTS = {
         _text("qwen3_vl_text", **_QWEN3_TEXT),
         _DEEPSTACK | {"hidden_size": 256, "intermediate_size": 3000, "num_heads": 4},
     ),
+    "larger-both": _qwen_variant(
+        "qwen3_vl",
+        _text("qwen3_vl_text", **_QWEN3_TEXT, intermediate_size=36_000),
+        _DEEPSTACK | {"hidden_size": 256, "intermediate_size": 3000, "num_heads": 4},
+    ),
 }
 
 

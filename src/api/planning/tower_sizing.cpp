@@ -5,14 +5,17 @@
 #include <algorithm>
 
 #include "api/requests/prompt_images.h"
+#include "backend/cpu/costs/state_costs.h"
 #include "base/footprint.h"
 #include "plan/speculation.h"
 
 namespace snug {
 namespace {
 
-// A limit below this would refuse most pictures.
+// A limit below the first would refuse most pictures, so the second is only a last resort.
 constexpr uint32_t kFewestUsefulTokens = 1024;
+constexpr uint32_t kFewestTokens = 256;
+constexpr uint32_t kShortestContext = 2048;  // For a tiled image and an answer.
 
 uint32_t usual_tokens(const VisionTower& tower) {
   constexpr uint32_t kOfQwen = 16384;
@@ -36,6 +39,33 @@ bool serves_text_as_well(const SpeculativePlan& planned, const SpeculativePlan& 
          plan.gpu_bytes_per_pass >= text.gpu_bytes_per_pass;
 }
 
+// Room for larger images is not worth a slower tower for all.
+bool slows_tower(const SpeculativePlan& planned, const SpeculativePlan& other) {
+  return planned.plan.models[0].gpu_weight_bytes < other.plan.models[0].gpu_weight_bytes ||
+         planned.plan.models[0].streamed_encoder_bytes > other.plan.models[0].streamed_encoder_bytes;
+}
+
+bool holds_text(const ModelDescription& model, const ModelPlan& plan) {
+  return plan.streamed_bytes_per_pass == 0 && !(plan.gpu.is_used() && plan.gpu.overflows(model));
+}
+
+// The pool, and a default context, shrink until the text model's weights all fit. Unchanged if they never do.
+PlanRequest with_smaller_cache(PlanRequest request, const ModelOptions& options, uint64_t budget_bytes) {
+  PlanRequest trial = request;
+  Workload& workload = trial.models[0].workload;
+  const uint32_t fewest = options.context_tokens.value_or(
+      std::min(workload.context_tokens, std::max(kShortestContext, 2 * workload.image_tokens)));
+  for (uint32_t pool = workload.pool_tokens.value_or(0); pool >= fewest;
+       pool -= std::max(pool / 8, kPageTokens)) {
+    workload.pool_tokens = pool;
+    workload.context_tokens = std::min(workload.context_tokens, pool);
+    const std::optional<Plan> plan = make_plan(trial, budget_bytes);
+    if (plan && holds_text(*trial.models[0].model, plan->models[0])) return trial;
+    if (pool <= kPageTokens) break;
+  }
+  return request;
+}
+
 }  // namespace
 
 TowerDemand::TowerDemand(const ModelDescription& with_tower, const ImageProcessor* its_processor,
@@ -51,6 +81,13 @@ uint64_t TowerDemand::client_bytes(uint32_t image_tokens) const {
   constexpr uint64_t kBytesPerPixel = 6;  // It is held twice while it is resized.
   return kImageLibraryBytes +
          kBytesPerPixel * image_tokens * model.vision->token_side() * model.vision->token_side();
+}
+
+uint64_t TowerDemand::buffer_bytes(uint32_t image_tokens) const {
+  const StateKind& kind = model.states.back();
+  const uint64_t pages = ceil_div(uint64_t{image_tokens} * model.vision->patches_per_token(), kPageTokens);
+  return client_bytes(image_tokens) + sizeof(float) * image_tokens * model.vision->feature_width +
+         (kind.is_of_tower() ? state_costs::pool_bytes(kind, model.cache_type(kind), pages) : 0);
 }
 
 PlanRequest for_serving_with_tower(Sizing sizing, const TowerDemand& tower, const ClientBytes& client_bytes,
@@ -72,27 +109,42 @@ PlanRequest for_serving_with_tower(Sizing sizing, const TowerDemand& tower, cons
 }
 
 std::optional<PlanRequest> with_tower_if_room(const PlanRequest& text_request, const TowerDemand& tower,
-                                              Speculate speculate, uint64_t budget_bytes) {
-  const std::optional<SpeculativePlan> text_alone = make_plan(text_request, speculate, budget_bytes);
+                                              const ModelOptions& options, uint64_t budget_bytes) {
+  const std::optional<SpeculativePlan> text_alone = make_plan(text_request, options.speculate, budget_bytes);
   if (!text_alone) return std::nullopt;
   const uint32_t most = std::min(tower.most_tokens, text_request.models[0].workload.context_tokens);
-  std::optional<PlanRequest> best;
-  uint64_t gpu_weight_bytes = 0;
-  uint64_t streamed_bytes = UINT64_MAX;
-  for (uint32_t tokens = std::min(fewest_tokens(tower), most);; tokens = std::min(2 * tokens, most)) {
+  const auto request_for = [&](uint32_t tokens) {
     PlanRequest request = text_request;
     request.models[0].model = &tower.model;
     request.models[0].workload.image_tokens = tokens;
     request.held_bytes += tower.client_bytes(tokens);
-    const std::optional<SpeculativePlan> planned = make_plan(request, speculate, budget_bytes);
-    if (!planned || !serves_text_as_well(*planned, *text_alone)) return best;
-    // Room for larger images is not worth a slower tower for all.
-    const ModelPlan& plan = planned->plan.models[0];
-    if (plan.gpu_weight_bytes < gpu_weight_bytes || plan.streamed_encoder_bytes > streamed_bytes) return best;
-    gpu_weight_bytes = plan.gpu_weight_bytes;
-    streamed_bytes = plan.streamed_encoder_bytes;
-    best = std::move(request);
-    if (tokens == most) return best;
+    return request;
+  };
+  const auto plan_of = [&](const PlanRequest& request) {
+    return make_plan(request, options.speculate, budget_bytes);
+  };
+
+  std::optional<SpeculativePlan> best;
+  for (uint32_t tokens = std::min(fewest_tokens(tower), most);; tokens = std::min(2 * tokens, most)) {
+    std::optional<SpeculativePlan> planned = plan_of(request_for(tokens));
+    if (!planned || !serves_text_as_well(*planned, *text_alone) || (best && slows_tower(*planned, *best)))
+      break;
+    best = std::move(planned);
+    if (tokens == most) break;
+  }
+  if (best) return request_for(best->plan.models[0].workload.image_tokens);
+
+  const ModelPlan& text = text_alone->plan.models[0];
+  const uint32_t least = tower.model.vision->has_grid_positions ? std::min(kFewestTokens, most) : most;
+  for (uint32_t tokens = most;; tokens = std::max(tokens / 2, least)) {
+    const bool is_modest = !text.gpu.is_used() && tower.buffer_bytes(tokens) <= budget_bytes / 10;
+    PlanRequest request = request_for(tokens);
+    if ((tokens <= fewest_tokens(tower) || is_modest) && plan_of(request)) {
+      return holds_text(*text_request.models[0].model, text)
+                 ? with_smaller_cache(std::move(request), options, budget_bytes)
+                 : request;
+    }
+    if (tokens == least) return std::nullopt;
   }
 }
 
