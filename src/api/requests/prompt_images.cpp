@@ -71,8 +71,7 @@ bool adds_special_tokens(const Prompt& prompt, const std::string& text, const To
 
 void require_tower(const Model& model, const std::string& name) {
   if (!model.description().vision)
-    refuse("{}: this model takes no images, since {}. Send only text.", name,
-           model.description().why_no_images);
+    refuse("{}: this model takes no images, since {}.", name, model.description().why_no_images);
 }
 
 InputImage::InputImage(Model& model, ImageFile file)
