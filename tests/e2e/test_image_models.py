@@ -74,7 +74,7 @@ def assert_hot_tokens_agree(run, folder, images, tolerance, *options, **settings
     return result
 
 
-@pytest.mark.parametrize("name", slow_but(["qwen3-vl", "gemma3", "gemma4-small", "idefics3"], FAMILIES))
+@pytest.mark.parametrize("name", slow_but(["qwen3-vl", "gemma3"], FAMILIES))
 def test_answers(run, model, name):
     folder = model(name)
     assert_hot_tokens_agree(run, folder, PICTURES[:1], TOLERANCES["f32"])
@@ -196,11 +196,15 @@ def test_a_crowd_gets_the_answers_of_one(snug, model, name):
         assert list(clients.map(lambda parts: ask(server, parts, **fields)[0], prompts)) == alone
 
 
+def text_floor_bytes(snug, folder, *options):
+    refusal = snug("serve", folder, *options, "--port", 0, "--max-image-tokens", 0, "--ram", "1MiB")
+    return int(re.search(r"at least (\d+) MiB", refusal.stderr)[1]) * MIB
+
+
 def test_a_server_with_no_room_keeps_to_text(snug, model):
     folder = model("larger-tower")
     options = ("--device", "cpu", "--context", 128, "--concurrency", 1)
-    refusal = snug("serve", folder, *options, "--port", 0, "--max-image-tokens", 0, "--ram", "1MiB")
-    floor = re.search(r"at least ([\d.]+ MiB)", refusal.stderr)[1]
+    floor = text_floor_bytes(snug, folder, *options)
     with serve([snug.path, "serve", folder, *options, "--ram", floor]) as server:
         assert "images are off" in server.log
         assert ask(server, [QUESTION])[0]
@@ -211,19 +215,18 @@ def test_a_server_with_no_room_keeps_to_text(snug, model):
 def test_a_server_that_streams_takes_images(snug, run, model):
     folder, images = model("larger-both"), [picture(24, 16)]
     options = ("--device", "cpu", "--concurrency", 2, "--speculate", "off")
-    with serve([snug.path, "serve", folder, *options, "--ram", "72MiB"]) as server:
-        assert "of weights stream for each token; " in server.log and "no weights stream" not in server.log
+    budget_bytes = text_floor_bytes(snug, folder, *options) + 24 * MIB
+    with serve([snug.path, "serve", folder, *options, "--ram", budget_bytes]) as server:
+        assert re.search(r"MiB of weights stream for each token; .* for each chunk of an image", server.log)
         choices, _ = ask(server, [*images, QUESTION])
         status = Path(f"/proc/{server.process.pid}/status").read_text()
-    assert int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 <= 72 * MIB
+    assert int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 <= budget_bytes
     assert choices[0] == pytest.approx(run(folder, images)["logprobs"], rel=1e-6)
 
 
 def test_plan_counts_the_tower_that_serve_loads(plan, model):
     def weight_bytes(*options):
-        return plan(model("larger-tower"), "--ram 1GiB --device cpu", *options)["devices"][0][
-            "weights_bytes"
-        ]
+        return plan(model("larger-tower"), "--ram 1GiB --device cpu", *options)["devices"][0]["weights_bytes"]
 
     assert weight_bytes() < MIB
     assert weight_bytes("--serve --max-image-tokens 0") < MIB

@@ -49,19 +49,20 @@ bool holds_text(const ModelDescription& model, const ModelPlan& plan) {
   return plan.streamed_bytes_per_pass == 0 && !(plan.gpu.is_used() && plan.gpu.overflows(model));
 }
 
-// The pool, and a default context, shrink until the text model's weights all fit. Unchanged if they never do.
+// As in Sizing::for_serving(): the pool, and a default context, shrink until the text model's weights all fit
+// or the cache takes a tenth.
 PlanRequest with_smaller_cache(PlanRequest request, const ModelOptions& options, uint64_t budget_bytes) {
-  PlanRequest trial = request;
-  Workload& workload = trial.models[0].workload;
+  Workload& workload = request.models[0].workload;
   const uint32_t fewest = options.context_tokens.value_or(
       std::min(workload.context_tokens, std::max(kShortestContext, 2 * workload.image_tokens)));
-  for (uint32_t pool = workload.pool_tokens.value_or(0); pool >= fewest;
-       pool -= std::max(pool / 8, kPageTokens)) {
-    workload.pool_tokens = pool;
-    workload.context_tokens = std::min(workload.context_tokens, pool);
-    const std::optional<Plan> plan = make_plan(trial, budget_bytes);
-    if (plan && holds_text(*trial.models[0].model, plan->models[0])) return trial;
-    if (pool <= kPageTokens) break;
+  while (workload.pool_tokens > fewest) {
+    const std::optional<Plan> plan = make_plan(request, budget_bytes);
+    if (plan && (holds_text(*request.models[0].model, plan->models[0]) ||
+                 (!plan->models[0].gpu.is_used() && plan->models[0].state_bytes <= budget_bytes / 10)))
+      break;
+    workload.pool_tokens =
+        std::max(fewest, static_cast<uint32_t>(round_down(*workload.pool_tokens / 8 * 7, kPageTokens)));
+    workload.context_tokens = std::min(workload.context_tokens, *workload.pool_tokens);
   }
   return request;
 }
