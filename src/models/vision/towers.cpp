@@ -1,6 +1,6 @@
 #include "models/vision/towers.h"
 
-#include <ranges>
+#include <fmt/core.h>
 
 #include "base/string_util.h"
 
