@@ -6,6 +6,7 @@
 #include "backend/cpu/linear.h"
 #include "backend/cpu/tile_view.h"
 #include "base/stopwatch.h"
+#include "engine/weights/small_experts.h"
 
 namespace snug {
 namespace {
@@ -69,17 +70,29 @@ void WeightStore::load(cpu::Device& device, Reporter& reporter) {
   for (WeightId id = 0; id < model_.weights.size(); ++id) {
     if (model_.weights[id].form == VectorForm::ones) continue;
     all_bytes += placements_[id].resident_lines() * model_.weights[id].line_bytes();
-    if (model_.weights[id].role == WeightRole::vector) {
-      done_bytes += model_.weights[id].stored_bytes();
-    } else {
-      ring_.prefetch(id);
+    if (model_.weights[id].role == WeightRole::vector) done_bytes += model_.weights[id].stored_bytes();
+  }
+  std::vector<bool> is_loaded(model_.weights.size());
+  read_small_experts(model_, placements_, files_, [&](WeightId id, const std::byte* data) {
+    const Weight& weight = model_.weights[id];
+    const Tile read{0, placements_[id].line_count, data};
+    if (!placements_[id].is_packed) {
+      cpu::make_resident(device, weight, read, blocks_[id], 0, read.lines);
+    } else if (!cpu::pack_tile(device, weight, read, blocks_[id], room)) {
+      return;  // It is tried again below, and dropped there.
     }
+    is_loaded[id] = true;
+    done_bytes += read.lines * weight.line_bytes();
+    reporter.progress("loading", done_bytes, all_bytes);
+  });
+  for (WeightId id = 0; id < model_.weights.size(); ++id) {
+    if (!is_loaded[id] && model_.weights[id].role != WeightRole::vector) ring_.prefetch(id);
   }
   for (WeightId id = 0; id < model_.weights.size(); ++id) {
     const Weight& weight = model_.weights[id];
     const Placement& placement = placements_[id];
     for (uint32_t tile = 0; weight.role != WeightRole::vector && tile < placement.tile_count(); ++tile) {
-      if (!placement.is_resident(tile)) continue;
+      if (is_loaded[id] || !placement.is_resident(tile)) continue;
       if (placement.is_packed) {
         pack_tile(id, tile, room);
       } else {
