@@ -1,6 +1,7 @@
 #include "plan/gpu_placement.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 #include <span>
 
@@ -87,6 +88,8 @@ class Placer {
       if (plan_.refused_stages.contains(stage)) continue;
       for (const uint32_t mixture : needs_of(model_, model_.stage(stage).operations()).mixtures) {
         if (plan_.stage_sites[stage] != kHost) last_gpu_ = static_cast<size_t>(plan_.stage_sites[stage]);
+        if (least_bytes_of(model_.mixtures[mixture], bytes_by_weight_) > std::ranges::max(free_bytes_))
+          continue;
         Needs needs;
         add_experts(mixture, needs.weights);
         place(std::move(needs));
@@ -224,6 +227,12 @@ void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& r
   if (model.vision) place_encoder();
   for (size_t stage = draft; !plan.holds_copy && stage < model.stage_count(); ++stage)
     plan.stage_sites[stage] = plan.stage_sites[stage - draft + decoder];
+}
+
+uint64_t least_bytes_of(const Mixture& mixture, const std::vector<uint64_t>& bytes_by_weight) {
+  const Expert& first = mixture.experts[0];
+  return std::accumulate(bytes_by_weight.begin() + first.first_weight,
+                         bytes_by_weight.begin() + first.end_weight, uint64_t{0});
 }
 
 }  // namespace snug

@@ -20,4 +20,8 @@ enum class ExpertPlace {
 void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& room_bytes,
                    ExpertPlace experts, GpuPlan& plan);
 
+// No more than a mixture's experts take on a GPU, found without visiting them all: a back end that stacks
+// them counts the stack under the first.
+uint64_t least_bytes_of(const Mixture& mixture, const std::vector<uint64_t>& bytes_by_weight);
+
 }  // namespace snug

@@ -29,7 +29,8 @@ class GpuPlanner {
   }
 
   [[nodiscard]] GpuPlan best() const {
-    for (uint32_t limit = kUsualPassRows; limit >= kShortPassRows; limit /= 2) {
+    const bool may_fit = may_hold_all_experts();
+    for (uint32_t limit = kUsualPassRows; may_fit && limit >= kShortPassRows; limit /= 2) {
       GpuPlan plan = without_weights(workload_.pass_rows_within(model_, limit), false, kWithStages);
       place(plan, 1, kWithStages);
       if (!plan.overflows(model_)) return finished(spread(std::move(plan)));
@@ -43,6 +44,16 @@ class GpuPlanner {
 
  private:
   static constexpr ExpertPlace kWithStages = ExpertPlace::with_their_stages;
+
+  // Spares placing tens of thousands of them, only to find that they overflow.
+  [[nodiscard]] bool may_hold_all_experts() const {
+    if (model_.mixtures.empty()) return true;
+    const std::vector<uint64_t> bytes = request_.costs->bytes_by_weight(model_);
+    uint64_t least_bytes = 0;
+    for (const Mixture& mixture : model_.mixtures) least_bytes += least_bytes_of(mixture, bytes);
+    for (const GpuBudget& gpu : request_.gpus) least_bytes -= std::min(least_bytes, gpu.bytes);
+    return least_bytes == 0;
+  }
 
   // Scratch now displaces weights, which every token needs, so it gets only a small share.
   [[nodiscard]] GpuPlan overflowing(ExpertPlace experts) const {

@@ -66,16 +66,18 @@ uint64_t workspace_bytes(const PlanRequest& request) {
 // Plans one model inside the room that it is given.
 class ModelPlanner {
  public:
-  ModelPlanner(const ModelDemand& demand, GpuPlan gpu, bool packs = false)
+  ModelPlanner(const ModelDemand& demand, const DistinctWeights& weights, GpuPlan gpu, bool packs = false)
       : model_(*demand.model),
+        weights_(weights),
         workload_(demand.workload),
         gpu_(std::move(gpu)),
         scratch_(model_),
         cache_type_(model_.cache_type()),
         tower_cache_type_(model_.vision ? model_.cache_type(model_.states.back()) : cache_type_),
-        packs_(packs),
-        has_companions_(std::ranges::any_of(
-            model_.weights, [](const Weight& weight) { return weight.groups.has_value(); })) {}
+        packs_(packs) {
+    for (size_t index = 0; index < weights.size(); ++index)
+      has_companions_ = has_companions_ || weights[index].groups;
+  }
 
   // Good only for the room that it takes: what it reads is not counted.
   [[nodiscard]] ModelPlan smallest() const { return streaming_everything(fewest_rows(), kSmallestRing); }
@@ -105,15 +107,15 @@ class ModelPlanner {
 
   void add_up_weights() {
     bytes_off_gpus_ = decoder_bytes_ = 0;
-    for (WeightId id = 0; id < model_.weights.size(); ++id) {
-      const Weight& weight = model_.weights[id];
+    for (size_t index = 0; index < weights_.size(); ++index) {
+      const Weight& weight = weights_[index];
       if (weight.is_copy || model_.is_in_tower(weight)) continue;
-      const uint32_t lines = gpu_.lines_on_host(model_, id);
+      const uint32_t lines = gpu_.lines_on_host(model_, weights_.id_of(index));
       const Placement whole{lines, std::max(lines, 1U), 1,
                             packs_ && lines > 0 && cpu_costs::can_pack(weight)};
-      bytes_off_gpus_ += cpu_costs::read_bytes(weight, whole);
+      bytes_off_gpus_ += weights_.count_of(index) * cpu_costs::read_bytes(weight, whole);
       if (weight.is_read_whole() && !weight.in_encoder)
-        decoder_bytes_ += cpu_costs::held_bytes(weight, whole, lines);
+        decoder_bytes_ += weights_.count_of(index) * cpu_costs::held_bytes(weight, whole, lines);
     }
   }
 
@@ -142,7 +144,7 @@ class ModelPlanner {
     const auto with_ring = [&](Ring ring) -> std::optional<ModelPlan> {
       ModelPlan plan = streaming_everything(rows, ring);
       if (plan.arena_bytes() > room_bytes) return std::nullopt;
-      make_resident(model_, room_bytes, plan);
+      make_resident(weights_, room_bytes, plan);
       return plan;
     };
     const Ring ring = ring_for(room_bytes, bytes_off_gpus_);
@@ -154,13 +156,13 @@ class ModelPlanner {
     return plan ? plan : with_ring(kSmallestRing);
   }
 
-  // Remembered, since a mixture may have a hundred thousand weights.
+  // Remembered, since many chunk sizes are tried with each.
   [[nodiscard]] const ModelPlan& tiled(uint64_t tile_bytes) const {
     const auto [entry, is_new] = tilings_.try_emplace(tile_bytes);
     if (is_new) {
       entry->second.gpu = gpu_;
       entry->second.packs = packs_;
-      cut_into_tiles(model_, tile_bytes, entry->second);
+      cut_into_tiles(weights_, tile_bytes, entry->second);
     }
     return entry->second;
   }
@@ -187,26 +189,30 @@ class ModelPlanner {
   }
 
   const ModelDescription& model_;
+  const DistinctWeights& weights_;  // Its plans have a placement for each of these.
   Workload workload_;
   GpuPlan gpu_;
   cpu_costs::ScratchModel scratch_;
   CacheType cache_type_;
   CacheType tower_cache_type_;
   bool packs_;
-  bool has_companions_;
+  bool has_companions_ = false;
   uint64_t bytes_off_gpus_ = 0;
   uint64_t decoder_bytes_ = 0;  // What must be resident for nothing to stream.
   mutable std::map<uint64_t, ModelPlan> tilings_;
 };
 
-ModelPlan best_plan(const ModelDemand& demand, const GpuPlan& gpu, Packing packing, uint64_t room_bytes) {
-  ModelPlan plan = ModelPlanner(demand, gpu, packing == Packing::always).best_within(room_bytes);
-  if (packing != Packing::if_short || plan.streamed_bytes_per_pass == 0) return plan;
-  return ModelPlanner(demand, gpu, true).best_within(room_bytes);
+ModelPlan best_plan(const ModelDemand& demand, const DistinctWeights& weights, const GpuPlan& gpu,
+                    Packing packing, uint64_t room_bytes) {
+  ModelPlan plan = ModelPlanner(demand, weights, gpu, packing == Packing::always).best_within(room_bytes);
+  if (packing == Packing::if_short && plan.streamed_bytes_per_pass > 0)
+    plan = ModelPlanner(demand, weights, gpu, true).best_within(room_bytes);
+  plan.placements = weights.spread(plan.placements);
+  return plan;
 }
 
-ModelPlan whole_plan(const ModelDemand& demand, Packing packing) {
-  ModelPlan plan = best_plan(demand, {}, packing, uint64_t{1} << 50);
+ModelPlan whole_plan(const ModelDemand& demand, const DistinctWeights& weights, Packing packing) {
+  ModelPlan plan = best_plan(demand, weights, {}, packing, uint64_t{1} << 50);
   // In place of a reserve, which depends on what is left over: five times the usual spill.
   plan.resident_bytes += Arena::block_bytes(plan.packed_weight_bytes / 32);
   return plan;
@@ -233,8 +239,16 @@ void add_up(const PlanRequest& request, Plan& plan) {
   plan.peak_bytes = std::max(arena_bytes + plan.overhead_bytes, kProgramBytes + request.startup_bytes);
 }
 
+std::vector<DistinctWeights> distinct_weights_of(const PlanRequest& request) {
+  std::vector<DistinctWeights> by_model;
+  by_model.reserve(request.models.size());
+  for (const ModelDemand& demand : request.models) by_model.emplace_back(*demand.model);
+  return by_model;
+}
+
 // Integrated GPUs share `spare_bytes` of RAM.
-Plan smallest_plan(const PlanRequest& request, uint64_t spare_bytes) {
+Plan smallest_plan(const PlanRequest& request, const std::vector<DistinctWeights>& distinct,
+                   uint64_t spare_bytes) {
   GpuRequest gpus = request.gpus;
   for (GpuBudget& gpu : gpus.gpus) {
     if (gpu.kind != GpuKind::integrated) continue;
@@ -243,10 +257,11 @@ Plan smallest_plan(const PlanRequest& request, uint64_t spare_bytes) {
   }
   Plan plan;
   for (const ModelDemand& demand : request.models) {
+    const DistinctWeights& weights = distinct[plan.models.size()];
     GpuPlan gpu =
         plan.models.empty() ? plan_gpus(*demand.model, demand.workload, gpus, request.threads) : GpuPlan{};
-    plan.models.push_back(demand.is_held_whole ? whole_plan(demand, request.packing)
-                                               : ModelPlanner(demand, std::move(gpu)).smallest());
+    plan.models.push_back(demand.is_held_whole ? whole_plan(demand, weights, request.packing)
+                                               : ModelPlanner(demand, weights, std::move(gpu)).smallest());
   }
   add_up(request, plan);
   return plan;
@@ -258,7 +273,7 @@ void add_gather_buffer(const ModelDescription& model, uint64_t budget_bytes, Pla
   ModelPlan& placed = plan.models[0];
   uint64_t wanted_bytes = 0;
   uint64_t held_bytes = plan.peak_bytes - placed.resident_bytes - placed.expert_cache_bytes();
-  for (WeightId id = 0; id < model.weights.size(); ++id) {
+  for (WeightId id = 0; id < model.weights.size(); id = next_past_experts(model, id)) {
     const Weight& weight = model.weights[id];
     if (weight.role == WeightRole::vector) held_bytes += cpu_costs::resident_bytes(weight, 1);
     if (placed.gpu.site_of(id) != kHost)
@@ -283,16 +298,19 @@ uint64_t ModelPlan::arena_bytes() const {
          scratch.arena_bytes() + stream_buffer_bytes() + Arena::block_bytes(feature_bytes);
 }
 
-uint64_t smallest_budget_bytes(const PlanRequest& request) { return budget_for(smallest_plan(request, 0)); }
+uint64_t smallest_budget_bytes(const PlanRequest& request) {
+  return budget_for(smallest_plan(request, distinct_weights_of(request), 0));
+}
 
 std::optional<Plan> make_plan(const PlanRequest& request, uint64_t budget_bytes) {
-  Plan plan = smallest_plan(request, 0);
+  const std::vector<DistinctWeights> distinct = distinct_weights_of(request);
+  Plan plan = smallest_plan(request, distinct, 0);
   if (budget_bytes < budget_for(plan)) return std::nullopt;
   const auto is_integrated = [](const GpuBudget& gpu) { return gpu.kind == GpuKind::integrated; };
   if (std::ranges::any_of(request.gpus.gpus, is_integrated) &&
       plan.models[0].gpu.overflows(*request.models[0].model)) {
     // The rest is for the ring and the prefill chunk, should weights still stream.
-    Plan shared = smallest_plan(request, (budget_bytes - plan.peak_bytes) / 10 * 9);
+    Plan shared = smallest_plan(request, distinct, (budget_bytes - plan.peak_bytes) / 10 * 9);
     if (budget_bytes >= budget_for(shared)) plan = std::move(shared);
   }
 
@@ -302,8 +320,8 @@ std::optional<Plan> make_plan(const PlanRequest& request, uint64_t budget_bytes)
   for (size_t index = 0; index < plan.models.size(); ++index) {
     if (request.models[index].is_held_whole) continue;
     const uint64_t room_bytes = plan.models[index].arena_bytes() + spare_bytes;
-    plan.models[index] =
-        best_plan(request.models[index], plan.models[index].gpu, request.packing, room_bytes);
+    plan.models[index] = best_plan(request.models[index], distinct[index], plan.models[index].gpu,
+                                   request.packing, room_bytes);
     spare_bytes = room_bytes - plan.models[index].arena_bytes();
   }
   for (size_t index = 0; index < plan.models.size(); ++index) {

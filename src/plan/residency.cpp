@@ -37,39 +37,41 @@ int rank_of(const ModelDescription& model, const Weight& weight) {
   return (weight.in_encoder ? 2 : 0) + (weight.role == WeightRole::matrix ? 1 : 0);
 }
 
-std::vector<WeightId> on_host_with_rank(const ModelDescription& model, const ModelPlan& plan, int rank) {
-  std::vector<WeightId> ids;
-  for (WeightId id = 0; id < model.weights.size(); ++id) {
-    const Weight& weight = model.weights[id];
+std::vector<size_t> on_host_with_rank(const DistinctWeights& weights, const ModelPlan& plan, int rank) {
+  const ModelDescription& model = weights.model();
+  std::vector<size_t> indices;
+  for (size_t index = 0; index < weights.size(); ++index) {
+    const Weight& weight = weights[index];
     if (weight.mixture && rank != kExpertRank) {
-      id = model.mixtures[*weight.mixture].experts.back().end_weight - 1;
-    } else if (rank_of(model, weight) == rank && plan.placements[id].line_count > 0) {
-      ids.push_back(id);
+      index = weights.index_of(model.mixtures[*weight.mixture].experts.back().end_weight) - 1;
+    } else if (rank_of(model, weight) == rank && plan.placements[index].line_count > 0) {
+      indices.push_back(index);
     }
   }
-  return ids;
+  return indices;
 }
 
 uint64_t held_bytes(const Weight& weight, const Placement& placement) {
   return cpu_costs::held_bytes(weight, placement, placement.resident_lines());
 }
 
-bool is_on_disk(const Mixture& mixture, const ModelPlan& plan) {
-  return !plan.placements[mixture.experts[0].gate].is_all_resident();
+bool is_on_disk(const DistinctWeights& weights, const Mixture& mixture, const ModelPlan& plan) {
+  return !plan.placements[weights.index_of(mixture.experts[0].gate)].is_all_resident();
 }
 
 uint64_t part_of(uint64_t bytes, double share) {
   return static_cast<uint64_t>(std::ceil(static_cast<double>(bytes) * share));
 }
 
-void count_bytes(const ModelDescription& model, ModelPlan& plan) {
+void count_bytes(const DistinctWeights& weights, ModelPlan& plan) {
+  const ModelDescription& model = weights.model();
   plan.resident_bytes = plan.resident_weight_bytes = plan.packed_weight_bytes = 0;
   plan.gpu_weight_bytes = plan.gpu_bytes_per_pass = 0;
   plan.bytes_per_pass = plan.streamed_bytes_per_pass = plan.streamed_encoder_bytes = 0;
   plan.table_bytes_on_disk = plan.expert_bytes_on_disk = 0;
   size_t experts_on_disk = 0;
   for (const Mixture& mixture : model.mixtures)
-    experts_on_disk += is_on_disk(mixture, plan) ? mixture.experts.size() : 0;
+    experts_on_disk += is_on_disk(weights, mixture, plan) ? mixture.experts.size() : 0;
   const double miss_share =
       experts_on_disk == 0 ? 0 : 1 - plan.expert_slots / static_cast<double>(experts_on_disk);
 
@@ -77,28 +79,31 @@ void count_bytes(const ModelDescription& model, ModelPlan& plan) {
   chances.reserve(model.mixtures.size());
   for (const Mixture& mixture : model.mixtures) chances.push_back(mixture.chance_of_use(1));
 
-  for (WeightId id = 0; id < model.weights.size(); ++id) {
-    const Weight& weight = model.weights[id];
-    const uint64_t resident_bytes = plan.placements[id].resident_lines() * weight.line_bytes();
-    if (plan.placements[id].resident_tiles > 0)
-      plan.resident_bytes += held_bytes(weight, plan.placements[id]);
+  for (size_t index = 0; index < weights.size(); ++index) {
+    const Weight& weight = weights[index];
+    const uint64_t count = weights.count_of(index);
+    const uint64_t resident_bytes = plan.placements[index].resident_lines() * weight.line_bytes();
+    if (plan.placements[index].resident_tiles > 0)
+      plan.resident_bytes += count * held_bytes(weight, plan.placements[index]);
     if (weight.is_copy) continue;
-    plan.resident_weight_bytes += resident_bytes;
-    if (plan.placements[id].is_packed) plan.packed_weight_bytes += resident_bytes;
-    const uint64_t host_bytes = plan.placements[id].line_count * weight.line_bytes();
+    plan.resident_weight_bytes += count * resident_bytes;
+    if (plan.placements[index].is_packed) plan.packed_weight_bytes += count * resident_bytes;
+    const uint64_t host_bytes = plan.placements[index].line_count * weight.line_bytes();
     const uint64_t disk_bytes = host_bytes - resident_bytes;
-    plan.gpu_weight_bytes += weight.stored_bytes() - host_bytes;
+    plan.gpu_weight_bytes += count * (weight.stored_bytes() - host_bytes);
     if (!weight.is_read_whole() && !model.is_in_tower(weight)) {
-      plan.table_bytes_on_disk += disk_bytes;
+      plan.table_bytes_on_disk += count * disk_bytes;
     } else if (weight.in_encoder) {
-      plan.streamed_encoder_bytes += disk_bytes;
+      plan.streamed_encoder_bytes += count * disk_bytes;
     } else {
       const double chance = weight.mixture ? chances[*weight.mixture] : model.chance_of_use(weight);
-      const uint32_t host_lines = plan.placements[id].line_count;
-      plan.bytes_per_pass += part_of(cpu_costs::read_bytes(weight, plan.placements[id]), chance);
-      plan.gpu_bytes_per_pass += part_of(weight.encoded_bytes(weight.line_count() - host_lines), chance);
-      plan.streamed_bytes_per_pass += part_of(disk_bytes, weight.mixture ? chance * miss_share : chance);
-      if (weight.mixture) plan.expert_bytes_on_disk += disk_bytes;
+      const uint32_t host_lines = plan.placements[index].line_count;
+      plan.bytes_per_pass += count * part_of(cpu_costs::read_bytes(weight, plan.placements[index]), chance);
+      plan.gpu_bytes_per_pass +=
+          count * part_of(weight.encoded_bytes(weight.line_count() - host_lines), chance);
+      plan.streamed_bytes_per_pass +=
+          count * part_of(disk_bytes, weight.mixture ? chance * miss_share : chance);
+      if (weight.mixture) plan.expert_bytes_on_disk += count * disk_bytes;
     }
   }
   plan.uncached_expert_bytes = part_of(plan.expert_bytes_on_disk, miss_share);
@@ -106,24 +111,28 @@ void count_bytes(const ModelDescription& model, ModelPlan& plan) {
 
 // False if there is room for every expert, so that no cache is needed. A slot is filled during a pass, when
 // nothing can be dropped, so it is never packed.
-bool make_expert_cache(const ModelDescription& model, uint64_t& free_bytes, ModelPlan& plan) {
+bool make_expert_cache(const DistinctWeights& weights, uint64_t& free_bytes, ModelPlan& plan) {
+  const ModelDescription& model = weights.model();
   uint64_t all_bytes = 0;
   uint64_t slot_bytes = 0;
   for (const Mixture& mixture : model.mixtures) {
-    for (const Expert& expert : mixture.experts) {
+    for (const Expert& expert : weights.experts_of(mixture)) {
       uint64_t bytes = 0;
-      for (WeightId id = expert.first_weight; id < expert.end_weight; ++id) {
-        const Placement& placement = plan.placements[id];
-        bytes += cpu_costs::resident_bytes(model.weights[id], placement.line_count);
-        all_bytes += cpu_costs::held_bytes(model.weights[id], placement, placement.line_count);
+      const size_t end = weights.index_of(expert.end_weight);
+      for (size_t index = weights.index_of(expert.first_weight); index < end; ++index) {
+        const Placement& placement = plan.placements[index];
+        bytes += cpu_costs::resident_bytes(weights[index], placement.line_count);
+        all_bytes +=
+            weights.count_of(index) * cpu_costs::held_bytes(weights[index], placement, placement.line_count);
       }
       slot_bytes = std::max(slot_bytes, bytes);
     }
   }
   if (all_bytes <= free_bytes) return false;
   for (const Mixture& mixture : model.mixtures) {
-    for (WeightId id = mixture.experts[0].first_weight; id < mixture.experts.back().end_weight; ++id)
-      plan.placements[id].is_packed = false;
+    const size_t end = weights.index_of(mixture.experts.back().end_weight);
+    for (size_t index = weights.index_of(mixture.experts[0].first_weight); index < end; ++index)
+      plan.placements[index].is_packed = false;
   }
   plan.expert_slot_bytes = slot_bytes;
   plan.expert_slots = static_cast<uint32_t>(round_down(free_bytes, Arena::kAlignmentBytes) / slot_bytes);
@@ -139,53 +148,55 @@ void fill(const Weight& weight, uint64_t bytes, Placement& placement) {
   if (held_bytes(weight, placement) > bytes) --placement.resident_tiles;
 }
 
-// Returns the bytes left over.
-uint64_t share_among(const ModelDescription& model, const std::vector<WeightId>& ids, uint64_t free_bytes,
+// Returns the bytes left over. Experts come here only if they all fit.
+uint64_t share_among(const DistinctWeights& weights, const std::vector<size_t>& indices, uint64_t free_bytes,
                      ModelPlan& plan) {
-  const auto whole_bytes = [&](WeightId id) {
-    return cpu_costs::held_bytes(model.weights[id], plan.placements[id], plan.placements[id].line_count);
+  const auto whole_bytes = [&](size_t index) {
+    return cpu_costs::held_bytes(weights[index], plan.placements[index], plan.placements[index].line_count);
   };
   uint64_t wanted_bytes = 0;
-  for (const WeightId id : ids) wanted_bytes += whole_bytes(id);
+  for (const size_t index : indices) wanted_bytes += weights.count_of(index) * whole_bytes(index);
   if (wanted_bytes <= free_bytes) {
-    for (const WeightId id : ids) plan.placements[id].resident_tiles = plan.placements[id].tile_count();
+    for (const size_t index : indices)
+      plan.placements[index].resident_tiles = plan.placements[index].tile_count();
     return free_bytes - wanted_bytes;
   }
 
   // Each takes its share of what is left, so what one cannot use passes to those after it.
-  for (const WeightId id : ids) {
-    const Weight& weight = model.weights[id];
-    const double share = static_cast<double>(whole_bytes(id)) / static_cast<double>(wanted_bytes);
+  for (const size_t index : indices) {
+    const Weight& weight = weights[index];
+    const double share = static_cast<double>(whole_bytes(index)) / static_cast<double>(wanted_bytes);
     const auto fair_bytes = static_cast<uint64_t>(share * static_cast<double>(free_bytes));
     const uint64_t half_tile =
-        cpu_costs::held_bytes(weight, plan.placements[id], plan.placements[id].tile_lines) / 2;
-    fill(weight, std::min(fair_bytes + half_tile, free_bytes), plan.placements[id]);
-    free_bytes -= held_bytes(weight, plan.placements[id]);
-    wanted_bytes -= whole_bytes(id);
+        cpu_costs::held_bytes(weight, plan.placements[index], plan.placements[index].tile_lines) / 2;
+    fill(weight, std::min(fair_bytes + half_tile, free_bytes), plan.placements[index]);
+    free_bytes -= held_bytes(weight, plan.placements[index]);
+    wanted_bytes -= whole_bytes(index);
   }
   // Rounding may leave room for a few more tiles.
-  for (const WeightId id : ids) {
-    free_bytes += held_bytes(model.weights[id], plan.placements[id]);
-    fill(model.weights[id], free_bytes, plan.placements[id]);
-    free_bytes -= held_bytes(model.weights[id], plan.placements[id]);
+  for (const size_t index : indices) {
+    free_bytes += held_bytes(weights[index], plan.placements[index]);
+    fill(weights[index], free_bytes, plan.placements[index]);
+    free_bytes -= held_bytes(weights[index], plan.placements[index]);
   }
   return free_bytes;
 }
 
 }  // namespace
 
-void cut_into_tiles(const ModelDescription& model, uint64_t tile_bytes, ModelPlan& plan) {
-  plan.placements.reserve(model.weights.size());
-  for (WeightId id = 0; id < model.weights.size(); ++id) {
-    const Weight& weight = model.weights[id];
+void cut_into_tiles(const DistinctWeights& weights, uint64_t tile_bytes, ModelPlan& plan) {
+  plan.placements.reserve(weights.size());
+  for (size_t index = 0; index < weights.size(); ++index) {
+    const Weight& weight = weights[index];
     const bool is_vector = weight.role == WeightRole::vector;
     const bool is_one_line = is_vector || weight.role == WeightRole::companion;
-    const Placement placement{is_vector ? 1 : plan.gpu.lines_on_host(model, id),
+    const Placement placement{is_vector ? 1 : plan.gpu.lines_on_host(weights.model(), weights.id_of(index)),
                               is_one_line ? 1 : lines_per_tile(weight, tile_bytes), is_vector ? 1U : 0U,
                               plan.packs && cpu_costs::can_pack(weight)};
     plan.placements.push_back(placement);
     if (weight.is_copy) plan.placements.back().resident_tiles = placement.tile_count();
-    if (is_vector || weight.is_copy) plan.resident_bytes += held_bytes(weight, plan.placements.back());
+    if (is_vector || weight.is_copy)
+      plan.resident_bytes += weights.count_of(index) * held_bytes(weight, plan.placements.back());
     if (!is_vector) {
       plan.slot_bytes =
           std::max(plan.slot_bytes,
@@ -199,13 +210,13 @@ void cut_into_tiles(const ModelDescription& model, uint64_t tile_bytes, ModelPla
   }
 }
 
-void make_resident(const ModelDescription& model, uint64_t room_bytes, ModelPlan& plan) {
+void make_resident(const DistinctWeights& weights, uint64_t room_bytes, ModelPlan& plan) {
   uint64_t free_bytes = round_down(room_bytes - plan.arena_bytes(), Arena::kAlignmentBytes);
   for (int rank = 0; rank < kRankCount; ++rank) {
-    if (rank == kExpertRank && make_expert_cache(model, free_bytes, plan)) continue;
-    free_bytes = share_among(model, on_host_with_rank(model, plan, rank), free_bytes, plan);
+    if (rank == kExpertRank && make_expert_cache(weights, free_bytes, plan)) continue;
+    free_bytes = share_among(weights, on_host_with_rank(weights, plan, rank), free_bytes, plan);
   }
-  count_bytes(model, plan);
+  count_bytes(weights, plan);
 }
 
 uint64_t reserve_for_spill(const ModelDescription& model, uint64_t spare_bytes, ModelPlan& plan) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/distinct_weights.h"
+
 namespace snug {
 namespace {
 
@@ -41,7 +43,8 @@ uint32_t rows_worth_streaming(const ModelDescription& model, const GpuCosts& cos
   double reading_seconds = 0;
   double sending_seconds = 0;
   double value_bytes = 0;  // For each row.
-  for (const Weight& weight : model.weights) {
+  for (WeightId id = 0; id < model.weights.size(); id = next_past_experts(model, id)) {
+    const Weight& weight = model.weights[id];
     if (weight.role != WeightRole::matrix || weight.mixture || weight.is_copy) continue;
     const double count = static_cast<double>(weight.outputs) * weight.inputs;
     const GpuCosts::Sending sending = costs.sending(weight);

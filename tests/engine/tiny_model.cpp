@@ -79,8 +79,10 @@ ModelPlan TinyModel::plan(uint32_t resident_percent, const Workload& workload, P
   const uint64_t wanted_bytes = Arena::block_bytes(plan.resident_bytes) * resident_percent / 100;
   plan.placements.clear();
   plan.slot_bytes = 0;
-  cut_into_tiles(description, 1, plan);
-  make_resident(description, plan.arena_bytes() + wanted_bytes, plan);
+  const DistinctWeights weights(description);
+  cut_into_tiles(weights, 1, plan);
+  make_resident(weights, plan.arena_bytes() + wanted_bytes, plan);
+  plan.placements = weights.spread(plan.placements);
   return plan;
 }
 

@@ -9,6 +9,7 @@
 #include "backend/cpu/kernels.h"
 #include "checkpoint/hub/hub_model.h"
 #include "checkpoint/reading_room.h"
+#include "graph/distinct_weights.h"
 #include "plan/speculation.h"
 #include "text/token_reader.h"
 
@@ -93,8 +94,9 @@ bool spares_weights(const Sizing& sizing, const PlanRequest& request, uint64_t c
   const ModelDescription& model = *request.models[0].model;
   const bool counts_experts = !placed.gpu.overflows_beyond_experts(model);
   uint64_t weight_bytes = 0;
-  for (const Weight& weight : model.weights)
-    weight_bytes += counts_experts || !weight.mixture ? weight.stored_bytes() : 0;
+  for (WeightId id = 0; id < model.weights.size();
+       id = counts_experts ? id + 1 : next_past_experts(model, id))
+    weight_bytes += counts_experts || !model.weights[id].mixture ? model.weights[id].stored_bytes() : 0;
   return vram_bytes == 0 || cache_bytes <= std::max(vram_bytes, weight_bytes) / 10;
 }
 

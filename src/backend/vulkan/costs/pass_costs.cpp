@@ -4,6 +4,7 @@
 
 #include "backend/vulkan/costs/costs.h"
 #include "graph/adapters.h"
+#include "graph/distinct_weights.h"
 #include "graph/pass.h"
 #include "graph/scratch_layout.h"
 
@@ -273,7 +274,9 @@ uint64_t staging_bytes(const ModelDescription& model, const std::vector<Cells>& 
   // A row's scores, and the choice that is made from them.
   for (const Mixture& mixture : model.mixtures)
     least_bytes = std::max(least_bytes, float_bytes(3, mixture.experts.size()));
-  for (const Weight& weight : model.weights) {
+  // Experts go to a GPU only if they are alike.
+  for (WeightId id = 0; id < model.weights.size(); id = next_past_experts(model, id)) {
+    const Weight& weight = model.weights[id];
     if (weight.role == WeightRole::companion || (weight.adapter && weight.inputs == 1)) continue;
     least_bytes = std::max(least_bytes, float_bytes(1, std::max(weight.inputs, weight.outputs)));
     if (weight.role == WeightRole::vector) continue;

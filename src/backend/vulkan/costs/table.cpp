@@ -6,6 +6,7 @@
 #include "backend/vulkan/costs/costs.h"
 #include "base/string_util.h"
 #include "graph/adapters.h"
+#include "graph/distinct_weights.h"
 
 namespace snug::ggml_costs {
 
@@ -51,7 +52,7 @@ std::vector<uint64_t> Table::bytes_by_weight(const ModelDescription& model) cons
     for (const WeightId id : layer.weights())
       bytes[id] = float_bytes(model.weights[id].outputs, model.weights[id].inputs);
   });
-  for (WeightId id = 0; id < bytes.size(); ++id) {
+  for (WeightId id = 0; id < bytes.size(); id = next_past_experts(model, id)) {
     if (bytes[id] == 0 && !model.weights[id].mixture) bytes[id] = weight_bytes(model.weights[id], trust_);
   }
   return bytes;
@@ -84,7 +85,8 @@ void Table::add_buffers(const ModelDescription& model, std::span<const GpuBudget
   }
   if (!pass.streams) return;
   plan.stream_buffer_bytes = aligned(std::min(plan.staging_bytes, gpus[plan.stream_site].bytes / 64));
-  for (const Weight& weight : model.weights) {
+  for (WeightId id = 0; id < model.weights.size(); id = next_past_experts(model, id)) {
+    const Weight& weight = model.weights[id];
     if (weight.role != WeightRole::matrix || weight.mixture || weight.is_copy) continue;
     // Its bias passes through the buffer too.
     plan.stream_buffer_bytes = std::max({plan.stream_buffer_bytes, aligned(weight.outputs * sizeof(float)),
