@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import peft  # type: ignore[import-not-found]
+import peft
 import torch
 import transformers
-from peft.tuners.lora import bnb as lora_bnb  # type: ignore[import-not-found]
+from peft.tuners.lora import bnb as lora_bnb
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
