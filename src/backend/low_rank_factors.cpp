@@ -33,9 +33,8 @@ LowRankFactors::LowRankFactors(const ModelDescription& model, const Change& chan
       down(rank * inputs + padded_width(1)),
       up(rank * outputs) {
   const LowRank& low_rank = *change.low_rank;
-  for_each_row(model, low_rank.down, source, [&](size_t k, const std::vector<float>& row) {
-    std::ranges::copy(row, &down[k * inputs]);
-  });
+  for_each_row(model, low_rank.down, source,
+               [&](size_t k, const std::vector<float>& row) { std::ranges::copy(row, &down[k * inputs]); });
   for_each_row(model, low_rank.up, source, [&](size_t output, const std::vector<float>& row) {
     for (size_t k = 0; k < rank; ++k) up[k * outputs + output] = row[k] * low_rank.scale;
   });

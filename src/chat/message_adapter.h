@@ -8,8 +8,8 @@
 
 namespace snug {
 
-// In the `content` of a message that has images, this byte, which UTF-8 never has, stands on both sides of each
-// one's number. With no number, the two part one text from the next.
+// In the `content` of a message that has images, this byte, which UTF-8 never has, stands on both sides of
+// each one's number. With no number, the two part one text from the next.
 inline constexpr char kPartMark = '\xff';
 
 // Whether the template shows a message only if its content is a list of parts.

@@ -36,7 +36,8 @@ std::string text_of(const server::batch::Summary& summary, const std::string& ou
   const Scheduler::Counts& counts = summary.counts;
   if (counts.passes == 0) return text + "\n";
   return fmt::format(
-      "{}\n{} prompt tokens, {} more from shared prefixes, and {} new ones in {:.1f} s: {:.1f} tokens/s; peak RAM {}\n",
+      "{}\n{} prompt tokens, {} more from shared prefixes, and {} new ones in {:.1f} s: {:.1f} tokens/s; "
+      "peak RAM {}\n",
       text, counts.prompt_tokens, counts.cached_tokens, counts.new_tokens, summary.run_seconds,
       static_cast<double>(counts.prompt_tokens + counts.new_tokens) / summary.run_seconds,
       format_byte_size(peak_resident_bytes()));
@@ -50,12 +51,14 @@ void execute(const BatchCommand& command, Terminal& terminal) {
   order.settings.model.concurrency = 0;
   // A server's variables, such as PORT, are not meant for a batch.
   server::apply_deployment(
-      command.serve.flags, [](const std::string& /*name*/) { return std::nullopt; }, order.settings, terminal);
+      command.serve.flags, [](const std::string& /*name*/) { return std::nullopt; }, order.settings,
+      terminal);
   const server::batch::Summary summary = server::batch::run(
-      order, terminal, [&](uint64_t done, uint64_t total) { terminal.count("batch", done, total, "requests"); });
+      order, terminal,
+      [&](uint64_t done, uint64_t total) { terminal.count("batch", done, total, "requests"); });
   if (!summary.first_error.empty()) {
-    terminal.warn(fmt::format("{} of {} requests failed, and have an `error` in {}. For one, {}", summary.failed,
-                              summary.lines, order.output, summary.first_error));
+    terminal.warn(fmt::format("{} of {} requests failed, and have an `error` in {}. For one, {}",
+                              summary.failed, summary.lines, order.output, summary.first_error));
   }
   if (terminal.wants_json) return Terminal::print_json(json_of(summary, order.output));
   Terminal::print_report(text_of(summary, order.output));

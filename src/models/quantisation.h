@@ -43,7 +43,8 @@ std::string quantisation_method(const Config& settings);
 // Refuses by name whatever we lack.
 std::optional<Quantisation> read_quantisation(const Config& config);
 
-// Whether a layer chooses among experts or weighs streams. These are tiny, and a small error changes the choice.
+// Whether a layer chooses among experts or weighs streams. These are tiny, and a small error changes the
+// choice.
 bool is_router(std::string_view layer);
 
 }  // namespace snug

@@ -68,7 +68,8 @@ std::optional<WeightId> WeightBinder::bind_if_quantised(const Weight& layer) {
   if (layer.input_major) refuse_packing(layer, *scheme.encoding, group_size_in(layer, scheme));
   Weight weight = layer;
   weight.name = plain;
-  if (quantisation_->of_experts && is_of_expert(layer)) return bind_fp4_experts(std::move(weight), scales_of(name), std::nullopt);
+  if (quantisation_->of_experts && is_of_expert(layer))
+    return bind_fp4_experts(std::move(weight), scales_of(name), std::nullopt);
   if (is_fp4(*scheme.encoding)) return bind_fp4(layer, scheme);
   if (scheme.encoding->codes != nullptr) return bind_packed_rows(layer, scheme);
   return bind_bytes(std::move(weight), scales_of(name), scheme, std::nullopt);
@@ -253,7 +254,8 @@ WeightId WeightBinder::bind_fp4(Weight weight, const Scheme& scheme) {
 }
 
 // DeepSeek-V4's: the bytes of MXFP4, under FP8's names.
-WeightId WeightBinder::bind_fp4_experts(Weight weight, const std::string& scales, std::optional<Slice> slice) {
+WeightId WeightBinder::bind_fp4_experts(Weight weight, const std::string& scales,
+                                        std::optional<Slice> slice) {
   const Scheme& scheme = *quantisation_->of_experts;
   if (weight.inputs % *scheme.group_size != 0) refuse_packing(weight, *scheme.encoding, *scheme.group_size);
   weight.groups = bind_scale_grid(weight, scales, scheme, slice);

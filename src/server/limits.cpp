@@ -18,7 +18,7 @@ constexpr uint64_t kWaitingBodies = 2;         // Of the longest, in the ledger.
 constexpr uint64_t kParsedCopies = 4;          // The parser holds a long string a few times over.
 // A long body may be all text, which is copied further before its length is refused.
 constexpr uint64_t kLongBodyCopies = 8;
-constexpr uint64_t kThreadBytes = 4 * kMiB;    // Two stacks, one of them deep, and the server's own code.
+constexpr uint64_t kThreadBytes = 4 * kMiB;  // Two stacks, one of them deep, and the server's own code.
 
 }  // namespace
 

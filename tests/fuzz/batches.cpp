@@ -15,7 +15,8 @@ void fuzz_batch(std::string_view input) {
   constexpr std::string_view kDivider = "\n====\n";
   constexpr size_t kSortingBytes = 512;  // So that runs are merged.
   const size_t divider = std::min(input.find(kDivider), input.size());
-  const std::string path = write_file("output", input.substr(std::min(divider + kDivider.size(), input.size())));
+  const std::string path =
+      write_file("output", input.substr(std::min(divider + kDivider.size(), input.size())));
   std::set<std::string> ids;
   for (int run = 0; run < 3; ++run) {
     try {

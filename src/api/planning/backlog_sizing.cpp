@@ -84,15 +84,16 @@ class BacklogSizer {
     const auto with_pool = [&](uint32_t pool) {
       return Size{context, std::clamp(pool / (backlog_.new_tokens + kPageTokens), fewest, slots), pool};
     };
-    const uint32_t pool =
-        largest_that(context, pool_for(context, slots), [&](uint32_t tokens) { return fits(with_pool(tokens)); });
+    const uint32_t pool = largest_that(context, pool_for(context, slots),
+                                       [&](uint32_t tokens) { return fits(with_pool(tokens)); });
     return request(with_long_passes(with_pool(pool), room_bytes + (budget_bytes_ - room_bytes) / 2));
   }
 
  private:
   // The planner keeps its buffers small for the weights' sake, and so many logits alone would fill them.
   [[nodiscard]] Size with_long_passes(Size size, uint64_t room_bytes) const {
-    if (!sizing_.gpus.gpus.empty() || sizing_.options.prefill_chunk || sizing_.model.has_encoder()) return size;
+    if (!sizing_.gpus.gpus.empty() || sizing_.options.prefill_chunk || sizing_.model.has_encoder())
+      return size;
     const uint32_t rows = largest_that(kFewestPassRows, wanted_rows(size), [&](uint32_t tried) {
       return least_bytes({size.context, size.concurrency, size.pool, tried}) <= room_bytes;
     });
@@ -104,7 +105,8 @@ class BacklogSizer {
   [[nodiscard]] uint32_t wanted_rows(const Size& size) const {
     const uint64_t each = uint64_t{backlog_.prompt_tokens} + backlog_.new_tokens;
     const uint64_t steady_rows = std::min<uint64_t>(size.pool, size.concurrency * each) / backlog_.new_tokens;
-    return std::min<uint64_t>(size.pool, std::clamp<uint64_t>(2 * steady_rows, kUsualPassRows, kMostPassRows));
+    return std::min<uint64_t>(size.pool,
+                              std::clamp<uint64_t>(2 * steady_rows, kUsualPassRows, kMostPassRows));
   }
 
   // With room for prompts that are longer than they were guessed to be.
@@ -126,9 +128,9 @@ class BacklogSizer {
                                         .prompt_tokens = wanted_rows(size),
                                         .pool_tokens = size.pool});
     for (ModelDemand& demand : request.models) {
-demand.workload.concurrency = size.concurrency;
-if (size.pass_rows) demand.workload.pass_rows = size.pass_rows;
-}
+      demand.workload.concurrency = size.concurrency;
+      if (size.pass_rows) demand.workload.pass_rows = size.pass_rows;
+    }
     request.held_bytes += size.concurrency * backlog_.bytes_each;
     return request;
   }

@@ -8,8 +8,8 @@
 namespace snug::cpu {
 
 // Kernels::activate, with the action's limit. `factors` may be null only if there is no limit.
-inline void activate_within(const Kernels& kernels, const Activate& action, const float* x, const float* factors,
-                            size_t width, float* out) {
+inline void activate_within(const Kernels& kernels, const Activate& action, const float* x,
+                            const float* factors, size_t width, float* out) {
   if (action.limit == 0) return kernels.activate(action.function, x, factors, width, out);
   constexpr size_t kRun = 256;
   std::array<float, kRun> limited{};

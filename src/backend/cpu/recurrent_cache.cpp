@@ -125,8 +125,9 @@ void RecurrentCache::apply_delta_rule(Device& device, const DeltaRule& action, c
           std::copy_n(x + 2 * all_keys_width + head * value_width, value_width, value);
           const auto decay_at = [&](size_t index) {
             const float step = inputs.decays[row][index] + inputs.biases[index];
-            return decay_of(action.least_exponent != 0 ? action.least_exponent * logistic(-inputs.rates[head] * step)
-                                                       : inputs.rates[head] * softplus(step));
+            return decay_of(action.least_exponent != 0
+                                ? action.least_exponent * logistic(-inputs.rates[head] * step)
+                                : inputs.rates[head] * softplus(step));
           };
           for (size_t line = 0; action.decays_by_key && line < key_width; ++line)
             scale_floats(matrix + line * padded, padded, decay_at(head * key_width + line));

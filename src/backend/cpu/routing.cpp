@@ -54,8 +54,9 @@ void choose_experts(const Routing& routing, std::span<const float> scores, const
   ByExpert<float> merits{};
   ByExpert<uint32_t> all{};
   for (uint32_t expert = 0; expert < scores.size(); ++expert) {
-    merits[expert] = orderly(is_softmax ? scores[expert]
-                                        : weight_of(routing, scores[expert], 0) + (bias != nullptr ? bias[expert] : 0));
+    merits[expert] =
+        orderly(is_softmax ? scores[expert]
+                           : weight_of(routing, scores[expert], 0) + (bias != nullptr ? bias[expert] : 0));
     all[expert] = expert;
   }
   std::span<uint32_t> candidates = std::span(all).first(scores.size());
@@ -75,8 +76,9 @@ void weigh_experts(const Routing& routing, std::span<const float> scores, std::s
   }
   if (!routing.normalises) {
     total = routing.scoring == Routing::Scoring::softmax
-                ? std::accumulate(scores.begin(), scores.end(), 0.0F,
-                                  [&](float sum, float score) { return sum + weight_of(routing, score, largest); })
+                ? std::accumulate(
+                      scores.begin(), scores.end(), 0.0F,
+                      [&](float sum, float score) { return sum + weight_of(routing, score, largest); })
                 : 1;
   }
   for (ChosenExpert& choice : chosen) choice.weight = choice.weight / total * routing.factor;

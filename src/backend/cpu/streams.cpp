@@ -45,7 +45,8 @@ void Executor::run(const MixStreams& action, const Operation& operation) {
     for (size_t to = 0; to < outputs; ++to) {
       float* const sums = out[row] + to * width;
       for (size_t from = 0; from < action.streams; ++from) {
-        const float weight = weights.data != nullptr ? weights[row][action.first_weight + from * outputs + to] : 1;
+        const float weight =
+            weights.data != nullptr ? weights[row][action.first_weight + from * outputs + to] : 1;
         const float* const stream = x[row] + from * width;
         // The kernel would write over the next stream if this one needed padding.
         if (width == padded_width(width)) {

@@ -81,7 +81,8 @@ void fill_vectors(const ModelDescription& model, const Linear& base, const Chang
   for (size_t i = 0; change.shifts && i < change.width; ++i) {
     const float bias = base.bias ? weights.vector(*base.bias)[i] : 0;
     weights.vector_to_fill(*change.shifts)[i] =
-        (change.bias ? own(*change.bias, i) : bias) - (change.gains ? weights.vector(*change.gains)[i] : 1) * bias +
+        (change.bias ? own(*change.bias, i) : bias) -
+        (change.gains ? weights.vector(*change.gains)[i] : 1) * bias +
         (change.low_rank_bias ? change.low_rank->scale * own(*change.low_rank_bias, i) : 0);
   }
 }

@@ -24,8 +24,8 @@ struct AdapterBase {
 };
 
 // Adds their weights, and an operation after each layer that any of them changes. Only the first may have no
-// name, and is then adapter 0. The model has neither a draft nor narrowed weights yet. Refuses an adapter that
-// does not fit it.
+// name, and is then adapter 0. The model has neither a draft nor narrowed weights yet. Refuses an adapter
+// that does not fit it.
 void add_adapters(ModelDescription& model, const AdapterBase& base, std::span<const AdapterFiles> adapters);
 
 }  // namespace snug

@@ -23,8 +23,9 @@ uint32_t GgufOrder::head_width() const {
 Order GgufOrder::transposed(uint32_t count, uint32_t first, uint32_t rows, uint32_t columns, uint32_t run) {
   const uint64_t block = uint64_t{rows} * columns * run;
   if (count > kMostReordered || block == 0 || first > count || (count - first) % block != 0) {
-    refuse("{}: snug cannot match an adapter with a layer of {} rows in this file. Use the model's safetensors.",
-           base_.config.path(), count);
+    refuse(
+        "{}: snug cannot match an adapter with a layer of {} rows in this file. Use the model's safetensors.",
+        base_.config.path(), count);
   }
   Order& known = orders_[{count, first, rows, columns, run}];
   if (known) return known;
@@ -69,7 +70,8 @@ bool GgufOrder::is_unknown(std::string_view module) const {
 }
 
 VectorForm GgufOrder::form_of(std::string_view module, const Weight& scale) const {
-  return has("norms_include_one") && !module.ends_with("linear_attn.norm") ? VectorForm::plus_one : scale.form;
+  return has("norms_include_one") && !module.ends_with("linear_attn.norm") ? VectorForm::plus_one
+                                                                           : scale.form;
 }
 
 }  // namespace snug

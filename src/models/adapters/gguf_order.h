@@ -22,7 +22,9 @@ class GgufOrder {
   [[nodiscard]] VectorForm form_of(std::string_view module, const Weight& scale) const;
 
  private:
-  [[nodiscard]] bool has(std::string_view flag) const { return base_.is_gguf && base_.config.flag(flag, false); }
+  [[nodiscard]] bool has(std::string_view flag) const {
+    return base_.is_gguf && base_.config.flag(flag, false);
+  }
   [[nodiscard]] uint32_t head_width() const;
   // From `first` on, the adapter has blocks of `rows` by `columns` runs, and the file has each transposed.
   Order transposed(uint32_t count, uint32_t first, uint32_t rows, uint32_t columns, uint32_t run);

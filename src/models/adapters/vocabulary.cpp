@@ -9,7 +9,8 @@ using Module = AdapterBinder::Module;
 
 VocabularyLayer read_layer(const AdapterBinder& binder, std::initializer_list<std::string_view> names) {
   VocabularyLayer layer;
-  for (const std::string_view name : names) layer.module = layer.module != nullptr ? layer.module : binder.find(name);
+  for (const std::string_view name : names)
+    layer.module = layer.module != nullptr ? layer.module : binder.find(name);
   if (layer.module == nullptr) return layer;
   layer.replacement = layer.module->weight;
   layer.token_rows = layer.module->token_rows;
@@ -21,8 +22,9 @@ VocabularyLayer read_layer(const AdapterBinder& binder, std::initializer_list<st
   if (layer.token_rows == nullptr) return layer;
   layer.tokens = binder.config().trained_tokens(layer.module->name);
   if (layer.tokens.empty()) {
-    binder.refuse_tensor(layer.token_rows, "is for tokens that 'trainable_token_indices' does not list. Use the "
-                                           "config that was saved with these weights.");
+    binder.refuse_tensor(layer.token_rows,
+                         "is for tokens that 'trainable_token_indices' does not list. Use the "
+                         "config that was saved with these weights.");
   }
   return layer;
 }
@@ -48,8 +50,8 @@ AdaptedVocabulary::AdaptedVocabulary(AdapterBinder& binder, const ModelDescripti
   const std::string own_name = module_of(base_table);
   const bool is_under_head = own_name == "lm_head" || own_name == "embed_out";
   VocabularyLayer source =
-      read_layer(binder, {"shared", "embed_tokens", "wte", "word_embeddings", "embed_in", "embeddings", "embedding",
-                          is_under_head ? "shared" : std::string_view(own_name)});
+      read_layer(binder, {"shared", "embed_tokens", "wte", "word_embeddings", "embed_in", "embeddings",
+                          "embedding", is_under_head ? "shared" : std::string_view(own_name)});
   if (model.has_encoder()) {
     // T5 never calls the module that its two tables are tied to, so a low-rank product there does nothing.
     for (const auto part : {&Module::down, &Module::up, &Module::magnitudes}) {
@@ -84,7 +86,8 @@ AdaptedVocabulary::AdaptedVocabulary(AdapterBinder& binder, const ModelDescripti
                           (!layer->tokens.empty() && std::ranges::max(layer->tokens) >= size);
     if (!has_more && known_tokens(*layer, base_size) >= size) continue;
     refuse(
-        "{}: this adapter adds tokens to the model's {}, but lacks rows of the embedding or the head for some. "
+        "{}: this adapter adds tokens to the model's {}, but lacks rows of the embedding or the head for "
+        "some. "
         "Save it again with both in modules_to_save.",
         binder.config().config().path(), base_size);
   }

@@ -21,7 +21,8 @@ ExpertShape read_own_experts(const Config& config, const Decoder& decoder) {
   if (!is_on_unless_null(config, "norm_topk_prob")) config.refuse_unsupported("norm_topk_prob");
   if (config.size("n_shared_experts", 1) != 1) config.refuse_unsupported("n_shared_experts");
   if (config.flag("mlp_bias", false)) config.refuse_unsupported("mlp_bias");
-  experts.routing.scoring = scoring == "sigmoid" ? Routing::Scoring::logistic : Routing::Scoring::root_of_softplus;
+  experts.routing.scoring =
+      scoring == "sigmoid" ? Routing::Scoring::logistic : Routing::Scoring::root_of_softplus;
   experts.routing.factor = static_cast<float>(config.positive("routed_scaling_factor", 1.5));
   if (experts.routing.chosen > Routing::kMostListed) config.refuse_unsupported("num_experts_per_tok");
   return experts;
@@ -29,8 +30,10 @@ ExpertShape read_own_experts(const Config& config, const Decoder& decoder) {
 
 // Whether a table gives each layer's experts, by the token alone.
 std::vector<bool> hashed_layers(const Config& config, const Decoder& decoder) {
-  if (!config.has("mlp_layer_types")) return leading_dense_layers(decoder, count_of(config, "num_hash_layers", 3));
-  const std::vector<size_t> types = read_layer_types(config, "mlp_layer_types", decoder.layers, {"moe", "hash_moe"});
+  if (!config.has("mlp_layer_types"))
+    return leading_dense_layers(decoder, count_of(config, "num_hash_layers", 3));
+  const std::vector<size_t> types =
+      read_layer_types(config, "mlp_layer_types", decoder.layers, {"moe", "hash_moe"});
   return {types.begin(), types.end()};
 }
 
@@ -38,13 +41,15 @@ Value feed_forward(ModelBuilder& model, ExpertShape experts, std::optional<uint3
   const std::string scope = model.spelling({"ffn", "mlp"});
   const std::string router = scope + ".gate";
   if (hashed_tokens) {
-    experts.routing.table = model.declare_index_table(router + ".tid2eid", *hashed_tokens, experts.routing.chosen);
+    experts.routing.table =
+        model.declare_index_table(router + ".tid2eid", *hashed_tokens, experts.routing.chosen);
   } else {
-    experts.routing.choice_bias =
-        model.declare_tensor(model.spelling({router + ".bias", router + ".e_score_correction_bias"}), {experts.count});
+    experts.routing.choice_bias = model.declare_tensor(
+        model.spelling({router + ".bias", router + ".e_score_correction_bias"}), {experts.count});
   }
   // Declared as a matrix, since the router's bias is not a linear layer's.
-  const Value scores = model.append(Linear{model.declare_matrix(router, experts.count, x.width)}, {x}, experts.count);
+  const Value scores =
+      model.append(Linear{model.declare_matrix(router, experts.count, x.width)}, {x}, experts.count);
   const auto shared = [&](const char* published, const char* own, Value input, uint32_t outputs) {
     const std::string part = scope + ".shared_experts.";
     return model.linear(model.spelling({part + published, part + own}), input, outputs, Bias::none);
@@ -60,7 +65,13 @@ Value feed_forward(ModelBuilder& model, ExpertShape experts, std::optional<uint3
 
 void build_deepseek_v4(const Config& config, ModelBuilder& model) {
   Decoder decoder(config, model,
-                  {.width = 4096, .mlp_width = 2048, .layers = 43, .heads = 64, .kv_heads = 1, .head_width = 512, .positions = 1048576});
+                  {.width = 4096,
+                   .mlp_width = 2048,
+                   .layers = 43,
+                   .heads = 64,
+                   .kv_heads = 1,
+                   .head_width = 512,
+                   .positions = 1048576});
   const uint32_t vocabulary_size = config.size("vocab_size", 129280);
   HyperConnections connections(config, model, decoder);
   const Decoder::Sublayer attention = compressed_attention(config, model, decoder);
@@ -79,7 +90,8 @@ void build_deepseek_v4(const Config& config, ModelBuilder& model) {
                           decoder.norm(model.spelling({"ffn_norm", "post_attention_layernorm"}), x));
     });
     // A model that sees has these for the tokens of images, even where a table routes text.
-    for (const char* const bias : {"bias", "bias_vl"}) model.pass_over(fmt::format("layers.{}.ffn.gate.{}", layer, bias));
+    for (const char* const bias : {"bias", "bias_vl"})
+      model.pass_over(fmt::format("layers.{}.ffn.gate.{}", layer, bias));
   }
   model.project_to_logits(decoder.norm("norm", connections.learned_sum(model.next_stage())));
   model.pass_over_all_under("mtp.");

@@ -18,7 +18,8 @@ Family deepseek_family() {
   };
   static constexpr GgufArchitecture kInGguf[] = {
       {"deepseek2", gguf::translate_deepseek},    {"deepseek32", gguf::translate_deepseek_v32},
-      {"glm-dsa", gguf::translate_glm_moe_dsa},   {"deepseek4", gguf::translate_deepseek_v4}, {"glm4moe", gguf::translate_glm4_moe}, {"glm5-next", gguf::translate_glm5_next},
+      {"glm-dsa", gguf::translate_glm_moe_dsa},   {"deepseek4", gguf::translate_deepseek_v4},
+      {"glm4moe", gguf::translate_glm4_moe},      {"glm5-next", gguf::translate_glm5_next},
       {"minimax-m2", gguf::translate_minimax_m2},
   };
   return {kArchitectures, kInGguf};

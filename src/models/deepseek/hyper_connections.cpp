@@ -13,24 +13,29 @@ HyperConnections::HyperConnections(const Config& config, ModelBuilder& model, co
       norm_epsilon_(decoder.epsilon) {
   constexpr uint32_t kMostIterations = 1024;
   if (count_ > WeighStreams::kMostStreams || width() > Config::kMostSize) {
-    config.refuse_value("hc_mult", fmt::format("but the limit is {} streams and {} columns in all. Correct it.",
-                                               WeighStreams::kMostStreams, Config::kMostSize));
+    config.refuse_value("hc_mult",
+                        fmt::format("but the limit is {} streams and {} columns in all. Correct it.",
+                                    WeighStreams::kMostStreams, Config::kMostSize));
   }
   if (iterations_ > kMostIterations)
-    config.refuse_value("hc_sinkhorn_iters", fmt::format("but the limit is {}. Correct it.", kMostIterations));
+    config.refuse_value("hc_sinkhorn_iters",
+                        fmt::format("but the limit is {}. Correct it.", kMostIterations));
 }
 
 Value HyperConnections::spread(Value embedding) { return model_.append(MixStreams{1}, {embedding}, width()); }
 
-Value HyperConnections::weigh(const std::string& published, const std::string& own, Value streams, uint32_t count) {
+Value HyperConnections::weigh(const std::string& published, const std::string& own, Value streams,
+                              uint32_t count) {
   const auto named = [&](const char* part) { return model_.spelling({published + part, own + part}); };
-  const Value scores = model_.linear(named("fn"), model_.plain_rms_norm(streams, norm_epsilon_), count, Bias::none);
+  const Value scores =
+      model_.linear(named("fn"), model_.plain_rms_norm(streams, norm_epsilon_), count, Bias::none);
   const WeightId scales = model_.declare_tensor(named("scale"), {count == count_ ? 1U : 3U});
   const WeightId biases = model_.declare_tensor(named("base"), {count});
   return model_.append(WeighStreams{count_, scales, biases, iterations_, epsilon_}, {scores}, count);
 }
 
-Value HyperConnections::around(std::string_view name, Value streams, const std::function<Value(Value)>& sublayer) {
+Value HyperConnections::around(std::string_view name, Value streams,
+                               const std::function<Value(Value)>& sublayer) {
   const Value weights =
       weigh(fmt::format("hc_{}_", name), fmt::format("{}_hc.", name), streams, (2 + count_) * count_);
   const Value output = sublayer(model_.append(MixStreams{count_}, {streams, weights}, stream_width_));

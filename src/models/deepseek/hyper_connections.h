@@ -7,8 +7,8 @@
 
 namespace snug {
 
-// Manifold-constrained hyper-connections. The residual is several streams side by side, and each token has its
-// own weights for reading a sublayer's input from them, writing its output to them, and mixing them.
+// Manifold-constrained hyper-connections. The residual is several streams side by side, and each token has
+// its own weights for reading a sublayer's input from them, writing its output to them, and mixing them.
 class HyperConnections {
  public:
   // Borrows `model`.

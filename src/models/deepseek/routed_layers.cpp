@@ -43,8 +43,9 @@ std::vector<size_t> read_layer_types(const Config& config, std::string_view key,
     const bool is_named = list.is_array() && layer < list.array().size() && list.array()[layer].is_string();
     types.push_back(std::ranges::find(names, is_named ? list.array()[layer].string() : "") - names.begin());
     if (types.back() < names.size()) continue;
-    config.refuse_value(key, fmt::format(R"(but snug supports only "{}" for each of the {} layers. Use another model.)",
-                                         join({names.begin(), names.end()}, R"(" or ")"), layers));
+    config.refuse_value(
+        key, fmt::format(R"(but snug supports only "{}" for each of the {} layers. Use another model.)",
+                         join({names.begin(), names.end()}, R"(" or ")"), layers));
   }
   return types;
 }
@@ -57,7 +58,8 @@ std::vector<bool> leading_dense_layers(const Decoder& decoder, uint32_t count) {
 
 std::vector<bool> listed_dense_layers(const Config& config, const Decoder& decoder, uint32_t usual_count) {
   if (!config.has("mlp_layer_types")) return leading_dense_layers(decoder, usual_count);
-  const std::vector<size_t> types = read_layer_types(config, "mlp_layer_types", decoder.layers, {"sparse", "dense"});
+  const std::vector<size_t> types =
+      read_layer_types(config, "mlp_layer_types", decoder.layers, {"sparse", "dense"});
   return {types.begin(), types.end()};
 }
 

@@ -39,6 +39,7 @@ struct Summary {
 
 // Gives each line of the input a line in the output, unless an earlier run has. `on_progress` is told how
 // many have one, of how many, on the caller's thread.
-Summary run(const Order& order, Reporter& reporter, const std::function<void(uint64_t, uint64_t)>& on_progress);
+Summary run(const Order& order, Reporter& reporter,
+            const std::function<void(uint64_t, uint64_t)>& on_progress);
 
 }  // namespace snug::server::batch

@@ -20,7 +20,9 @@ class Hasher {
     return {static_cast<uint64_t>(state_ >> 64), static_cast<uint64_t>(state_)};
   }
   // For where a few bits will do.
-  [[nodiscard]] uint32_t short_digest() const { return (digest()[0] ^ digest()[1]) * 0x9e3779b97f4a7c15 >> 32; }
+  [[nodiscard]] uint32_t short_digest() const {
+    return (digest()[0] ^ digest()[1]) * 0x9e3779b97f4a7c15 >> 32;
+  }
 
  private:
   using State = __uint128_t;

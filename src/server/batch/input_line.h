@@ -58,8 +58,8 @@ struct Survey {
   std::optional<std::string> custom_id;  // Even of a damaged line, if it comes before the damage.
   std::optional<LineError> error;
   OrderKey order;
-  uint32_t sequences = 0;       // That it generates.
-  uint64_t prompt_tokens = 0;   // Of all its prompts, roughly.
+  uint32_t sequences = 0;      // That it generates.
+  uint64_t prompt_tokens = 0;  // Of all its prompts, roughly.
   bool has_images = false;
   uint64_t longest_prompt = 0;  // A bound.
   std::optional<uint32_t> most_new_tokens;

@@ -46,7 +46,9 @@ class LineOutline {
 
   [[nodiscard]] bool is_blank() const { return head_.empty() && !has_zeros_; }
   [[nodiscard]] bool is_closed() const { return has_opened_ && depth_ == 0 && !has_excess_ && !has_zeros_; }
-  [[nodiscard]] bool has_failed() const { return std::string_view(tail_.data(), tail_.size()) != kSuccessTail; }
+  [[nodiscard]] bool has_failed() const {
+    return std::string_view(tail_.data(), tail_.size()) != kSuccessTail;
+  }
 
   [[nodiscard]] std::optional<ResultId> id() const {
     if (head_.size() < kHead.size() + kHexDigits || !head_.starts_with(kHead)) return std::nullopt;
@@ -81,13 +83,15 @@ class LineOutline {
 };
 
 [[noreturn]] void fail_to_write(const std::string& path) {
-  fail("{}: writing failed: {}. The results so far are kept: make room, then run the same command again.", path,
-       describe_errno(errno));
+  fail("{}: writing failed: {}. The results so far are kept: make room, then run the same command again.",
+       path, describe_errno(errno));
 }
 
 }  // namespace
 
-std::string ResultId::hex() const { return fmt::format("{:016x}{:016x}{:08x}", request[0], request[1], model); }
+std::string ResultId::hex() const {
+  return fmt::format("{:016x}{:016x}{:08x}", request[0], request[1], model);
+}
 
 uint64_t read_results(ByteStream& output, const std::string& source,
                       const std::function<void(const EarlierResult&)>& take) {
@@ -100,8 +104,9 @@ uint64_t read_results(ByteStream& output, const std::string& source,
     ++number;
     if (line.is_blank()) return;
     if (torn_number > 0) {
-      refuse("{}: line {} is cut short, and is not the last. Remove that line, and run the same command again.",
-             source, torn_number);
+      refuse(
+          "{}: line {} is cut short, and is not the last. Remove that line, and run the same command again.",
+          source, torn_number);
     }
     if (const std::optional<ResultId> id = line.id(); id && line.is_closed()) {
       take({*id, number, line.has_failed()});
@@ -110,8 +115,9 @@ uint64_t read_results(ByteStream& output, const std::string& source,
     } else if (line.is_torn(has_results)) {
       torn_number = number;
     } else {
-      refuse("{}: line {} was not written by 'snug batch', so the file is left as it is. Pass another --output.",
-             source, number);
+      refuse(
+          "{}: line {} was not written by 'snug batch', so the file is left as it is. Pass another --output.",
+          source, number);
     }
     line = {};
   };
@@ -161,7 +167,8 @@ void OutputFile::read_earlier(const std::function<void(const EarlierResult&)>& t
 void OutputFile::drop_unfinished() {
   unwritten_.clear();
   const bool has_more = lseek(descriptor_.number(), 0, SEEK_END) != static_cast<off_t>(whole_bytes_);
-  if (has_more && ftruncate(descriptor_.number(), static_cast<off_t>(whole_bytes_)) != 0) fail_to_write(path_);
+  if (has_more && ftruncate(descriptor_.number(), static_cast<off_t>(whole_bytes_)) != 0)
+    fail_to_write(path_);
   writer_.emplace(path_, kWindowBytes, fail_to_write);
   if (std::exchange(lacks_newline_, false)) writer_->append("\n");
   whole_bytes_ = writer_->size_bytes();
@@ -171,9 +178,9 @@ void OutputFile::begin(const ResultId& id, const std::optional<std::string>& cus
   has_response_ = status != 0;
   unwritten_ = fmt::format(R"({{"id": "batch_req_{}", "custom_id": {}, "response": )", id.hex(),
                            (custom_id ? Json(*custom_id) : Json()).dump());
-  unwritten_ += has_response_
-                    ? fmt::format(R"({{"status_code": {}, "request_id": "req_{}", "body": )", status, id.hex())
-                    : "null";
+  unwritten_ += has_response_ ? fmt::format(R"({{"status_code": {}, "request_id": "req_{}", "body": )",
+                                            status, id.hex())
+                              : "null";
 }
 
 void OutputFile::add(std::string_view piece) {

@@ -40,8 +40,9 @@ WorkList::WorkList(ByteStream& input, const std::string& source, OutputFile& out
   ExternalSorter<Done> done(output.folder(), sorting_bytes);
   output.read_earlier([&](const EarlierResult& result) {
     if (result.id.model != model_) {
-      refuse("{}: line {} was answered by another model than {}. Give the same MODEL, or pass another --output.",
-             output.path(), result.line, model);
+      refuse(
+          "{}: line {} was answered by another model than {}. Give the same MODEL, or pass another --output.",
+          output.path(), result.line, model);
     }
     done.add({result});
   });
@@ -63,7 +64,8 @@ WorkList::WorkList(ByteStream& input, const std::string& source, OutputFile& out
   }
   if (earlier) {
     refuse(
-        "{}: line {} answers a request that is not in {}. Pass another --output; or, if you have changed or moved "
+        "{}: line {} answers a request that is not in {}. Pass another --output; or, if you have changed or "
+        "moved "
         "that request, remove the line.",
         output.path(), earlier->result.line, source);
   }
@@ -74,19 +76,20 @@ void WorkList::read_input(ByteStream& input, ExternalSorter<ByKey>& by_custom_id
   while (const std::optional<LineReader::Line> line = reader.next()) {
     const Survey found = survey(*line);
     Json::Array note = {found.custom_id ? Json(*found.custom_id) : Json()};
-    if (found.error) note.insert(note.end(), {found.error->code, found.error->message, found.error->parameter});
+    if (found.error)
+      note.insert(note.end(), {found.error->code, found.error->message, found.error->parameter});
     const std::string note_text = Json(std::move(note)).dump();
     const std::string_view text = found.error ? std::string_view() : line->text;
     const Digest content = Hasher().add(line->text).digest();
-    by_custom_id.add({{.order = found.error ? OrderKey() : found.order,
-                       .key = found.custom_id ? Hasher().add(*found.custom_id).digest()
-                                              : with_line(content, line->number),
-                       .is_bad = found.error.has_value(),
-                       .line = line->number,
-                       .request = content,
-                       .offset_bytes = texts_.size_bytes(),
-                       .note_bytes = static_cast<uint32_t>(note_text.size()),
-                       .text_bytes = static_cast<uint32_t>(text.size())}});
+    by_custom_id.add(
+        {{.order = found.error ? OrderKey() : found.order,
+          .key = found.custom_id ? Hasher().add(*found.custom_id).digest() : with_line(content, line->number),
+          .is_bad = found.error.has_value(),
+          .line = line->number,
+          .request = content,
+          .offset_bytes = texts_.size_bytes(),
+          .note_bytes = static_cast<uint32_t>(note_text.size()),
+          .text_bytes = static_cast<uint32_t>(text.size())}});
     texts_.append(note_text);
     texts_.append(text);
     ++counts_.lines;
