@@ -297,7 +297,7 @@ def test_a_template_cannot_be_made_to_blow_a_prompt_up(server):
         "messages": 12 * [{"role": "user", "content": "a"}],
         "chat_template_kwargs": {"eos_token": "a" * 20_000},
     }
-    assert "the prompt has 2400" in server.call("/v1/chat/completions", body).json()["error"]["message"]
+    assert "it has 2400" in server.call("/v1/chat/completions", body).json()["error"]["message"]
 
 
 def test_a_soak_keeps_to_a_real_limit(snug, with_tokenizer, cgroup):

@@ -125,7 +125,7 @@ void PreTokenizer::add_bert() {
     for_each_bert_character(piece.text, [&](std::string_view character, BertClass kind) {
       if (kind != BertClass::punctuation && kind != BertClass::space && kind != BertClass::control_space)
         return;
-      rest(piece.slice({start, character.data()}));
+      rest(piece.slice({start, static_cast<size_t>(character.data() - start)}));
       if (kind == BertClass::punctuation) rest(piece.slice(character));
       start = character.data() + character.size();
     });
