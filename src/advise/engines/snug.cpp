@@ -206,6 +206,7 @@ class Snug {
 
   [[nodiscard]] std::vector<Sizing> side_sizings() const {
     std::vector<Sizing> sizings;
+    sizings.reserve(at_.model.side_models.size());
     for (const ModelFacts& side : at_.model.side_models) {
       sizings.push_back({*side.description, side_options_[sizings.size()], threads_,
                          !side.location || side.location->from_hub, side.files.empty() && !side.location,
