@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("gpus", "program", "reference")
+pytest.register_assert_rewrite("cuda_kernels", "gpus", "program", "reference")
 
 import disk_cache  # noqa: E402
 from memory_limit import NoCgroupError, memory_limit  # noqa: E402
@@ -51,6 +51,14 @@ def snug():
     if not path.is_file():
         pytest.fail(f"{path} does not exist: run scripts/build, or set SNUG_BIN", pytrace=False)
     return Snug(path)
+
+
+@pytest.fixture(scope="session")
+def cuda(snug):
+    """The program, on snug's own CUDA kernels."""
+    from cuda_kernels import with_own_kernels
+
+    return with_own_kernels(snug)
 
 
 def real_model(name):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-import gpus
+from cuda_kernels import IS_EMULATED, PATHS, PROMPT, bits, check_against_transformers, emulated_only, on_gpu
 from program import TEST_BUILD, Snug
 from reference import Reference
 from serving import serve
@@ -17,12 +17,6 @@ from tiny_models import VARIANTS, edit_tensors, prompt
 
 pytestmark = pytest.mark.gpu
 
-IS_EMULATED = gpus.REAL != "CUDA"
-emulated_only = pytest.mark.skipif(not IS_EMULATED, reason="only for the emulator")
-
-PATHS = ["75", "80", "90"]
-PROMPT = prompt(70)
-NEW_TOKENS = 5
 THREE_TOKENS = ("--token-ids", "1,2,3", "--max-new-tokens", 3, "--temperature", 0, "--ignore-eos", "--json")
 # Every family, every type on every path, and sizes that are no multiple of anything.
 USUAL = [
@@ -54,34 +48,9 @@ OTHERS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def cuda(snug):
-    path = TEST_BUILD / "snug-emulated" if IS_EMULATED else snug.path
-    if not path.exists():
-        pytest.skip(f"NOT TESTED ON THE CUDA KERNELS: {path} has not been built")
-    return Snug(path).under("env", "-u", "CUDA_VISIBLE_DEVICES", "SNUG_BACKEND=cuda")
-
-
-def on_gpu(result):
-    """The result, once it is clear that the kernels made all of it."""
-    memory = result["memory"]
-    assert {(gpu["backend"], gpu["kernels"]) for gpu in memory["gpus"]} == {("cuda", "snug")}
-    assert memory["kv_cache_bytes"] == 0 < sum(gpu["weights_bytes"] for gpu in memory["gpus"])
-    assert all(gpu["peak_bytes"] <= gpu["budget_bytes"] >= gpu["planned_bytes"] for gpu in memory["gpus"])
-    return result
-
-
-def bits(result):
-    return result["tokens"], result["logprobs"]
-
-
 @pytest.mark.parametrize(("variant", "dtype", "path"), USUAL + OTHERS)
 def test_gives_the_answer_of_transformers(cuda, tiny, variant, dtype, path):
-    folder = tiny(variant, dtype)
-    # A hot answer reaches the whole vocabulary.
-    options = {"temperature": 3, "env": {"SNUG_CUDA_PATH": path}}
-    result = on_gpu(cuda.generate(folder, PROMPT, NEW_TOKENS, "--seed", 1, **options))
-    Reference(folder).check(result, dtype, greedy=False)
+    check_against_transformers(cuda, tiny(variant, dtype), dtype, path)
 
 
 def test_a_real_model_runs(cuda, smollm2):

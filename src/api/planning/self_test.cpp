@@ -4,10 +4,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "api/planning/self_test_cases.h"
 #include "backend/cuda/costs/table.h"
 #include "backend/noise.h"
-#include "engine/runner.h"
-#include "models/architectures.h"
 
 namespace snug {
 namespace {
@@ -15,15 +14,6 @@ namespace {
 constexpr uint32_t kTokens = 140;
 constexpr uint32_t kVocabularySize = 48;
 constexpr double kTolerance = 0.05;
-
-struct Case {
-  const char* dtype;
-  uint32_t head_width;
-  bool has_q8_cache;
-  bool packs;
-  // Between them, the cases' chunks meet every kernel of products. The first is compared with the processor.
-  std::vector<uint32_t> chunks;
-};
 
 // Every number follows from its place, so nothing is stored.
 class MadeUpWeights final : public BlockSource {
@@ -49,22 +39,35 @@ class MadeUpWeights final : public BlockSource {
   const Encoding& encoding_;
 };
 
-ModelDescription describe(const Case& test, SelfTest depth) {
+std::vector<SelfTestCase> dense_cases(SelfTest depth) {
   // 19 steps of inputs go through several slices, and round the widest product's ring.
   const bool is_deep = depth == SelfTest::deep;
-  const Config config(Json::Object{{"model_type", "llama"},
-                                   {"dtype", test.dtype},
-                                   {"hidden_size", 64},
-                                   {"intermediate_size", is_deep ? 1216 : 192},
-                                   {"num_hidden_layers", is_deep ? 2 : 1},
-                                   {"num_attention_heads", 2},
-                                   {"num_key_value_heads", 1},
-                                   {"head_dim", test.head_width},
-                                   {"vocab_size", kVocabularySize}},
-                      "/no-folder/config.json");
+  const auto llama = [&](const char* dtype, uint32_t head_width, std::vector<uint32_t> chunks) {
+    return SelfTestCase{fmt::format("in {}", dtype),
+                        {{"model_type", "llama"},
+                         {"dtype", dtype},
+                         {"hidden_size", 64},
+                         {"intermediate_size", is_deep ? 1216 : 192},
+                         {"num_hidden_layers", is_deep ? 2 : 1},
+                         {"num_attention_heads", 2},
+                         {"num_key_value_heads", 1},
+                         {"head_dim", head_width},
+                         {"vocab_size", kVocabularySize}},
+                        std::move(chunks)};
+  };
+  // Between them, the chunks meet every kernel of products.
+  std::vector<SelfTestCase> cases = {llama("bfloat16", 128, {kTokens, 1, 12, 30, 70}),
+                                     llama("float16", 64, {kTokens, 1}), llama("float32", 16, {kTokens, 1}),
+                                     llama("float16", 24, {kTokens, 1})};
+  cases.back().adjust = [](ModelDescription& model) { model.has_q8_cache = true; };
+  if (is_deep) cases.emplace_back(llama("bfloat16", 64, {kTokens, 1, 12, 30, 70})).packs = false;
+  return cases;
+}
+
+ModelDescription describe(const SelfTestCase& test) {
   Reporter silent;
-  ModelDescription model = describe_model(config, nullptr, silent);
-  model.has_q8_cache = test.has_q8_cache;
+  ModelDescription model = describe_model(Config(test.config, "/no-folder/config.json"), nullptr, silent);
+  if (test.adjust) test.adjust(model);
   uint64_t offset_bytes = 0;
   for (Weight& weight : model.weights)
     weight.offset_bytes = std::exchange(offset_bytes, offset_bytes + weight.stored_bytes());
@@ -74,21 +77,28 @@ ModelDescription describe(const Case& test, SelfTest depth) {
 // For each size of chunk: the choice after the last token, and then the likeliest tokens.
 using Answer = std::array<Choice, 5>;
 
-std::vector<Answer> answer(const ModelDescription& model, const ModelPlan& plan,
+std::vector<Answer> answer(const SelfTestCase& test, const ModelDescription& model, const ModelPlan& plan,
                            std::span<const uint32_t> chunks, std::span<gpu::Accelerator* const> gpus) {
   WeightFiles files;
-  files.push_back(std::make_unique<MadeUpWeights>(model.main_encoding()));
+  files.push_back(test.weights ? test.weights(model)
+                               : std::make_unique<MadeUpWeights>(model.main_encoding()));
   cpu::Device device(*cpu::usable_kernels().back(), 1);
   Reporter silent;
   Runner runner(model, plan, std::move(files), device, silent, gpus);
-  std::vector<TokenId> tokens(kTokens);
-  for (uint32_t i = 0; i < kTokens; ++i) tokens[i] = mix_bits(i) % kVocabularySize;
+  std::vector<TokenId> tokens(chunks[0]);
+  for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = mix_bits(i) % model.vocabulary_size;
 
   std::vector<Answer> answers(chunks.size());
   Sequence sequence = runner.new_sequence();
   for (size_t index = 0; index < chunks.size(); ++index) {
-    // Each but the first computes only the last tokens again.
-    sequence.roll_back_to(kTokens - (index == 0 ? kTokens : chunks[index]));
+    // Each but the first computes only the last tokens again. A window or a recurrent state may go back
+    // further.
+    const size_t kept = tokens.size() - chunks[index];
+    sequence.roll_back_to(kept);
+    if (const size_t done = sequence.tokens().size(); done < kept) {
+      const Step start{&sequence, std::span(tokens).subspan(done, kept - done), 0};
+      runner.forward({&start, 1});
+    }
     const Query query{.kind = Query::Kind::choice,
                       .history = tokens,
                       .sampling = {1, 20, 0.9, 0, 1.1, 3},
@@ -99,10 +109,11 @@ std::vector<Answer> answer(const ModelDescription& model, const ModelPlan& plan,
   return answers;
 }
 
-std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const Case& test, SelfTest depth) {
-  const ModelDescription model = describe(test, depth);
-  PlanRequest request{.models = {{&model, {.context_tokens = kTokens, .pass_rows = kTokens}}}};
-  const Answer expected = answer(model, make_plan(request, kGiB)->models[0], std::array{kTokens}, {})[0];
+std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const SelfTestCase& test) {
+  const ModelDescription model = describe(test);
+  const uint32_t tokens = test.chunks[0];
+  PlanRequest request{.models = {{&model, {.context_tokens = tokens, .pass_rows = tokens}}}};
+  const Answer expected = answer(test, model, make_plan(request, kGiB)->models[0], std::array{tokens}, {})[0];
 
   request.gpus = {.gpus = {{4 * kGiB}}, .costs = std::make_shared<cuda::Table>(cuda::Packable{test.packs})};
   const ModelPlan plan = make_plan(request, kGiB)->models[0];
@@ -110,12 +121,12 @@ std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const Cas
   if (accelerator != nullptr) accelerator->prepare(Programs(model, plan.gpu));
   if (accelerator == nullptr || !accelerator->allocate() || !accelerator->rehearse())
     return "it has no room for a few MiB. Check with 'nvidia-smi' whether another process has filled it";
-  const std::vector<Answer> found = answer(model, plan, test.chunks, std::array{accelerator.get()});
+  const std::vector<Answer> found = answer(test, model, plan, test.chunks, std::array{accelerator.get()});
 
   const auto failure = [&](std::string_view what) {
     return fmt::format(
-        "it failed a self-test: {} for a model in {}. Update its driver, or set SNUG_BACKEND=ggml", what,
-        test.dtype);
+        "it failed a self-test: {} for a model {}. Update its driver, or set SNUG_BACKEND=ggml", what,
+        test.name);
   };
   for (size_t rank = 0; rank < expected.size(); ++rank) {
     if (!(std::abs(found[0][rank].logprob - expected[rank].logprob) <= kTolerance))
@@ -131,14 +142,14 @@ std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const Cas
 }  // namespace
 
 std::string run_self_test(const gpu::Driver& driver, const gpu::FoundGpu& gpu, SelfTest depth) {
-  std::vector<Case> cases = {{"bfloat16", 128, false, true, {kTokens, 1, 12, 30, 70}},
-                             {"float16", 64, false, false, {kTokens, 1}},
-                             {"float16", 24, true, false, {kTokens, 1}},
-                             {"float32", 16, false, false, {kTokens, 1}}};
-  if (depth == SelfTest::deep) cases.push_back({"bfloat16", 64, false, false, {kTokens, 1, 12, 30, 70}});
+  std::vector<SelfTestCase> cases = dense_cases(depth);
+  if (depth == SelfTest::deep) {
+    for (const auto family : {format_cases, state_cases, expert_cases})
+      std::ranges::move(family(), std::back_inserter(cases));
+  }
   try {
-    for (const Case& test : cases) {
-      if (std::string failure = check(driver, gpu, test, depth); !failure.empty()) return failure;
+    for (const SelfTestCase& test : cases) {
+      if (std::string failure = check(driver, gpu, test); !failure.empty()) return failure;
     }
   } catch (const std::runtime_error& error) {
     return fmt::format("it failed a self-test ({}). Update its driver, or set SNUG_BACKEND=ggml",

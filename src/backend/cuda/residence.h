@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/cuda/costs/steps.h"
 #include "backend/cuda/costs/table.h"
 #include "backend/cuda/device.h"
 

@@ -1,101 +1,24 @@
 #pragma once
 
-#include <optional>
 #include <variant>
-#include <vector>
 
-#include "backend/cuda/kernels/arguments.h"
-#include "graph/adapters.h"
+#include "backend/cuda/costs/attention_steps.h"
+#include "backend/cuda/costs/expert_steps.h"
+#include "backend/cuda/costs/product_steps.h"
+#include "backend/cuda/costs/recurrent_steps.h"
+#include "backend/cuda/costs/row_steps.h"
 #include "plan/program.h"
 
 // A run as kernels: one step for each launch, or for the few that attention or an adapter takes.
 namespace snug::cuda {
 
-using BufferId = uint32_t;
-
-// Rows that pass from one step to others.
-struct Buffer {
-  Format format = Format::floats;
-  uint32_t width = 0;
-  bool is_narrow = false;  // It has only the logit rows.
-  uint32_t slot = 0;       // Of scratch memory, which buffers share if they are never needed at once.
-};
-
-// `width` columns of a buffer of floats: from `first` on, `count` of every `period`.
-struct View {
-  BufferId buffer = 0;
-  uint32_t width = 0;
-  uint32_t first = 0;
-  uint32_t count = 0;
-  uint32_t period = 0;
-
-  [[nodiscard]] bool has_gaps() const { return count < width; }
-};
-
-struct LookupStep {
-  Lookup action;
-  BufferId out;
-};
-
-struct NormStep {
-  View x;
-  bool gathers = false;
-  std::optional<Norm> norm;
-  std::optional<View> addend;
-  BufferId out = 0;
-};
-
-struct MapStep {
-  std::variant<Scale, Cap, Add, Activate> action;
-  View x;
-  std::optional<View> y;
-  BufferId out = 0;
-};
-
-struct ProductStep {
-  uint32_t matrix = 0;
-  BufferId x = 0;
-  std::optional<Activation> activation;
-  std::optional<View> addend;
-  BufferId out = 0;
-};
-
-struct AdaptStep {
-  const AdaptedLayer* layer = nullptr;
-  View y;
-  std::optional<View> x;  // These two only if any change has a low-rank product.
-  std::optional<BufferId> inner;
-  BufferId out = 0;
-};
-
-// Heads, with what is still to be done to them.
-struct Heads {
-  View x;
-  std::optional<Norm> norm;
-  std::optional<RoPE> rope;
-  HeadStream::Use use = HeadStream::Use::floats;
-  BufferId out = 0;  // Unless they go to the cache.
-};
-
-struct HeadsStep {
-  std::optional<StateSlot> state;
-  uint32_t head_width = 0;
-  std::vector<Heads> streams;
-};
-
-struct AttendStep {
-  Attend action;
-  BufferId queries;
-  BufferId out;
-};
-
-struct SampleStep {
-  View logits;
-};
+template <typename... Steps>
+std::variant<Steps...> one_of(const std::tuple<Steps...>& steps);
+template <typename... Families>
+using AnyStepOf = decltype(one_of(std::tuple_cat(std::declval<Families>()...)));
 
 struct KernelStep {
-  std::variant<LookupStep, NormStep, MapStep, ProductStep, AdaptStep, HeadsStep, AttendStep, SampleStep>
-      kernel;
+  AnyStepOf<RowSteps, ProductSteps, AttentionSteps, RecurrentSteps, ExpertSteps> kernel;
   bool is_narrow = false;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/cpu/costs/state_costs.h"
+#include "backend/cuda/costs/steps.h"
 #include "base/arithmetic.h"
 
 namespace snug::cuda {
@@ -13,7 +14,6 @@ namespace {
 // For the graphs, and for the driver's rounding.
 constexpr uint64_t kRuntimeBytes = 32 * kMiB;
 constexpr uint64_t kUsualContextBytes = 320 * kMiB;  // Where it has not been measured.
-constexpr uint32_t kMostRows = 65535 * kTileRows;    // A grid has no more blocks.
 // Room for this share of the packed matrices to turn out to pack badly.
 constexpr uint64_t kSpareShare = 16;
 
@@ -37,36 +37,18 @@ uint64_t scratch_bytes(const ModelDescription& model, const Matrices& matrices, 
 }  // namespace
 
 std::string why_unsupported(const ModelDescription& model) {
-  if (!model.mixtures.empty()) return "they have no mixture of experts";
   if (model.vision) return "they have no vision tower";
-  for (const StateKind& kind : model.states) {
-    if (kind.is_recurrent()) return "they have no recurrent layers";
-    if (kind.is_sparse) return "they have no sparse attention";
-    if (kind.latent_width > 0) return "they have no latent attention";
-    if (kind.is_chunked) return "they have no chunked attention";
+  if (std::ranges::any_of(model.states, &StateKind::is_sparse)) return "they have no sparse attention";
+  for (const auto why_not : {why_not_experts, why_not_recurrent, why_not_attention, why_not_products}) {
+    if (std::string why = why_not(model); !why.empty()) return why;
   }
-  for (const Weight& weight : model.weights) {
-    if (weight.role == WeightRole::vector || weight.role == WeightRole::companion) continue;
-    if (weight.groups || !form_of(*weight.encoding))
-      return fmt::format("they do not read weights in {}", weight.encoding->name);
-    if (weight.outputs > kMostRows / 3 && weight.outputs > model.vocabulary_size && !weight.adapter)
-      return "a matrix has too many rows for them";
-  }
-  bool lacks_operation = model.states.size() > kMostStateKinds || model.vocabulary_size > kMostRows;
   for (size_t stage = 0; stage < model.stage_count(); ++stage) {
     for (const Operation& operation : model.stage(stage).operations()) {
-      const auto* const activate = std::get_if<Activate>(&operation.action);
-      lacks_operation =
-          lacks_operation || (activate != nullptr && activate->function == Activation::identity) ||
-          !is_any_of<Lookup, Linear, Adapt, Norm, Activate, Cap, Add, Scale, Select, RoPE, KvWrite, Attend>(
-              operation.action);
+      if (!can_lower(operation.action))
+        return fmt::format("they lack an operation that {} needs", model.architecture);
     }
   }
-  for_each_action<Attend>(model, [&](const Attend& action, const Operation& /*operation*/) {
-    lacks_operation = lacks_operation || action.sinks;
-  });
-  return lacks_operation ? fmt::format("they lack an operation or a size that {} needs", model.architecture)
-                         : "";
+  return "";
 }
 
 uint64_t layer_bytes(const ModelDescription& model, const StateKind& kind, uint32_t pages) {
@@ -77,10 +59,13 @@ uint64_t layer_bytes(const ModelDescription& model, const StateKind& kind, uint3
 
 std::vector<bool> find_plain_weights(const ModelDescription& model) {
   std::vector<bool> found(model.weights.size());
-  for_each_action<Norm>(model, [&](const Norm& action, const Operation& /*operation*/) {
-    found[action.scale] = true;
-    if (action.bias) found[*action.bias] = true;
-  });
+  for (size_t stage = 0; stage < model.stage_count(); ++stage) {
+    for (const Operation& operation : model.stage(stage).operations()) {
+      if (is_any_of<Linear, Adapt>(operation.action)) continue;
+      for (const WeightId id : weights_of(operation.action))
+        found[id] = model.weights[id].role == WeightRole::vector;
+    }
+  }
   for_each_adapted_layer(model, [&](const AdaptedLayer& layer, const Operation& operation) {
     for (const WeightId id : layer.weights()) found[id] = suits_gpus(operation.action);
   });

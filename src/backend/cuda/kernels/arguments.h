@@ -189,6 +189,8 @@ struct ActivationCurve {
 
   Kind kind;
   float linear, cubic;  // For x * logistic(linear * x + cubic * x^3).
+  float limit;          // If not 0, a gate is first cut off above it, and its factor on both sides.
+  float factor_offset;
 };
 
 struct ProductArguments {

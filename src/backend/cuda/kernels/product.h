@@ -40,7 +40,7 @@ SNUG_DEVICE void finish_tile(const ProductArguments& in, uint32_t rows, uint32_t
     const uint32_t column = tile * 8 + lane_number() / 4;
     for_each([&](int i, uint32_t token, uint32_t /*row*/) {
       if (i % 4 < 2 && token < rows && column < in.width)
-        write(in.out, token, column, activate(in.curve, values[i]) * values[i | 2]);
+        write(in.out, token, column, activate(in.curve, values[i], values[i | 2]));
     });
     return;
   }

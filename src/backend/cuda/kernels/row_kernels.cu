@@ -142,7 +142,7 @@ SNUG_KERNEL(kMapThreads, 1) map(SNUG_ARGUMENTS MapArguments in) {
           in.kind == Kind::scale ? x * in.number
           : in.kind == Kind::cap ? capped(x, in.number)
           : in.kind == Kind::add ? x + y
-                                 : activate(in.curve, x) * y);
+                                 : activate(in.curve, x, y));
   }
 }
 

@@ -49,6 +49,14 @@ SNUG_DEVICE float activate(const ActivationCurve& curve, float x) {
   return curve.kind == Kind::relu && x < 0 ? 0 : x;
 }
 
+SNUG_DEVICE float activate(const ActivationCurve& curve, float gate, float factor) {
+  if (curve.limit != 0) {
+    gate = smaller(gate, curve.limit);
+    factor = limited(factor, curve.limit) + curve.factor_offset;
+  }
+  return activate(curve, gate) * factor;
+}
+
 // limit * tanh(x / limit)
 SNUG_DEVICE float capped(float x, float limit) { return limit * tanhf(quick_divide(x, limit)); }
 

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "backend/cuda/residence.h"
+#include "backend/cuda/tuning.h"
+
+namespace snug::cuda {
+
+// Writes the launches of one run, for any pass within `most`. For each step it calls its family's launch().
+class Launcher {
+ public:
+  Launcher(const Residence& residence, const Tuning& gpu_tuning, RowLimits most_rows)
+      : home(residence),
+        model(residence.model),
+        tuning(gpu_tuning),
+        most(most_rows),
+        pass(residence.part<PassHeader>(PassLayout::inputs)) {}
+
+  std::vector<Launch> write(const LoweredRun& run) &&;
+
+  template <typename Arguments>
+  void add(const Kernel<Arguments>& kernel, uint64_t blocks_x, uint64_t blocks_y,
+           const Arguments& arguments) {
+    launches_.emplace_back(kernel, blocks_x, blocks_y, arguments);
+  }
+  void add(const Launch& launch) { launches_.push_back(launch); }
+
+  // Of the step under way: the most rows, and where the GPU finds how many there are.
+  [[nodiscard]] bool is_narrow() const { return is_narrow_; }
+  [[nodiscard]] uint32_t rows() const { return is_narrow_ ? most.logit_rows : most.rows; }
+  [[nodiscard]] const uint32_t* row_count() const;
+
+  [[nodiscard]] Source source(const std::optional<View>& view) const;
+  [[nodiscard]] Target target(BufferId id) const;
+  [[nodiscard]] float* floats(BufferId id) const { return static_cast<float*>(target(id).data); }
+  [[nodiscard]] uint32_t width_of(BufferId id) const { return home.lowered.buffers[id].width; }
+  [[nodiscard]] const float* vector(std::optional<WeightId> id) const {
+    return id ? home.vectors[*id] : nullptr;
+  }
+
+  const Residence& home;
+  const ModelDescription& model;
+  const Tuning& tuning;
+  const RowLimits most;
+  const PassHeader* const pass;
+
+ private:
+  std::vector<Launch> launches_;
+  bool is_narrow_ = false;
+};
+
+}  // namespace snug::cuda
