@@ -5,6 +5,7 @@
 
 #include "backend/query.h"
 #include "base/arithmetic.h"
+#include "graph/adapters.h"
 
 namespace snug::cuda {
 namespace {
