@@ -62,8 +62,8 @@ class Placer {
     plan.sliced_head.reset();
     keep_on_host([&](size_t stage, const Operation::Action& action) {
       const std::optional<StateSlot> slot = slot_of(action);
-      return (slot && model.states[slot->kind].is_sparse) || plan.refused_stages.contains(stage) ||
-             !plan.costs->has_operation(action);
+      return (slot && model.states[slot->kind].is_sparse && !plan.costs->has_operation(AttendSparsely{})) ||
+             plan.refused_stages.contains(stage) || !plan.costs->has_operation(action);
     });
     // An operation runs where its state is, and so its weights must be there too.
     keep_on_host([&](size_t /*stage*/, const Operation::Action& action) {
@@ -79,6 +79,23 @@ class Placer {
         for (const uint32_t mixture : needs.mixtures) add_experts(mixture, needs.weights);
       }
       plan_.stage_sites[stage] = place(std::move(needs));
+    }
+  }
+
+  // The matrices that share a stage with tables, which may be too large to follow them.
+  void place_beside_tables(size_t first, size_t end) {
+    for (size_t stage = first; stage < end; ++stage) {
+      const std::vector<Operation>& operations = model_.stage(stage).operations();
+      Needs needs = needs_of(model_, operations);
+      const auto multiplies = [](const Operation& operation) { return is_any_of<Linear>(operation.action); };
+      if (!needs.looks_up || plan_.refused_stages.contains(stage) ||
+          std::ranges::none_of(operations, multiplies))
+        continue;
+      for (const Operation& operation : operations) {
+        if (!is_any_of<Lookup>(operation.action)) continue;
+        for (const WeightId id : needs_of(model_, {&operation, 1}).weights) std::erase(needs.weights, id);
+      }
+      place(std::move(needs));
     }
   }
 
@@ -216,6 +233,8 @@ void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& r
   if (takes_parts) {
     placer.place_single_matrices(decoder, draft);
     placer.slice_head();
+  } else {
+    placer.place_beside_tables(decoder, draft);
   }
   const auto place_encoder = [&] {
     placer.place_stages(0, decoder, false);

@@ -1,9 +1,69 @@
 #include "backend/cuda/row_launches.h"
 
+#include "backend/cuda/kernels/row_kernels.h"
 #include "backend/cuda/launches.h"
 #include "base/arithmetic.h"
 
 namespace snug::cuda {
+namespace {
+
+static_assert(kMostStreams == WeighStreams::kMostStreams);
+
+// Fills in what is particular to each action of a MapStep.
+struct MapWriter {
+  using Kind = MapArguments::Kind;
+
+  const Launcher& launcher;
+  const MapStep& step;
+  MapArguments& in;
+
+  // The same for every row. One number stands for every column.
+  [[nodiscard]] Source repeated(std::optional<WeightId> id) const {
+    if (!id) return {};
+    return {launcher.vector(id), 0, launcher.model.weights[*id].inputs, 0};
+  }
+
+  Kind operator()(const Add& /*action*/) const { return Kind::add; }
+  Kind operator()(const Scale& action) const {
+    in.number = action.factor;
+    return Kind::scale;
+  }
+  Kind operator()(const ScaleByPosition& action) const {
+    in.number = action.factor;
+    in.period = action.period;
+    in.offset = action.offset;
+    return Kind::scale_by_position;
+  }
+  Kind operator()(const Cap& action) const {
+    in.number = action.limit;
+    return Kind::cap;
+  }
+  Kind operator()(const Activate& action) const {
+    in.curve = curve_of(action);
+    return Kind::activate;
+  }
+  Kind operator()(const Gate& /*action*/) const {
+    if (step.y->width == 1) in.y.period = 0;
+    return Kind::gate;
+  }
+  Kind operator()(const Affine& action) const {
+    in.y = repeated(action.scale);
+    in.z = repeated(action.bias);
+    return Kind::affine;
+  }
+  Kind operator()(const Clamp& action) const {
+    in.y = repeated(action.least);
+    in.z = repeated(action.most);
+    return Kind::clamp;
+  }
+  Kind operator()(const Join& action) const {
+    in.period = in.width / action.heads;
+    in.offset = step.x.width / action.heads;
+    return Kind::join;
+  }
+};
+
+}  // namespace
 
 ActivationCurve curve_of(std::optional<Activate> action) {
   using Kind = ActivationCurve::Kind;
@@ -45,24 +105,40 @@ void launch(Launcher& launcher, const NormStep& step) {
 }
 
 void launch(Launcher& launcher, const MapStep& step) {
-  using Kind = MapArguments::Kind;
   MapArguments arguments{.rows = launcher.row_count(),
-                         .kind = Kind::add,
+                         .pass = launcher.pass,
+                         .is_narrow = launcher.is_narrow() ? 1U : 0U,
                          .x = launcher.source(step.x),
                          .y = launcher.source(step.y),
-                         .width = step.x.width,
+                         .width = launcher.width_of(step.out),
                          .out = launcher.target(step.out)};
-  if (const auto* const scale = std::get_if<Scale>(&step.action)) {
-    arguments.kind = Kind::scale;
-    arguments.number = scale->factor;
-  } else if (const auto* const cap = std::get_if<Cap>(&step.action)) {
-    arguments.kind = Kind::cap;
-    arguments.number = cap->limit;
-  } else if (const auto* const activate = std::get_if<Activate>(&step.action)) {
-    arguments.kind = Kind::activate;
-    arguments.curve = curve_of(*activate);
-  }
-  launcher.add(map_kernel(), launcher.rows(), ceil_div(step.x.width, kMapColumns), arguments);
+  arguments.kind = std::visit(MapWriter{launcher, step, arguments}, step.action);
+  launcher.add(map_kernel(), launcher.rows(), ceil_div(arguments.width, kMapColumns), arguments);
+}
+
+void launch(Launcher& launcher, const MixStreamsStep& step) {
+  const uint32_t width = step.x.width / step.action.streams;
+  launcher.add(
+      mix_streams_kernel(), launcher.rows(), ceil_div(width, kMixColumns),
+      MixStreamsArguments{launcher.row_count(), launcher.source(step.x), launcher.source(step.weights),
+                          launcher.source(step.addend), step.action.streams, width, step.action.first_weight,
+                          launcher.width_of(step.out) / width, launcher.target(step.out)});
+}
+
+void launch(Launcher& launcher, const WeighStreamsStep& step) {
+  const WeighStreams& action = step.action;
+  launcher.add(weigh_streams_kernel(), launcher.rows(), 1,
+               WeighStreamsArguments{launcher.row_count(), launcher.source(step.scores),
+                                     launcher.vector(action.scales), launcher.vector(action.biases),
+                                     action.streams, launcher.width_of(step.out), action.iterations,
+                                     action.epsilon, launcher.target(step.out)});
+}
+
+void launch(Launcher& launcher, const RootOfDotStep& step) {
+  const uint32_t heads = launcher.width_of(step.out);
+  launcher.add(root_of_dot_kernel(), launcher.rows(), heads,
+               RootOfDotArguments{launcher.row_count(), launcher.source(step.x), launcher.source(step.y),
+                                  step.x.width / heads, step.action.scale, launcher.target(step.out)});
 }
 
 void launch(Launcher& launcher, const AdaptStep& step) {

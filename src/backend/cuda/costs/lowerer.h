@@ -62,6 +62,9 @@ class Lowerer {
   BufferId use(BufferId buffer);
   View use(const View& view);
   View read(Id value) { return use(held_[value].floats.value()); }
+  std::optional<View> read_if_given(size_t index) {
+    return index < node().inputs.size() ? std::optional(read(input(index))) : std::nullopt;
+  }
   // If all that happens to the result is that a finished value is added to it, gives that. `result` is then
   // the sum.
   std::optional<View> take_addend(Id& result);

@@ -6,9 +6,7 @@ namespace {
 using Id = Lowerer::Id;
 
 void map(Lowerer& lowerer, const decltype(MapStep::action)& action) {
-  const std::vector<Id>& inputs = lowerer.node().inputs;
-  lowerer.emit(MapStep{action, lowerer.read(inputs[0]),
-                       inputs.size() > 1 ? std::optional(lowerer.read(inputs[1])) : std::nullopt,
+  lowerer.emit(MapStep{action, lowerer.read(lowerer.input(0)), lowerer.read_if_given(1),
                        lowerer.define(lowerer.id(), lowerer.piecewise_format(lowerer.id()))});
 }
 
@@ -45,5 +43,28 @@ void lower(Lowerer& lowerer, const Scale& action) { map(lowerer, action); }
 void lower(Lowerer& lowerer, const Cap& action) { map(lowerer, action); }
 void lower(Lowerer& lowerer, const Add& action) { map(lowerer, action); }
 void lower(Lowerer& lowerer, const Activate& action) { map(lowerer, action); }
+void lower(Lowerer& lowerer, const ScaleByPosition& action) { map(lowerer, action); }
+void lower(Lowerer& lowerer, const Gate& action) { map(lowerer, action); }
+void lower(Lowerer& lowerer, const Affine& action) { map(lowerer, action); }
+void lower(Lowerer& lowerer, const Clamp& action) { map(lowerer, action); }
+void lower(Lowerer& lowerer, const Join& action) { map(lowerer, action); }
+
+void lower(Lowerer& lowerer, const MixStreams& action) {
+  MixStreamsStep step{action, lowerer.read(lowerer.input(0)), lowerer.read_if_given(1)};
+  Id result = lowerer.id();
+  step.addend = lowerer.take_addend(result);
+  step.out = lowerer.define(result, lowerer.piecewise_format(result));
+  lowerer.emit(step);
+}
+
+void lower(Lowerer& lowerer, const WeighStreams& action) {
+  lowerer.emit(
+      WeighStreamsStep{action, lowerer.read(lowerer.input(0)), lowerer.define(lowerer.id(), Format::floats)});
+}
+
+void lower(Lowerer& lowerer, const RootOfDot& action) {
+  lowerer.emit(RootOfDotStep{action, lowerer.read(lowerer.input(0)), lowerer.read(lowerer.input(1)),
+                             lowerer.define(lowerer.id(), Format::floats)});
+}
 
 }  // namespace snug::cuda

@@ -14,9 +14,30 @@ struct NormStep {
 };
 
 struct MapStep {
-  std::variant<Scale, Cap, Add, Activate> action;
+  std::variant<Scale, ScaleByPosition, Cap, Add, Activate, Gate, Affine, Clamp, Join> action;
   View x;
   std::optional<View> y;
+  BufferId out = 0;
+};
+
+struct MixStreamsStep {
+  MixStreams action;
+  View x;
+  std::optional<View> weights;
+  std::optional<View> addend;
+  BufferId out = 0;
+};
+
+struct WeighStreamsStep {
+  WeighStreams action;
+  View scores;
+  BufferId out = 0;
+};
+
+struct RootOfDotStep {
+  RootOfDot action;
+  View x;
+  View y;
   BufferId out = 0;
 };
 
@@ -32,7 +53,8 @@ struct SampleStep {
   View logits;
 };
 
-using RowSteps = std::tuple<NormStep, MapStep, AdaptStep, SampleStep>;
+using RowSteps =
+    std::tuple<NormStep, MapStep, MixStreamsStep, WeighStreamsStep, RootOfDotStep, AdaptStep, SampleStep>;
 
 void lower(Lowerer& lowerer, const Norm& action);
 void lower(Lowerer& lowerer, const Adapt& action);
@@ -41,5 +63,13 @@ void lower(Lowerer& lowerer, const Scale& action);
 void lower(Lowerer& lowerer, const Cap& action);
 void lower(Lowerer& lowerer, const Add& action);
 void lower(Lowerer& lowerer, const Activate& action);
+void lower(Lowerer& lowerer, const ScaleByPosition& action);
+void lower(Lowerer& lowerer, const Gate& action);
+void lower(Lowerer& lowerer, const Affine& action);
+void lower(Lowerer& lowerer, const Clamp& action);
+void lower(Lowerer& lowerer, const Join& action);
+void lower(Lowerer& lowerer, const MixStreams& action);
+void lower(Lowerer& lowerer, const WeighStreams& action);
+void lower(Lowerer& lowerer, const RootOfDot& action);
 
 }  // namespace snug::cuda

@@ -24,6 +24,12 @@ uint64_t aligned_total(const Sizes& sizes) {
   return bytes;
 }
 
+// These need what only the host has: a sequence's earlier tokens, or a table that is read from the disk.
+bool is_left_to_processor(const Operation::Action& action) {
+  if (const auto* const lookup = std::get_if<Lookup>(&action)) return lookup->needs_whole_text();
+  return is_any_of<LookupNgrams>(action) || !suits_gpus(action);
+}
+
 // On the generation that needs the most.
 uint64_t scratch_bytes(const ModelDescription& model, const Matrices& matrices, const GpuPlan& plan,
                        const Programs& programs, Site site) {
@@ -44,7 +50,7 @@ std::string why_unsupported(const ModelDescription& model) {
   }
   for (size_t stage = 0; stage < model.stage_count(); ++stage) {
     for (const Operation& operation : model.stage(stage).operations()) {
-      if (!can_lower(operation.action))
+      if (!can_lower(operation.action) && !is_left_to_processor(operation.action))
         return fmt::format("they lack an operation that {} needs", model.architecture);
     }
   }
@@ -76,10 +82,7 @@ uint64_t plain_bytes(const Weight& weight) {
   return uint64_t{weight.outputs} * weight.inputs * sizeof(float);
 }
 
-bool Table::has_operation(const Operation::Action& action) const {
-  const auto* const lookup = std::get_if<Lookup>(&action);
-  return lookup != nullptr ? !lookup->needs_whole_text() : suits_gpus(action);
-}
+bool Table::has_operation(const Operation::Action& action) const { return !is_left_to_processor(action); }
 
 std::vector<uint64_t> Table::bytes_by_weight(const ModelDescription& model) const {
   std::vector<uint64_t> bytes(model.weights.size());

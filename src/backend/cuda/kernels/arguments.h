@@ -218,18 +218,6 @@ struct NormArguments {
   Target out;
 };
 
-struct MapArguments {
-  enum class Kind : uint32_t { scale, cap, add, activate };
-
-  const uint32_t* rows;
-  Kind kind;
-  float number;
-  ActivationCurve curve;
-  Source x, y;
-  uint32_t width;
-  Target out;
-};
-
 // What one adapter does to a layer: nothing, if `width` is 0. See graph/adapters.h.
 struct RowChange {
   const float* down;   // As [rank][input].

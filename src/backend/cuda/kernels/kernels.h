@@ -50,9 +50,7 @@ ProductKernel f32_product_kernel(Tiling tiling);
 Kernel<BeginArguments> begin_kernel();             // Rows.
 Kernel<LookupArguments> lookup_kernel(Form form);  // Rows by slices.
 Kernel<NormArguments> norm_kernel();               // Rows by runs of columns.
-inline constexpr uint32_t kMapColumns = 1024;
-Kernel<MapArguments> map_kernel();             // Rows by blocks of columns.
-Kernel<AdaptArguments> project_down_kernel();  // Rows by the highest rank.
+Kernel<AdaptArguments> project_down_kernel();      // Rows by the highest rank.
 inline constexpr uint32_t kAdaptColumns = 256;
 Kernel<AdaptArguments> adapt_kernel();  // Rows by blocks of columns.
 inline constexpr uint32_t kHeadsPerBlock = 4;

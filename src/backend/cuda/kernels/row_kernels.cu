@@ -1,6 +1,6 @@
 // The small kernels that work on one token's row.
 
-#include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/kernels/row_kernels.h"
 #include "backend/cuda/kernels/rows.h"
 #include "backend/cuda/kernels/weights.h"
 
@@ -130,20 +130,47 @@ SNUG_KERNEL(kNormThreads, 1) norm(SNUG_ARGUMENTS NormArguments in) {
     write_f16(in.out, row, padding, 0);
 }
 
-SNUG_KERNEL(kMapThreads, 1) map(SNUG_ARGUMENTS MapArguments in) {
+SNUG_DEVICE float mapped(const MapArguments& in, uint32_t row, uint32_t column, float number) {
   using Kind = MapArguments::Kind;
+  if (in.kind == Kind::join) {
+    const uint32_t head = column / in.period;
+    const uint32_t own = column % in.period;
+    return own < in.offset ? read(in.x, row, head * in.offset + own)
+                           : read(in.y, row, head * (in.period - in.offset) + own - in.offset);
+  }
+  const float x = read(in.x, row, column);
+  const float y = read_or(in.y, row, column, 1);
+  const float z = read_or(in.z, row, column, 0);
+  switch (in.kind) {
+    case Kind::cap:
+      return capped(x, number);
+    case Kind::add:
+      return x + y;
+    case Kind::activate:
+      return activate(in.curve, x, y);
+    case Kind::gate:
+      return x * logistic(y);
+    case Kind::affine:
+      return x * y + z;
+    case Kind::clamp:
+      return smaller(larger(x, y), z);
+    default:
+      return x * number;
+  }
+}
+
+SNUG_KERNEL(kMapThreads, 1) map(SNUG_ARGUMENTS MapArguments in) {
   const uint32_t row = block_x();
   if (!start_block(row < *in.rows)) return;
-  const uint32_t end = smaller((block_y() + 1) * kMapColumns, in.width);
-  for (uint32_t column = block_y() * kMapColumns + thread_number(); column < end; column += kMapThreads) {
-    const float x = read(in.x, row, column);
-    const float y = in.y.data != nullptr ? read(in.y, row, column) : 1;
-    write(in.out, row, column,
-          in.kind == Kind::scale ? x * in.number
-          : in.kind == Kind::cap ? capped(x, in.number)
-          : in.kind == Kind::add ? x + y
-                                 : activate(in.curve, x, y));
+  float number = in.number;
+  if (in.kind == MapArguments::Kind::scale_by_position) {
+    const uint32_t position = in.pass->row_infos[row_in_pass(in.pass, in.is_narrow, row)].position;
+    const uint32_t periods = (position + in.offset) / in.period;
+    number = 1 + number * log1pf(static_cast<float>(periods));
   }
+  const uint32_t end = smaller((block_y() + 1) * kMapColumns, in.width);
+  for (uint32_t column = block_y() * kMapColumns + thread_number(); column < end; column += kMapThreads)
+    write(in.out, row, column, mapped(in, row, column, number));
 }
 
 }  // namespace

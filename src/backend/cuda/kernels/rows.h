@@ -14,6 +14,15 @@ SNUG_DEVICE float read(const Source& source, uint32_t row, uint32_t column) {
   return *address_of(source, row, column);
 }
 
+SNUG_DEVICE float read_or(const Source& source, uint32_t row, uint32_t column, float absent) {
+  return source.data != nullptr ? read(source, row, column) : absent;
+}
+
+// The row of the whole pass that one of a step's is.
+SNUG_DEVICE uint32_t row_in_pass(const PassHeader* pass, uint32_t is_narrow, uint32_t row) {
+  return is_narrow != 0 ? pass->logit_row_numbers[row] : row;
+}
+
 SNUG_DEVICE size_t staged_index(const Target& target, uint32_t row, uint32_t column) {
   const uint32_t k = column % kStepInputs;
   // wgmma reads blocks of 8 tokens by 8 inputs from shared memory. For mma, a lane loads 8 inputs at once.
@@ -40,6 +49,8 @@ SNUG_DEVICE void write_f16(const Target& target, uint32_t row, uint32_t column, 
   *at = first;
   if (target.format == Format::f16_pair) at[target.plane_halves] = to_f16(scaled - from_f16(first));
 }
+
+SNUG_DEVICE float logistic(float x) { return 1 / (1 + expf(-x)); }
 
 SNUG_DEVICE float activate(const ActivationCurve& curve, float x) {
   using Kind = ActivationCurve::Kind;

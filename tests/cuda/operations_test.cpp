@@ -1,0 +1,126 @@
+// Operations in made-up graphs, whose results are the logits, against the processor's.
+
+#include "cuda/rig.h"
+#include "support/support.h"
+
+namespace snug::cuda {
+namespace {
+
+constexpr uint32_t kWidth = 1300;
+
+// A small Llama whose head is replaced by a graph that starts from the tokens' embeddings.
+class MadeUp {
+ public:
+  MadeUp(std::string_view dtype, uint32_t result_width)
+      : tiny(fmt::format(R"("model_type": "llama", "dtype": "{}", "hidden_size": {}, "vocab_size": {},
+                         "intermediate_size": 1, "num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 2)",
+                         dtype, kWidth, result_width)),
+        model(tiny.description) {
+    const std::vector<Operation> head = model.stages.back().operations();
+    scale_ = std::get<Norm>(head.front().action).scale;
+    model.weights[std::get<Linear>(head.back().action).weight].role = WeightRole::table;
+    model.stages.back() = Graph(kWidth);
+    embedding_ = add(model.stages[0].operations()[0].action, {}, kWidth);
+  }
+
+  Value add(const Operation::Action& action, std::vector<Value> inputs, uint32_t width) {
+    return model.stages.back().append(action, std::move(inputs), width);
+  }
+  Value columns(uint32_t first, uint32_t count) {
+    return add(Select{first, count, kWidth}, {embedding_}, count);
+  }
+  Value join(Value x, Value y) { return add(Join{1}, {x, y}, x.width + y.width); }
+
+  WeightId vector(uint32_t first, uint32_t count) {
+    Weight weight = model.weights[scale_];
+    weight.offset_bytes += weight.encoding->bytes_for(first);
+    weight.inputs = count;
+    model.weights.push_back(weight);
+    return static_cast<WeightId>(model.weights.size() - 1);
+  }
+
+  StateSlot state(StateKind kind) {
+    kind.is_sparse = true;
+    kind.layer_count = 1;
+    model.states.push_back(kind);
+    return {static_cast<uint32_t>(model.states.size() - 1), 0};
+  }
+
+  // The results for the last tokens must also have the same bits in passes of few rows as in one of them all.
+  void check(uint32_t token_count, float tolerance) {
+    constexpr uint32_t kLast = 7;
+    ASSERT_EQ(model.stages.back().result().width, model.vocabulary_size);
+    ASSERT_EQ(why_unsupported(model), "");
+    const Workload workload{.context_tokens = token_count, .logit_rows = kLast, .pass_rows = token_count};
+    Random random(3);
+    // So few sorts that the indexer meets ties.
+    std::vector<TokenId> tokens(token_count);
+    for (TokenId& token : tokens) token = random.below(20);
+    const auto in_chunks = [&](size_t chunk) {
+      const Rig rig(tiny, workload);
+      EXPECT_EQ(Programs(model, rig.plan.gpu).for_pass(Part::decoder, 1, 1).runs.size(), 1U);
+      return logits_after(tiny, rig.plan, rig.gpus, tokens, chunk, kLast);
+    };
+    const std::vector<float> whole = in_chunks(token_count);
+    EXPECT_LE(largest_difference(
+                  whole, logits_after(tiny, tiny.plan(100, workload), {}, tokens, token_count, kLast)),
+              tolerance);
+    EXPECT_EQ(largest_difference(in_chunks(token_count - 5), whole), 0);
+  }
+
+  TinyModel tiny;
+  ModelDescription& model;
+
+ private:
+  WeightId scale_ = 0;
+  Value embedding_;
+};
+
+// Its last operation with state keeps every row of a pass in the graph up to there.
+void finish_rows(MadeUp& graph, Value result) {
+  graph.add(RoPE{0, 2}, {graph.columns(0, 2)}, 2);
+  graph.add(Scale{1}, {result}, result.width);
+}
+
+TEST(Operations, OnColumnsAgreeWithTheProcessor) {
+  MadeUp graph("float32", 7 * 60 + 1100);
+  // It has gaps.
+  const Value x = graph.add(Select{1, 3, 5}, {graph.add(Scale{9}, {graph.columns(0, 100)}, 100)}, 60);
+  const Value y = graph.add(Scale{9}, {graph.columns(100, 60)}, 60);
+  const Value scaled = graph.add(Affine{graph.vector(7, 1), graph.vector(9, 60)}, {x}, 60);
+  const Value gated = graph.add(Gate{}, {graph.add(Gate{}, {x, y}, 60), graph.columns(3, 1)}, 60);
+  Value all = graph.add(Join{20}, {graph.add(Join{4}, {scaled, gated}, 120), x}, 180);
+  all = graph.join(all, graph.add(ScaleByPosition{0.3F, 3, 1}, {x}, 60));
+  all = graph.join(all, graph.add(Activate{Activation::clamped_swiglu}, {x, y}, 60));
+  all = graph.join(all, graph.add(Activate{Activation::silu, 2}, {x, y}, 60));
+  const WeightId limits[2] = {graph.vector(0, 1), graph.vector(1, 1)};
+  all = graph.join(all, graph.add(Add{},
+                                  {graph.add(Clamp{limits[0], limits[1]}, {x}, 60),
+                                   graph.add(Clamp{limits[1], limits[0]}, {x}, 60)},
+                                  60));
+  finish_rows(graph,
+              graph.join(all, graph.add(Affine{graph.vector(0, 1100)}, {graph.columns(0, 1100)}, 1100)));
+  graph.check(12, 1e-4F);
+}
+
+TEST(Operations, OnStreamsAgreeWithTheProcessor) {
+  constexpr uint32_t kMany = 34;
+  MadeUp graph("float32", 3 * 300 + 300 + 3 + 3 + (2 + kMany) * kMany);
+  const auto weigh = [&](uint32_t streams, uint32_t count) {
+    return graph.add(WeighStreams{streams, graph.vector(0, 3), graph.vector(5, count), 4, 0.01F},
+                     {graph.add(Scale{3}, {graph.columns(11, count)}, count)}, count);
+  };
+  const Value streams = graph.columns(1, 900);
+  const Value weights = weigh(3, 15);
+  const Value sum = graph.add(MixStreams{3}, {streams}, 300);
+  const Value mixed = graph.add(MixStreams{3, 6}, {streams, weights}, 900);
+  Value all = graph.add(Add{}, {mixed, graph.add(MixStreams{1, 3}, {sum, weights}, 900)}, 900);
+  all = graph.join(all, sum);
+  all = graph.join(all, graph.add(RootOfDot{0.1F}, {streams, mixed}, 3));
+  all = graph.join(all, weigh(3, 3));
+  finish_rows(graph, graph.join(all, weigh(kMany, (2 + kMany) * kMany)));
+  graph.check(9, 1e-4F);
+}
+
+}  // namespace
+}  // namespace snug::cuda
