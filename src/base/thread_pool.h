@@ -39,10 +39,10 @@ class ThreadPool {
   };
 
   void run(size_t item_count, const void* context, Call call);
-  size_t choose_item(size_t thread);
-  bool do_one_item(size_t thread);
+  void do_items(size_t thread);
   void work(size_t thread);
-  void wake_workers();
+  void wait_for_job(uint32_t last_job);
+  void wake_workers(int count);
   void stop();
 
   // The job. Read only by a thread that holds one of its items.
@@ -50,9 +50,8 @@ class ThreadPool {
   Call call_ = nullptr;
   std::vector<Stretch> stretches_;  // By thread.
 
-  alignas(64) std::atomic<size_t> untaken_ = 0;
   alignas(64) std::atomic<size_t> unfinished_ = 0;
-  alignas(64) std::atomic<uint32_t> wake_count_ = 0;
+  alignas(64) std::atomic<uint32_t> job_count_ = 0;  // Idle workers watch it, or sleep on it.
   std::atomic<uint32_t> sleepers_ = 0;
   std::atomic<bool> stopping_ = false;
   std::vector<std::unique_ptr<Thread>> workers_;

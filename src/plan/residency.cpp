@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/cpu/costs/input_cuts.h"
 #include "base/arena.h"
 #include "base/uncached_file.h"
 
@@ -11,13 +12,10 @@ namespace {
 
 // Whole strips, and where there is room whole groups of four, which the widest kernel takes at once.
 uint32_t lines_per_tile(const Weight& weight, uint64_t tile_bytes) {
-  const bool cuts_runs = weight.input_major && weight.encoding->bits < 16;
-  // Two blocks of a narrowed matrix end on a word.
-  const uint32_t run =
-      weight.narrowed_from != nullptr ? 2 * weight.encoding->block_inputs() : cpu_costs::kCodeRunInputs;
-  const uint32_t unit = cuts_runs ? run : cpu_costs::kStripRows;
+  const uint32_t unit = cpu_costs::tile_unit_lines(weight);
   const uint64_t lines = tile_bytes / weight.line_stride_bytes();
-  const uint64_t whole = round_down(lines, !cuts_runs && lines >= 4 * unit ? 4 * unit : unit);
+  const uint32_t group = std::max(unit, 4 * cpu_costs::kStripRows);
+  const uint64_t whole = round_down(lines, lines >= group ? group : unit);
   return static_cast<uint32_t>(std::clamp<uint64_t>(whole, unit, round_up(weight.line_count(), unit)));
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "backend/cpu/costs/input_cuts.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/tile_view.h"
 #include "backend/cpu/weight_reader.h"
@@ -293,11 +294,6 @@ std::vector<Expected> reference(const Matrix& matrix, const Rows& x, double inpu
   return expected;
 }
 
-uint32_t smallest_tile_lines(const Matrix& matrix) {
-  return matrix.weight().input_major && matrix.weight().encoding->bits < 16 ? cpu_costs::kCodeRunInputs
-                                                                            : cpu_costs::kStripRows;
-}
-
 class Products : public testing::Test {
  protected:
   Products() {
@@ -339,7 +335,8 @@ class Products : public testing::Test {
       const TestRows expected = product(*one_thread[path], matrix, whole, x, x.count);
       for (const size_t tokens : {1, 2, 5, 7, 16, 36, 75}) {
         Device& device = *(random.below(2) == 0 ? one_thread : three_threads)[path];
-        const uint32_t tile_lines = smallest_tile_lines(matrix) * random.one_of({1, 1, 3, 4, 1024});
+        const uint32_t tile_lines =
+            cpu_costs::tile_unit_lines(matrix.weight()) * random.one_of({1, 1, 3, 4, 1024});
         const uint32_t resident_percent = random.one_of({0, 30, 70, 100});
         Tiles tiles(matrix, device, tile_lines, resident_percent);
         EXPECT_TRUE(same_bits(product(device, matrix, tiles, x, tokens), expected))

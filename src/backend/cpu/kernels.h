@@ -14,7 +14,7 @@ namespace snug::cpu {
 
 // out[token][row] = (out[token][row] +) the sum over inputs of weight[row][input] * x[token][input].
 // Each output has one f32 accumulator and is summed straight along the inputs, so cutting a product along
-// any axis leaves its bits unchanged.
+// any axis leaves its bits unchanged. On the amx path, inputs may be cut only after kAmxBlockInputs.
 struct Product {
   const std::byte* strips;
   size_t strip_stride_bytes;
@@ -206,6 +206,8 @@ struct SparseKernels {
                         float* out);
 };
 
+struct AmxKernels;  // See amx.h.
+
 struct Kernels {
   const char* name;
   size_t strips_at_once;  // By a product with several tokens.
@@ -226,6 +228,7 @@ struct Kernels {
   void (*gate)(const float* x, const float* gates, bool is_one_gate, size_t width, float* out);
   void (*cap)(const float* x, float limit, size_t width, float* out);
   SparseKernels sparse;
+  const AmxKernels* amx = nullptr;
 
   [[nodiscard]] const MatrixKernels& for_weights(const Encoding& encoding) const;
 };
