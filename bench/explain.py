@@ -15,6 +15,7 @@ from pathlib import Path
 
 from sizes import MIB, parse_size
 
+CAUSE = "other_process_holds_gpu"
 _LEAST_BYTES_PER_SECOND = 100e6
 _MOST_BYTES = 64 * MIB
 _SERVING = (
@@ -40,20 +41,26 @@ _LOGS = {
 }
 
 
-def _measure(program: Path, unit: str, size_bytes: int) -> tuple[float, int]:
-    """Bytes for each second of processor time, and the peak of resident memory."""
-    with tempfile.NamedTemporaryFile() as log:
-        block = unit.encode() * (MIB // len(unit))
+def write_log(path: Path, size_bytes: int, unit: str = _SERVING) -> None:
+    """Repeats the unit up to that size, and ends with a failure whose cause is CAUSE."""
+    block = unit.encode() * (min(size_bytes, MIB) // len(unit) + 1)
+    with path.open("wb") as log:
         while log.tell() < size_bytes:
             log.write(block)
         log.write(b" " + _FAILURE.encode())
-        log.flush()
-        with subprocess.Popen([program, "explain", log.name, "--offline"], stdout=subprocess.PIPE) as process:
+
+
+def _measure(program: Path, unit: str, size_bytes: int) -> tuple[float, int]:
+    """Bytes for each second of processor time, and the peak of resident memory."""
+    with tempfile.NamedTemporaryFile() as log:
+        path = Path(log.name)
+        write_log(path, size_bytes, unit)
+        with subprocess.Popen([program, "explain", path, "--offline"], stdout=subprocess.PIPE) as process:
             usage = os.wait4(process.pid, 0)[2]
             seconds = usage.ru_utime + usage.ru_stime
-            if process.stdout is None or b"other_process_holds_gpu" not in process.stdout.read():
+            if process.stdout is None or CAUSE.encode() not in process.stdout.read():
                 sys.exit("the failure at the end of the log was not found")
-        return log.tell() / seconds, usage.ru_maxrss * 1024
+        return path.stat().st_size / seconds, usage.ru_maxrss * 1024
 
 
 def main() -> int:

@@ -15,7 +15,7 @@ from serve import decode_speed
 from serving import Server, serve
 
 _MOST_COST = 0.1
-_RECORD = {
+RECORD = {
     "properties": {
         "name": {"type": "string", "maxLength": 24},
         "age": {"type": "integer", "minimum": 0, "maximum": 120},
@@ -25,8 +25,8 @@ _RECORD = {
     "required": ["name", "age", "role", "born"],
 }
 # Neither can end early. Random weights would stay for ever in a string of any length, which costs nothing.
-_SCHEMAS = {
-    "records": {"type": "array", "items": _RECORD, "minItems": 100},
+SCHEMAS = {
+    "records": {"type": "array", "items": RECORD, "minItems": 100},
     # The worst case: nearly every token is allowed, and the count makes each step's mask a new one.
     "a counted string": {"type": "string", "minLength": 10_000},
 }
@@ -34,12 +34,10 @@ _SCHEMAS = {
 
 def measure(server: Server, clients: int, repeats: int) -> list[tuple[str, str, Outcome]]:
     # Greedy, so that the sampler saves no time on the tokens that are ruled out.
-    speeds: dict[str, list[float]] = {name: [] for name in ["free", *_SCHEMAS]}
+    speeds: dict[str, list[float]] = {name: [] for name in ["free", *SCHEMAS]}
     for _ in range(repeats):
         for name, runs in speeds.items():
-            options = (
-                {"response_format": {"type": "json", "value": _SCHEMAS[name]}} if name in _SCHEMAS else {}
-            )
+            options = {"response_format": {"type": "json", "value": SCHEMAS[name]}} if name in SCHEMAS else {}
             runs.append(decode_speed(server, clients, options))
     free = speeds.pop("free")
     targets: list[tuple[str, str, Outcome]] = []
