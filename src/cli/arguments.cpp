@@ -503,24 +503,29 @@ Command parse_arguments(const std::vector<std::string>& arguments, Terminal& ter
   BatchCommand batch;
   PlanCommand plan;
   ExplainCommand explain;
-  add_run(*app.add_subcommand("run", "Answer a prompt, or chat"), run);
-  add_serve(*app.add_subcommand("serve", "Serve the APIs of TGI, OpenAI and SageMaker"), serve);
-  add_batch(*app.add_subcommand("batch", "Answer a file of requests, and resume if stopped"), batch);
-  add_plan(
-      *app.add_subcommand("plan", "Say what will fit, with snug or another engine, before renting anything"),
-      plan);
-  add_explain(*app.add_subcommand("explain", "Find the cause in the log of a crash, and a fix"), explain);
-  add_tokenize(*app.add_subcommand("tokenize", "Print the token ids of a text or a chat"), tokenize);
-  add_bench(*app.add_subcommand("bench", "Measure speed beside this machine's limits"), bench);
-  add_perplexity(*app.add_subcommand("perplexity", "Measure how well a model predicts a text"), perplexity);
-  add_output_options(
-      *app.add_subcommand("devices", "List the CPU, RAM and GPUs, and why any cannot be used"));
   PullCommand pull;
   RemoveCommand remove;
-  add_common(*app.add_subcommand("pull", "Download a model into the cache, without running it"), pull.model);
-  add_output_options(
-      *app.add_subcommand("list", "List the models in the cache, and the disk that they take"));
-  add_remove(*app.add_subcommand("rm", "Remove models from the cache"), remove);
+  // Adding every command's options takes over 10 ms, so a command gets them only if it may be needed.
+  const auto is_given = [&](const char* word) {
+    return std::ranges::find(arguments, word) != arguments.end();
+  };
+  const auto add_command = [&](const char* name, const char* help, auto add_options, auto&... fields) {
+    CLI::App& command = *app.add_subcommand(name, help);
+    if (is_given(name) || is_given("completions")) add_options(command, fields...);
+  };
+  add_command("run", "Answer a prompt, or chat", add_run, run);
+  add_command("serve", "Serve the APIs of TGI, OpenAI and SageMaker", add_serve, serve);
+  add_command("batch", "Answer a file of requests, and resume if stopped", add_batch, batch);
+  add_command("plan", "Say what will fit, with snug or another engine, before renting anything", add_plan,
+              plan);
+  add_command("explain", "Find the cause in the log of a crash, and a fix", add_explain, explain);
+  add_command("tokenize", "Print the token ids of a text or a chat", add_tokenize, tokenize);
+  add_command("bench", "Measure speed beside this machine's limits", add_bench, bench);
+  add_command("perplexity", "Measure how well a model predicts a text", add_perplexity, perplexity);
+  add_command("devices", "List the CPU, RAM and GPUs, and why any cannot be used", add_output_options);
+  add_command("pull", "Download a model into the cache, without running it", add_common, pull.model);
+  add_command("list", "List the models in the cache, and the disk that they take", add_output_options);
+  add_command("rm", "Remove models from the cache", add_remove, remove);
   Shell shell{};
   add(*app.add_subcommand("completions", "Print a script that completes snug's words in a shell"), "SHELL",
       "bash|zsh|fish", "",
