@@ -1,6 +1,7 @@
 #include "base/utf8.h"
 
 #include <cstdint>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/saved_text.h"
@@ -39,6 +40,14 @@ void append_utf8(std::string& text, char32_t code_point) {
 
 size_t find_invalid_utf8(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
+    // ASCII is passed eight bytes at a time, for requests with megabytes of base64.
+    if (uint64_t word = 0; text.size() - at >= sizeof(word)) {
+      std::memcpy(&word, &text[at], sizeof(word));
+      if ((word & 0x8080808080808080) == 0) {
+        at += sizeof(word);
+        continue;
+      }
+    }
     const Utf8Character character = decode_utf8(text.substr(at));
     if (character.status != Utf8Status::valid) return at;
     at += character.bytes;

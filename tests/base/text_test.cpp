@@ -134,6 +134,10 @@ TEST(Utf8, TellsWhatIsCutShortFromWhatIsWrong) {
   EXPECT_EQ(decode_utf8("\xf0\x9f\x98!").status, Utf8Status::invalid);
   EXPECT_EQ(decode_utf8("\xf0\x9f\x98!").bytes, 3U);
   EXPECT_EQ(find_invalid_utf8("aé\xe9"), 3U);
+  for (size_t at = 0; at <= 20; ++at) {
+    EXPECT_EQ(find_invalid_utf8(std::string(20, 'a').insert(at, "\x80")), at);
+    EXPECT_EQ(find_invalid_utf8(std::string(20, 'a').insert(at, "é")), std::string_view::npos);
+  }
 }
 
 TEST(SavedText, GivesTheSameTextWhereverThePiecesAreCut) {

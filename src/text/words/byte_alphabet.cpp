@@ -80,17 +80,25 @@ std::string to_base64(std::string_view bytes) {
 }
 
 std::optional<std::string> from_base64(std::string_view text) {
+  constexpr uint8_t kNoDigit = 0xff;
+  static constexpr std::array<uint8_t, 256> kValues = [] {
+    std::array<uint8_t, 256> values{};
+    for (uint8_t& value : values) value = kNoDigit;
+    for (size_t value = 0; value < kDigits.size(); ++value)
+      values[static_cast<uint8_t>(kDigits[value])] = static_cast<uint8_t>(value);
+    return values;
+  }();
   while (text.ends_with('=')) text.remove_suffix(1);
-  std::string bytes;
-  bytes.reserve(text.size() * 3 / 4);
+  std::string bytes(text.size() * 3 / 4, '\0');
+  char* next = bytes.data();
   size_t bits = 0;
   int bit_count = 0;
   for (const char digit : text) {
-    const size_t value = kDigits.find(digit);
-    if (value == std::string_view::npos) return std::nullopt;
+    const uint8_t value = kValues[static_cast<uint8_t>(digit)];
+    if (value == kNoDigit) return std::nullopt;
     bits = bits << 6 | value;
     bit_count += 6;
-    if (bit_count >= 8) bytes += static_cast<char>(bits >> (bit_count -= 8));
+    if (bit_count >= 8) *next++ = static_cast<char>(bits >> (bit_count -= 8));
   }
   return bytes;
 }
