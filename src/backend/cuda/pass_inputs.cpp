@@ -5,6 +5,7 @@
 
 #include "backend/noise.h"
 #include "base/arithmetic.h"
+#include "graph/image_geometry.h"
 
 namespace snug::cuda {
 namespace {
@@ -121,11 +122,13 @@ RowQuery row_query(const Query& query, uint32_t logit_row, uint32_t own_row, con
           .banned = lists.banned};
 }
 
-void write_rows(const Pass& pass, bool samples, ListWriter& writer, PassHeader& header) {
+void write_rows(const ModelDescription& model, const Pass& pass, bool samples, ListWriter& writer,
+                PassHeader& header) {
   const std::span<RowInfo> infos = writer.take<RowInfo>(pass.rows);
   const std::span<uint32_t> logit_rows = writer.take<uint32_t>(pass.logit_rows);
   const std::span<RowQuery> queries = writer.take<RowQuery>(samples ? pass.queries.size() : 0);
-  header = {.row_infos = writer.on_device(infos),
+  header = {.sequences = static_cast<uint32_t>(pass.segments.size()),
+            .row_infos = writer.on_device(infos),
             .logit_row_numbers = writer.on_device(logit_rows),
             .queries = writer.on_device(queries)};
   for (uint32_t sequence = 0; sequence < pass.segments.size(); ++sequence) {
@@ -134,8 +137,14 @@ void write_rows(const Pass& pass, bool samples, ListWriter& writer, PassHeader& 
                                             : pass.queries.subspan(header.logit_rows, segment.logit_rows),
                             writer);
     for (uint32_t i = 0; i < segment.tokens.size(); ++i, ++header.rows) {
-      infos[header.rows] = {segment.tokens[i], segment.chosen_by.value_or(kNone), segment.first_position + i,
-                            sequence,          segment.is_long ? 1U : 0U,         segment.adapter};
+      const uint32_t position = segment.first_position + i;
+      RowInfo& info = infos[header.rows] = {looked_up_token(model, segment, position),
+                                            segment.chosen_by.value_or(kNone),
+                                            position,
+                                            sequence,
+                                            segment.is_long ? 1U : 0U,
+                                            segment.adapter};
+      std::ranges::copy(coordinates_of(model, segment, position), info.coordinates);
       if (i + segment.logit_rows < segment.tokens.size()) continue;
       const uint32_t logit_row = header.logit_rows++;
       logit_rows[logit_row] = header.rows;
@@ -214,7 +223,7 @@ bool is_sampled(const Query& query) {
 uint64_t write_inputs(const Residence& residence, const Pass& pass, std::span<std::byte> pinned) {
   ListWriter writer(pinned, residence.parts[PassLayout::inputs]);
   PassHeader& header = writer.take<PassHeader>(1)[0];
-  write_rows(pass, residence.layout.bytes[PassLayout::results] > 0, writer, header);
+  write_rows(residence.model, pass, residence.layout.bytes[PassLayout::results] > 0, writer, header);
   for (uint32_t kind = 0; kind < residence.model.states.size(); ++kind) {
     if (pass.part == Part::encoder && !residence.model.states[kind].of_encoder) continue;
     header.attention[kind] = write_attention(residence, kind, pass.segments, writer);

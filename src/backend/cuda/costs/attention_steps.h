@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cuda/costs/buffers.h"
+#include "backend/cuda/kernels/attention_kernels.h"
 
 namespace snug::cuda {
 

@@ -29,6 +29,7 @@ Constants::Constants(const ModelDescription& model, const WeightSource* weights)
            {rope.frequencies[pair],
             (rope.long_frequencies.empty() ? rope.frequencies : rope.long_frequencies)[pair], rope.magnitude})
         add(number);
+      words.push_back(rope.axes.empty() ? 0 : rope.axes[pair]);
     }
     first_pairs.push_back(first_pairs.back() + static_cast<uint32_t>(rope.frequencies.size()));
   }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "backend/cuda/costs/lowering.h"
+#include "backend/cuda/kernels/attention_kernels.h"
 #include "graph/pass.h"
 
 // What a pass needs on a GPU besides the buffers of its steps, and in the pinned RAM beside it.

@@ -136,6 +136,19 @@ uint32_t shuffle(uint32_t value, uint32_t lane) {
       value, lane);
 }
 
+uint32_t transpose_8x8(uint32_t pair) {
+  return exchange(
+      [](Warp& warp) {
+        for (uint32_t to = 0; to < 32; ++to) {
+          const auto in_row = [&](uint32_t row) {
+            return warp.operands[4 * row + to / 8][0] >> to / 4 % 2 * 16 & 0xffff;
+          };
+          warp.results[to] = in_row(to % 4 * 2) | in_row(to % 4 * 2 + 1) << 16;
+        }
+      },
+      pair, 0);
+}
+
 void wait_for_previous_kernel() { Block::running().wait_for_previous_kernel(); }
 
 void copy_later(std::byte* shared, const std::byte* global) {

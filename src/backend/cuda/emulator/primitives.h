@@ -38,6 +38,8 @@ void sync_block();
 void sync_warp();
 uint32_t ballot(bool vote);
 uint32_t shuffle(uint32_t value, uint32_t lane);
+// Of 16-bit numbers. Lane 4g + p has columns 2p and 2p + 1 of row g, before and after.
+uint32_t transpose_8x8(uint32_t pair);
 
 inline uint32_t lowest_bit(uint32_t bits) { return std::countr_zero(bits); }
 inline uint32_t bit_count(uint32_t bits) { return std::popcount(bits); }

@@ -16,16 +16,8 @@ inline constexpr uint32_t kFixesPerSlice = 32;
 inline constexpr uint32_t kMostPackedSliceSteps = 63;
 inline constexpr uint32_t kWideTokens = 128;  // What the widest product takes at once.
 
-// Attention is cut into spans of absolute positions. Each has a softmax of its own, and they merge in order.
-inline constexpr uint32_t kPageCells = 16;
-inline constexpr uint32_t kSpanCells = 64;
-inline constexpr uint32_t kTileQueries = 16;    // Of one warp.
-inline constexpr uint32_t kBlockQueries = 128;  // Of a block that goes through all their spans.
-inline constexpr uint32_t kPieceColumns = 128;  // Of values. A wider head is shared out among blocks.
-inline constexpr uint32_t kQ8Columns = 32;
-
 inline constexpr uint64_t kAlignmentBytes = 256;  // Of every buffer.
-inline constexpr uint32_t kMostStateKinds = 4;
+inline constexpr uint32_t kMostStateKinds = 12;
 inline constexpr uint32_t kMostTopTokens = 32;
 inline constexpr uint32_t kNone = UINT32_MAX;
 
@@ -75,24 +67,12 @@ struct RowInfo {
   uint32_t sequence;
   uint32_t is_long;
   uint32_t adapter;
+  uint32_t coordinates[3];  // What RoPE turns by.
 };
 
-// One sequence of a pass, in one kind of state.
-struct Sight {
-  uint32_t first_row, tokens, first_position;
-  uint32_t encoded_tokens;  // If not 0, every token sees so many. Otherwise each sees up to itself.
-  uint32_t first_span, spans;
-  uint32_t first_slot;  // If its spans are shared out: where their results start, as [token][span].
-  uint32_t first_page, last_page;
-  const uint32_t* pages;  // From `first_page` on.
-};
-
-// A sequence's queries for one head of the cache are numbered as [token][head of the group].
-struct AttentionItem {
-  uint32_t sequence;
-  uint32_t first;  // A query. For merging, a token.
-  uint32_t span;   // If it is for only one.
-};
+struct AttentionItem;
+struct RecurrentSegment;
+struct Sight;
 
 struct ItemList {
   const AttentionItem* items;
@@ -151,11 +131,12 @@ struct RowResult {
 };
 
 struct PassHeader {
-  uint32_t rows, logit_rows, query_count;
+  uint32_t rows, logit_rows, query_count, sequences;
   const RowInfo* row_infos;
   const uint32_t* logit_row_numbers;
   const RowQuery* queries;
   AttentionWork attention[kMostStateKinds];
+  const RecurrentSegment* recurrent;  // By sequence.
 };
 
 struct Rotation {
@@ -164,6 +145,7 @@ struct Rotation {
 
 struct RopePair {
   float frequency, long_frequency, magnitude;
+  uint32_t axis;  // Which of a row's coordinates turns it.
 };
 
 struct BeginArguments {
@@ -235,51 +217,6 @@ struct AdaptArguments {
   Source x, y;
   uint32_t inputs, highest_rank, width;
   float* inner;  // As [row][highest_rank].
-  Target out;
-};
-
-enum class CacheForm : uint32_t { f32, f16, q8 };
-
-// One layer's state, as [head][keys, then values][page].
-struct Cache {
-  std::byte* data;
-  CacheForm form;
-  uint32_t kind, heads, width, page_count, page_bytes;
-};
-
-struct HeadStream {
-  // Queries are f32 for an f32 cache, and otherwise f16 in padded heads.
-  enum class Use : uint32_t { floats, queries, keys, values };
-
-  Use use;
-  Source x;
-  uint32_t heads;
-  const float* norm_scale;  // Or null.
-  float epsilon;
-  uint32_t first_pair, pairs, pairs_neighbours;
-  void* out;
-};
-
-struct HeadsArguments {
-  const PassHeader* pass;
-  const Rotation* rotations;
-  uint32_t pair_count;
-  Cache cache;
-  HeadStream streams[3];  // Values follow their keys. No head has a gap in its source.
-};
-
-struct AttentionArguments {
-  const PassHeader* pass;
-  Cache cache;
-  const void* queries;
-  uint32_t group;  // Heads of queries for each of the cache.
-  uint32_t window;
-  float scale, cap;
-  const float* slopes;      // ALiBi's, or null.
-  const float* bias_table;  // T5's, or null.
-  const uint32_t* buckets;
-  uint32_t farthest;
-  float* partials;  // As [slot][head]: a span's weighted values, then its highest score and its total weight.
   Target out;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/kernels/attention_kernels.h"
 #include "backend/cuda/kernels/simt.h"
 
 // How one head's page of the KV cache lies.

@@ -53,12 +53,6 @@ Kernel<NormArguments> norm_kernel();               // Rows by runs of columns.
 Kernel<AdaptArguments> project_down_kernel();      // Rows by the highest rank.
 inline constexpr uint32_t kAdaptColumns = 256;
 Kernel<AdaptArguments> adapt_kernel();  // Rows by blocks of columns.
-inline constexpr uint32_t kHeadsPerBlock = 4;
-Kernel<HeadsArguments> heads_kernel();  // Rows by blocks of all the streams' heads.
-
-// Any number of blocks for the items, by the cache's heads and their pieces.
-Kernel<AttentionArguments> attention_kernel(const AttentionArguments& arguments, bool is_split);
-Kernel<AttentionArguments> merge_kernel();  // Any number for the items, by the queries' heads.
 
 Kernel<SampleArguments> sample_kernel();  // Queries.
 

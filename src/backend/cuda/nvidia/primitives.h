@@ -36,6 +36,11 @@ SNUG_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 SNUG_DEVICE uint32_t shuffle(uint32_t value, uint32_t lane) {
   return __shfl_sync(~0U, value, static_cast<int>(lane));
 }
+SNUG_DEVICE uint32_t transpose_8x8(uint32_t pair) {
+  uint32_t result;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(pair));
+  return result;
+}
 SNUG_DEVICE uint32_t lowest_bit(uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
 SNUG_DEVICE uint32_t bit_count(uint32_t bits) { return __popc(bits); }
 SNUG_DEVICE uint32_t atomic_add(uint32_t* at, uint32_t value) { return atomicAdd(at, value); }
