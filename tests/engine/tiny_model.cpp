@@ -37,6 +37,7 @@ class MemoryFile final : public BlockSource {
 };
 
 void fill_at_random(const Weight& weight, std::byte* stored, Random& random) {
+  if (weight.form == VectorForm::ones) return;
   if (weight.encoding->decode == nullptr) {
     for (size_t i = 0; i < weight.stored_bytes(); ++i) stored[i] = static_cast<std::byte>(random.below(256));
     return;
@@ -50,8 +51,10 @@ void fill_at_random(const Weight& weight, std::byte* stored, Random& random) {
 
 }  // namespace
 
-TinyModel::TinyModel(std::string_view shape) : description(describe_shape(shape)) {
-  Random random(shape.size());
+TinyModel::TinyModel(std::string_view shape) : TinyModel(describe_shape(shape), shape.size()) {}
+
+TinyModel::TinyModel(ModelDescription model, uint64_t seed) : description(std::move(model)) {
+  Random random(seed);
   for (Weight& weight : description.weights) {
     weight.file = random.below(2);
     std::vector<std::byte>& file = files[weight.file];

@@ -69,6 +69,7 @@ struct TinyModel {
   static constexpr uint64_t kNever = UINT64_MAX;
 
   explicit TinyModel(std::string_view shape);
+  TinyModel(ModelDescription model, uint64_t seed);
 
   // They borrow this object.
   [[nodiscard]] WeightFiles open();

@@ -12,11 +12,44 @@ static_assert(kPageCells == kPageTokens && kQ8Columns == state_costs::kQ8RunColu
 // So many warps of attention fit a multiprocessor.
 constexpr uint32_t kSplitBlocksEach = 8;
 
+uint64_t most_split_items(const AttentionLayout& layout) {
+  return layout.split_slots * ceil_div(layout.group, layout.split_queries);
+}
+
+void add_usual_kernels(Launcher& launcher, const AttentionLayout& layout, uint64_t sequences,
+                       const AttentionArguments& arguments) {
+  const uint64_t head_pieces = arguments.cache.heads * ceil_div(arguments.cache.value_width, kPieceColumns);
+  const uint64_t multiprocessors = launcher.tuning.multiprocessors;
+  if (launcher.rows() > kAlwaysSplitRows) {
+    // Even an idle block takes a whole multiprocessor, so a crowd, which seldom has such work, gets one
+    // wave.
+    const uint64_t full_blocks = uint64_t{launcher.rows()} * layout.group / kBlockQueries;
+    launcher.add(attention_kernel(arguments, false),
+                 std::clamp(multiprocessors / head_pieces, full_blocks + 1, full_blocks + sequences),
+                 head_pieces, arguments);
+  }
+  launcher.add(attention_kernel(arguments, true),
+               std::min(most_split_items(layout), ceil_div(kSplitBlocksEach * multiprocessors, head_pieces)),
+               head_pieces, arguments);
+}
+
+// One wave, whose blocks take items in turn.
+void add_latent_kernel(Launcher& launcher, const AttentionLayout& layout, uint64_t sequences,
+                       const AttentionArguments& arguments) {
+  const uint64_t head_pieces =
+      arguments.cache.heads * ceil_div(arguments.cache.value_width, kLatentPieceColumns);
+  const uint64_t most_items =
+      most_split_items(layout) + uint64_t{launcher.rows()} * layout.group / kLatentQueries + sequences;
+  launcher.add(latent_attention_kernel(arguments.cache.form),
+               std::min(most_items, ceil_div(launcher.tuning.multiprocessors, head_pieces)), head_pieces,
+               arguments);
+}
+
 }  // namespace
 
 Cache cache_of(const Residence& home, StateSlot slot) {
   const StateKind& kind = home.model.states[slot.kind];
-  const CacheType type = home.model.cache_type();
+  const CacheType type = home.model.cache_type(kind);
   return {home.caches[slot.kind][slot.layer],
           type == CacheType::f32   ? CacheForm::f32
           : type == CacheType::f16 ? CacheForm::f16
@@ -25,7 +58,9 @@ Cache cache_of(const Residence& home, StateSlot slot) {
           kind.heads,
           kind.head_width,
           home.page_counts[slot.kind],
-          static_cast<uint32_t>(state_costs::head_page_bytes(kind, type))};
+          static_cast<uint32_t>(state_costs::head_page_bytes(kind, type)),
+          kind.value_width(),
+          kind.latent_width > 0 ? 1U : 0U};
 }
 
 void launch(Launcher& launcher, const HeadsStep& step) {
@@ -37,8 +72,8 @@ void launch(Launcher& launcher, const HeadsStep& step) {
     const Heads& heads = step.streams[index];
     const bool is_cached = heads.use == HeadStream::Use::keys || heads.use == HeadStream::Use::values;
     HeadStream& stream =
-        arguments.streams[index] = {.use = heads.use,
-                                    .x = launcher.source(heads.x),
+        arguments.streams[index] = {.x = launcher.source(heads.x),
+                                    .use = heads.use,
                                     .heads = heads.x.width / step.head_width,
                                     .out = is_cached ? nullptr : launcher.target(heads.out).data};
     SNUG_CHECK(stream.x.count % step.head_width == 0);
@@ -52,20 +87,22 @@ void launch(Launcher& launcher, const HeadsStep& step) {
     stream.first_pair = launcher.home.constants.first_pairs[heads.rope->rope];
     stream.pairs = static_cast<uint32_t>(rope.frequencies.size());
     stream.pairs_neighbours = rope.pairs_neighbours ? 1 : 0;
+    stream.first_rotated = heads.rope->first_column;
+    stream.is_inverse = heads.rope->is_inverse ? 1 : 0;
   }
   launcher.add(heads_kernel(), launcher.rows(), ceil_div(all_heads, kHeadsPerBlock), arguments);
 }
 
 void launch(Launcher& launcher, const AttendStep& step) {
   const Attend& action = step.action;
-  const uint32_t group = launcher.home.layout.groups[action.state.kind];
+  const AttentionLayout& layout = launcher.home.layout.attention[action.state.kind];
   AttentionArguments arguments{.pass = launcher.pass,
                                .cache = cache_of(launcher.home, action.state),
                                .queries = launcher.target(step.queries).data,
-                               .group = group,
-                               .window = launcher.model.states[action.state.kind].window,
+                               .group = layout.group,
                                .scale = action.scale,
                                .cap = action.cap,
+                               .sinks = launcher.vector(action.sinks),
                                .partials = launcher.home.part<float>(PassLayout::partials),
                                .out = launcher.target(step.out)};
   if (action.position_bias) {
@@ -77,26 +114,11 @@ void launch(Launcher& launcher, const AttendStep& step) {
                         launcher.home.constants.bucket_starts[*action.position_bias];
     arguments.farthest = static_cast<uint32_t>(bias.buckets.size() / 2);
   }
-  const Cache& held = arguments.cache;
-  const uint64_t head_pieces = held.heads * ceil_div(held.width, kPieceColumns);
   const uint64_t sequences = std::min(launcher.rows(), launcher.home.layout.sequences);
-  if (launcher.rows() > kAlwaysSplitRows) {
-    // Even an idle block takes a whole multiprocessor, so a crowd, which seldom has such work, gets one
-    // wave.
-    const uint64_t full_blocks = uint64_t{launcher.rows()} * group / kBlockQueries;
-    launcher.add(
-        attention_kernel(arguments, false),
-        std::clamp(launcher.tuning.multiprocessors / head_pieces, full_blocks + 1, full_blocks + sequences),
-        head_pieces, arguments);
-  }
-  const uint64_t most_items = launcher.home.layout.split_slots * ceil_div(group, kTileQueries);
-  launcher.add(
-      attention_kernel(arguments, true),
-      std::min(most_items, ceil_div(kSplitBlocksEach * launcher.tuning.multiprocessors, head_pieces)),
-      head_pieces, arguments);
+  (layout.has_latent_kernel ? add_latent_kernel : add_usual_kernels)(launcher, layout, sequences, arguments);
   launcher.add(merge_kernel(),
                std::min<uint64_t>(launcher.rows(), std::max<uint64_t>(sequences, kAlwaysSplitRows)),
-               held.heads * group, arguments);
+               uint64_t{arguments.cache.heads} * layout.group, arguments);
 }
 
 }  // namespace snug::cuda

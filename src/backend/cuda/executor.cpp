@@ -142,7 +142,7 @@ double Executor::measure_pass_seconds(uint32_t rows) {
     PageTable& table = pages.emplace_back(count);
     std::iota(table.begin(), table.end(), 0);
   }
-  const Segment segment{tokens, 0, 1, pages, 1};
+  const Segment segment{tokens, 0, 1, pages, 1, false, {0, 0}};
   const Pass pass{.segments = {&segment, 1}, .rows = static_cast<uint32_t>(tokens.size()), .logit_rows = 1};
   return guarded([&] {
     // Other sites would have sent these.

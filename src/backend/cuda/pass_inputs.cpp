@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "backend/cuda/kernels/recurrent_kernels.h"
 #include "backend/noise.h"
 #include "base/arithmetic.h"
 #include "graph/image_geometry.h"
@@ -154,36 +155,42 @@ void write_rows(const ModelDescription& model, const Pass& pass, bool samples, L
   }
 }
 
-AttentionWork write_attention(const Residence& residence, uint32_t index, std::span<const Segment> segments,
+AttentionWork write_attention(const Residence& residence, uint32_t index, const Pass& pass,
                               ListWriter& writer) {
   const StateKind& kind = residence.model.states[index];
-  const uint32_t group = residence.layout.groups[index];
-  const std::span<Sight> sights = writer.take<Sight>(segments.size());
+  const AttentionLayout& layout = residence.layout.attention[index];
+  const uint32_t group = layout.group;
+  const std::span<Sight> sights = writer.take<Sight>(pass.segments.size());
+  const std::span<Seen> all_seen = writer.take<Seen>(pass.rows);
   uint32_t row = 0;
   uint64_t slot = 0;
-  for (size_t sequence = 0; sequence < segments.size(); ++sequence) {
-    const Segment& segment = segments[sequence];
+  for (size_t sequence = 0; sequence < pass.segments.size(); ++sequence) {
+    const Segment& segment = pass.segments[sequence];
     const auto tokens = static_cast<uint32_t>(segment.tokens.size());
-    const uint32_t first =
-        kind.window > 0 ? segment.first_position + 1 - std::min(segment.first_position + 1, kind.window) : 0;
-    const uint32_t last = (kind.of_encoder ? segment.encoded_tokens : segment.first_position + tokens) - 1;
+    const std::span<Seen> seen = all_seen.subspan(row, tokens);
+    for (uint32_t token = 0; token < tokens; ++token) {
+      const Span span = seen_from(kind, segment, segment.first_position + token);
+      seen[token] = {span.first, span.end};
+    }
+    const uint32_t first = seen.front().first;
+    const uint32_t last = seen.back().end - 1;
     Sight& sight = sights[sequence] = {.first_row = row,
                                        .tokens = tokens,
                                        .first_position = segment.first_position,
-                                       .encoded_tokens = kind.of_encoder ? segment.encoded_tokens : 0,
-                                       .first_span = first / kSpanCells,
-                                       .spans = last / kSpanCells + 1 - first / kSpanCells,
+                                       .first_span = first / layout.span_cells,
+                                       .spans = last / layout.span_cells + 1 - first / layout.span_cells,
                                        .first_slot = kNone,
                                        .first_page = first / kPageCells,
-                                       .last_page = last / kPageCells};
+                                       .last_page = last / kPageCells,
+                                       .seen = writer.on_device(seen)};
     sight.pages = writer.copy(
         std::span(segment.pages[index]).subspan(sight.first_page, sight.last_page + 1 - sight.first_page));
     row += tokens;
-    if (tokens > kMostSplitTokens || slot + uint64_t{tokens} * sight.spans > residence.layout.split_slots)
-      continue;
+    if (tokens > kMostSplitTokens || slot + uint64_t{tokens} * sight.spans > layout.split_slots) continue;
     sight.first_slot = static_cast<uint32_t>(slot);
     slot += uint64_t{tokens} * sight.spans;
   }
+  if (group == 0) return {writer.on_device(sights)};
 
   const auto for_each_sequence = [&](bool is_split, const auto& visit) {
     for (uint32_t sequence = 0; sequence < sights.size(); ++sequence) {
@@ -193,15 +200,15 @@ AttentionWork write_attention(const Residence& residence, uint32_t index, std::s
   const auto whole = [&](auto take) {
     for_each_sequence(false, [&](uint32_t sequence, const Sight& sight) {
       // Late tokens take longest, so they go first.
-      for (auto block = static_cast<uint32_t>(ceil_div(uint64_t{sight.tokens} * group, kBlockQueries));
+      for (auto block = static_cast<uint32_t>(ceil_div(uint64_t{sight.tokens} * group, layout.whole_queries));
            block-- > 0;)
-        take({sequence, block * kBlockQueries, 0});
+        take({sequence, block * layout.whole_queries, 0});
     });
   };
   const auto split = [&](auto take) {
     for_each_sequence(true, [&](uint32_t sequence, const Sight& sight) {
       for (uint32_t span = sight.first_span; span < sight.first_span + sight.spans; ++span) {
-        for (uint32_t query = 0; query < sight.tokens * group; query += kTileQueries)
+        for (uint32_t query = 0; query < sight.tokens * group; query += layout.split_queries)
           take({sequence, query, span});
       }
     });
@@ -214,6 +221,19 @@ AttentionWork write_attention(const Residence& residence, uint32_t index, std::s
   return {writer.on_device(sights), writer.list(whole), writer.list(split), writer.list(merge)};
 }
 
+const RecurrentSegment* write_recurrence(std::span<const Segment> segments, ListWriter& writer) {
+  static_assert(kNoPage == kNone);
+  const std::span<RecurrentSegment> list = writer.take<RecurrentSegment>(segments.size());
+  uint32_t row = 0;
+  for (size_t sequence = 0; sequence < segments.size(); ++sequence) {
+    const auto tokens = static_cast<uint32_t>(segments[sequence].tokens.size());
+    const Recurrence& pages = segments[sequence].recurrence;
+    list[sequence] = {row, tokens, pages.from_page, pages.to_page, pages.snapshot_page, pages.snapshot_after};
+    row += tokens;
+  }
+  return writer.on_device(list);
+}
+
 }  // namespace
 
 bool is_sampled(const Query& query) {
@@ -224,10 +244,15 @@ uint64_t write_inputs(const Residence& residence, const Pass& pass, std::span<st
   ListWriter writer(pinned, residence.parts[PassLayout::inputs]);
   PassHeader& header = writer.take<PassHeader>(1)[0];
   write_rows(residence.model, pass, residence.layout.bytes[PassLayout::results] > 0, writer, header);
-  for (uint32_t kind = 0; kind < residence.model.states.size(); ++kind) {
-    if (pass.part == Part::encoder && !residence.model.states[kind].of_encoder) continue;
-    header.attention[kind] = write_attention(residence, kind, pass.segments, writer);
-    SNUG_CHECK(pass.rows > kAlwaysSplitRows || header.attention[kind].whole.count == 0);
+  for (uint32_t index = 0; index < residence.model.states.size(); ++index) {
+    const StateKind& kind = residence.model.states[index];
+    if (pass.part == Part::encoder ? !kind.of_encoder : kind.is_of_tower()) continue;
+    if (kind.is_recurrent()) {
+      header.recurrent = write_recurrence(pass.segments, writer);
+      continue;
+    }
+    header.attention[index] = write_attention(residence, index, pass, writer);
+    SNUG_CHECK(pass.rows > kAlwaysSplitRows || header.attention[index].whole.count == 0);
   }
   return writer.used_bytes();
 }

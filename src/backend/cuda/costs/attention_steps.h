@@ -31,7 +31,7 @@ using AttentionSteps = std::tuple<HeadsStep, AttendStep>;
 void lower(Lowerer& lowerer, const RoPE& action);
 void lower(Lowerer& lowerer, const KvWrite& action);
 void lower(Lowerer& lowerer, const Attend& action);
-// Whether it has left the norm to the step that rotates its heads.
+// Whether it has left the norm to the step that rotates or caches its heads.
 bool defer_norm(Lowerer& lowerer, const Norm& action);
 
 // What the model needs of this family that it lacks, or nothing.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/cuda/kernels/recurrent_kernels.h"
 #include "backend/query.h"
 #include "base/arithmetic.h"
 #include "graph/adapters.h"
@@ -20,6 +21,11 @@ uint64_t query_bytes(const Workload& workload) {
 }
 
 }  // namespace
+
+uint32_t group_of(const ModelDescription& model, const Attend& action, const Operation& operation) {
+  const StateKind& kind = model.states[action.state.kind];
+  return operation.inputs[0].width / kind.head_width / kind.heads;
+}
 
 Constants::Constants(const ModelDescription& model, const WeightSource* weights) : first_pairs{0} {
   const auto add = [&](float number) { words.push_back(std::bit_cast<uint32_t>(number)); };
@@ -50,34 +56,44 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
   const Constants numbers(model);
   rope_pairs = numbers.first_pairs.back();
 
-  uint64_t slot_floats = 0;
+  attention.resize(model.states.size());
   for_each_action<Attend>(model, [&](const Attend& action, const Operation& operation) {
-    const StateKind& kind = model.states[action.state.kind];
-    const uint32_t heads = operation.output.width / kind.head_width;
-    groups.at(action.state.kind) = heads / kind.heads;
-    slot_floats = std::max(slot_floats, uint64_t{heads} * (kind.head_width + 2));
+    attention[action.state.kind].group = group_of(model, action, operation);
   });
-  // Enough for the few rows of the longest sequence, and for one row of each of a crowd.
-  const uint64_t spans = ceil_div(workload.context_tokens, kSpanCells) + 1;
-  const uint64_t crowd_slots = std::min<uint64_t>(
-      spans * sequences, ceil_div(workload.pool_tokens.value_or(UINT32_MAX), kSpanCells) + sequences);
-  split_slots = std::max(std::min(limits.rows, kAlwaysSplitRows) * spans, crowd_slots);
-
   bytes[inputs] = sizeof(PassHeader) + limits.rows * sizeof(RowInfo) +
                   limits.logit_rows * (sizeof(uint32_t) + sizeof(RowQuery)) + 4 * kListBytes;
-  for (size_t kind = 0; kind < model.states.size(); ++kind) {
-    const uint64_t items = split_slots * ceil_div(groups[kind], kTileQueries) + limits.rows +
-                           ceil_div(uint64_t{limits.rows} * groups[kind], kBlockQueries) + sequences;
-    bytes[inputs] +=
-        items * sizeof(AttentionItem) + 4 * kListBytes +
-        sequences *
-            (sizeof(Sight) + ceil_div(workload.context_tokens, kPageCells) * sizeof(uint32_t) + kListBytes);
+  for (size_t index = 0; index < model.states.size(); ++index) {
+    const StateKind& kind = model.states[index];
+    if (kind.is_recurrent()) {
+      bytes[inputs] += sequences * sizeof(RecurrentSegment) + kListBytes;
+      continue;
+    }
+    AttentionLayout& own = attention[index];
+    if (kind.latent_width > 0 && model.cache_type(kind) != CacheType::f32)
+      own = {own.group, true, kLatentSpanCells, kLatentQueries, kLatentQueries};
+    const uint64_t cells = kind.is_of_tower() ? workload.tokens_of(model, kind) : workload.context_tokens;
+    // Enough for the few rows of the longest sequence, and for one row of each of a crowd.
+    const uint64_t spans = ceil_div(cells, own.span_cells) + 1;
+    const uint64_t crowd_slots = std::min<uint64_t>(
+        spans * sequences, ceil_div(workload.pool_tokens.value_or(UINT32_MAX), own.span_cells) + sequences);
+    own.split_slots =
+        std::max(std::min(limits.rows, kAlwaysSplitRows) * spans, kind.is_of_tower() ? 0 : crowd_slots);
+    bytes[partials] = std::max(
+        bytes[partials], own.split_slots * own.group * kind.heads * (kind.value_width() + 2) * sizeof(float));
+
+    // A tower's segments are windows of one image, which may be as short as a row.
+    const uint64_t segments = kind.is_of_tower() ? limits.rows : sequences;
+    const uint64_t pages = kind.is_of_tower() ? ceil_div(cells, kPageCells) + 2 * segments
+                                              : ceil_div(cells, kPageCells) * segments;
+    const uint64_t items = own.split_slots * ceil_div(own.group, own.split_queries) + limits.rows +
+                           ceil_div(uint64_t{limits.rows} * own.group, own.whole_queries) + segments;
+    bytes[inputs] += items * sizeof(AttentionItem) + limits.rows * sizeof(Seen) + pages * sizeof(uint32_t) +
+                     segments * (sizeof(Sight) + kListBytes) + 5 * kListBytes;
   }
   bytes[tokens] = limits.rows * sizeof(uint32_t);
   bytes[chosen] = limits.logit_rows * sizeof(uint32_t);
   bytes[rotations] = uint64_t{limits.rows} * rope_pairs * sizeof(Rotation);
   bytes[constants] = numbers.words.size() * sizeof(uint32_t);
-  bytes[partials] = split_slots * slot_floats * sizeof(float);
   for_each_adapted_layer(model, [&](const AdaptedLayer& /*layer*/, const Operation& operation) {
     if (suits_gpus(operation.action)) bytes[changes] += model.adapters.size() * sizeof(RowChange);
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "backend/cuda/costs/lowering.h"
 #include "backend/cuda/kernels/attention_kernels.h"
@@ -14,6 +15,18 @@ inline constexpr uint32_t kMostSplitTokens = 32;
 // In a pass of so few rows there is always room to share them all out.
 inline constexpr uint32_t kAlwaysSplitRows = 8;
 inline constexpr uint32_t kMostBannedTokens = 1024;
+
+// How attention to one kind of state is cut into items.
+struct AttentionLayout {
+  uint32_t group = 0;  // Heads of queries for each of the cache. 0 if Attend does not read it.
+  bool has_latent_kernel = false;
+  uint32_t span_cells = kSpanCells;
+  uint32_t split_queries = kTileQueries;
+  uint32_t whole_queries = kBlockQueries;
+  uint64_t split_slots = 0;  // Each is one token's span.
+};
+
+uint32_t group_of(const ModelDescription& model, const Attend& action, const Operation& operation);
 
 struct PassLayout {
   // On the GPU. `transfer` takes a part of a tensor while that loads.
@@ -43,9 +56,8 @@ struct PassLayout {
   RowLimits limits;
   uint32_t sequences = 0;
   uint32_t rope_pairs = 0;
-  uint64_t split_slots = 0;                        // Each is one token's span.
-  std::array<uint32_t, kMostStateKinds> groups{};  // By kind of state: heads of queries for each of its own.
-  std::array<uint64_t, kParts> bytes{};            // Aligned.
+  std::vector<AttentionLayout> attention;  // By kind of state.
+  std::array<uint64_t, kParts> bytes{};    // Aligned.
 };
 
 // The ropes' pairs, and then each position bias's slopes or table and its buckets. With no `weights`, the

@@ -1,7 +1,6 @@
 // Attention over the page table. A few tokens' spans are shared out across the GPU and merged afterwards, and
 // a prompt's are gone through in turn. Both do the same arithmetic in the same order.
 
-#include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/kernels/softmax.h"
 
 namespace snug::cuda {
@@ -41,7 +40,8 @@ class QueryTile {
       viewers[half] = Viewer(in, sight, piece.head, first_query + lane_number() / 4 + 8 * half);
     if constexpr (kWidth > 0) {
       SNUG_UNROLL
-      for (int chunk = 0; chunk < kChunks; ++chunk) load_queries(chunk, queries_[chunk]);
+      for (int chunk = 0; chunk < kChunks; ++chunk)
+        load_queries(in, viewers, kChunks, chunk, queries_[chunk]);
     }
   }
 
@@ -61,7 +61,7 @@ class QueryTile {
       for (int chunk = 0; chunk < kChunks; ++chunk) add_chunk(chunk, queries_[chunk]);
     } else {
       for (uint32_t chunk = 0; chunk < chunks_; ++chunk) {
-        load_queries(chunk, queries_[0]);
+        load_queries(in_, viewers, chunks_, chunk, queries_[0]);
         add_chunk(chunk, queries_[0]);
       }
     }
@@ -122,15 +122,6 @@ class QueryTile {
   Viewer viewers[2];
 
  private:
-  SNUG_DEVICE void load_queries(uint32_t chunk, uint32_t (&registers)[4]) const {
-    SNUG_UNROLL
-    for (int r = 0; r < 4; ++r) {
-      const size_t head = size_t{viewers[r % 2].row} * in_.cache.heads * in_.group + viewers[r % 2].head;
-      registers[r] = static_cast<const uint32_t*>(
-          in_.queries)[(head * chunks_ + chunk) * 8 + r / 2 * 4 + lane_number() % 4];
-    }
-  }
-
   const AttentionArguments& in_;
   uint32_t chunks_;
   uint32_t first_chunk_;
@@ -246,10 +237,12 @@ SNUG_DEVICE void attend_in_turn(const AttentionArguments& in, const Sight& sight
   // Worked out again, so that the loop need not keep them in registers.
   const Viewer owners[2] = {viewer(first_query + lane_number() / 4),
                             viewer(first_query + lane_number() / 4 + 8)};
+  const float factors[2] = {closing_factor(in, owners[0].head, all[0]),
+                            closing_factor(in, owners[1].head, all[1])};
   SNUG_UNROLL
   for (int i = 0; i < 8 * tile.kChunks; ++i) {
     const Viewer& own = owners[i % 4 / 2];
-    if (own.is_there) write_attended(in, own.row, own.head, tile.column_of(i), sums[i], all[i % 4 / 2]);
+    if (own.is_there) write_attended(in, own.row, own.head, tile.column_of(i), sums[i] * factors[i % 4 / 2]);
   }
 }
 
@@ -299,11 +292,13 @@ SNUG_DEVICE Weights attend_in_f32(const AttentionArguments& in, const Viewer& vi
     SNUG_UNROLL
     for (uint32_t i = 0; i < kPieceColumns / 32; ++i) {
       const uint32_t column = piece.first_column + 32 * i + lane_number();
-      if (column >= width) continue;
+      if (column >= in.cache.value_width) continue;
       SNUG_UNROLL
-      for (uint32_t cell = 0; cell < kPageCells; ++cell)
-        sums[i] =
-            fmaf(shares[page * kPageCells + cell], values[f32_index(true, width, cell, column)], sums[i]);
+      for (uint32_t cell = 0; cell < kPageCells; ++cell) {
+        // A masked key of a latent cache may be no number.
+        const float value = values[f32_index(in.cache.is_latent == 0, width, cell, column)];
+        sums[i] = fmaf(shares[page * kPageCells + cell], fabsf(value) <= FLT_MAX ? value : 0, sums[i]);
+      }
     }
   }
   sync_warp();
@@ -339,10 +334,11 @@ attend_to_f32(SNUG_ARGUMENTS AttentionArguments in) {
       }
       float* const partial = kIsSplit ? partial_of(in, sight, viewer.token, viewer.head, item.span) : nullptr;
       if (kIsSplit && column_of(0) == 0) write_weights(in, partial, all);
+      const float factor = closing_factor(in, viewer.head, all);
       SNUG_UNROLL
       for (uint32_t i = 0; i < kSums; ++i) {
-        if (!kIsSplit) write_attended(in, viewer.row, viewer.head, column_of(i), totals[i], all);
-        if (kIsSplit && column_of(i) < in.cache.width) partial[column_of(i)] = totals[i];
+        if (!kIsSplit) write_attended(in, viewer.row, viewer.head, column_of(i), totals[i] * factor);
+        if (kIsSplit && column_of(i) < in.cache.value_width) partial[column_of(i)] = totals[i];
       }
     }
   }
@@ -352,7 +348,7 @@ SNUG_KERNEL(kPieceColumns, 1) merge_spans(SNUG_ARGUMENTS AttentionArguments in) 
   constexpr uint32_t kAtOnce = 16;
   let_next_kernel_start();
   const AttentionWork& work = in.pass->attention[in.cache.kind];
-  const uint32_t width = in.cache.width;
+  const uint32_t width = in.cache.value_width;
   const uint32_t count = work.merge.count;
   if (count == 0 && block_x() == 0) wait_for_previous_kernel();
   for (uint32_t index = block_x(); index < count; index += grid_x()) {
@@ -377,7 +373,8 @@ SNUG_KERNEL(kPieceColumns, 1) merge_spans(SNUG_ARGUMENTS AttentionArguments in) 
           if (first + i < sight.spans) sum = Merge(all, weights[i])(sum, sums[i]);
         }
       }
-      write_attended(in, sight.first_row + item.first, block_y(), column, sum, all);
+      write_attended(in, sight.first_row + item.first, block_y(), column,
+                     sum * closing_factor(in, block_y(), all));
     }
   }
 }

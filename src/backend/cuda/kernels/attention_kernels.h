@@ -12,15 +12,24 @@ inline constexpr uint32_t kTileQueries = 16;    // Of one warp.
 inline constexpr uint32_t kBlockQueries = 128;  // Of a block that goes through all their spans.
 inline constexpr uint32_t kPieceColumns = 128;  // Of values. A wider head is shared out among blocks.
 inline constexpr uint32_t kQ8Columns = 32;
+// The same for the kernel of latent attention, in which a whole block works on a few queries.
+inline constexpr uint32_t kLatentSpanCells = 256;
+inline constexpr uint32_t kLatentQueries = 32;
+inline constexpr uint32_t kLatentPieceColumns = 512;
+
+// The positions that a token sees. Neither end falls from one token to the next.
+struct alignas(8) Seen {
+  uint32_t first, end;
+};
 
 // One sequence of a pass, in one kind of state.
 struct Sight {
   uint32_t first_row, tokens, first_position;
-  uint32_t encoded_tokens;  // If not 0, every token sees so many. Otherwise each sees up to itself.
   uint32_t first_span, spans;
   uint32_t first_slot;  // If its spans are shared out: where their results start, as [token][span].
   uint32_t first_page, last_page;
   const uint32_t* pages;  // From `first_page` on.
+  const Seen* seen;       // By token.
 };
 
 // A sequence's queries for one head of the cache are numbered as [token][head of the group].
@@ -32,23 +41,26 @@ struct AttentionItem {
 
 enum class CacheForm : uint32_t { f32, f16, q8 };
 
-// One layer's state, as [head][keys, then values][page].
+// One layer's state, as [head][keys, then values][page]. A latent cache has only keys, whose first
+// columns are the values.
 struct Cache {
   std::byte* data;
   CacheForm form;
   uint32_t kind, heads, width, page_count, page_bytes;
+  uint32_t value_width, is_latent;
 };
 
 struct HeadStream {
   // Queries are f32 for an f32 cache, and otherwise f16 in padded heads.
   enum class Use : uint32_t { floats, queries, keys, values };
 
-  Use use;
   Source x;
-  uint32_t heads;
   const float* norm_scale;  // Or null.
+  Use use;
+  uint32_t heads;
   float epsilon;
   uint32_t first_pair, pairs, pairs_neighbours;
+  uint32_t first_rotated, is_inverse;
   void* out;
 };
 
@@ -57,7 +69,7 @@ struct HeadsArguments {
   const Rotation* rotations;
   uint32_t pair_count;
   Cache cache;
-  HeadStream streams[3];  // Values follow their keys. No head has a gap in its source.
+  HeadStream streams[3];  // Any values follow their keys. No head has a gap in its source.
 };
 
 struct AttentionArguments {
@@ -65,8 +77,8 @@ struct AttentionArguments {
   Cache cache;
   const void* queries;
   uint32_t group;  // Heads of queries for each of the cache.
-  uint32_t window;
   float scale, cap;
+  const float* sinks;       // By head, or null.
   const float* slopes;      // ALiBi's, or null.
   const float* bias_table;  // T5's, or null.
   const uint32_t* buckets;
@@ -80,6 +92,8 @@ Kernel<HeadsArguments> heads_kernel();  // Rows by blocks of all the streams' he
 
 // Any number of blocks for the items, by the cache's heads and their pieces.
 Kernel<AttentionArguments> attention_kernel(const AttentionArguments& arguments, bool is_split);
+// For both lists of items at once. Not for f32.
+Kernel<AttentionArguments> latent_attention_kernel(CacheForm form);
 Kernel<AttentionArguments> merge_kernel();  // Any number for the items, by the queries' heads.
 
 }  // namespace snug::cuda

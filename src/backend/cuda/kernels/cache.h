@@ -21,7 +21,8 @@ SNUG_DEVICE std::byte* page_of(const Cache& cache, const Sight& sight, uint32_t 
                                uint32_t number) {
   const uint32_t page =
       sight.pages[smaller(larger(number, sight.first_page), sight.last_page) - sight.first_page];
-  return cache.data + (size_t{2 * head + (of_values ? 1 : 0)} * cache.page_count + page) * cache.page_bytes;
+  const uint32_t array = cache.is_latent != 0 ? head : 2 * head + (of_values ? 1 : 0);
+  return cache.data + (size_t{array} * cache.page_count + page) * cache.page_bytes;
 }
 
 // Keys are summed over columns, and values over tokens.

@@ -1,7 +1,6 @@
 // What happens to each head between its projection and attention: its norm, RoPE, and the write to the cache.
 
 #include "backend/cuda/kernels/cache.h"
-#include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/kernels/rows.h"
 
 namespace snug::cuda {
@@ -53,8 +52,9 @@ SNUG_KERNEL(kHeadsPerBlock * 32, 1) prepare_heads(SNUG_ARGUMENTS HeadsArguments 
   const float* const x = address_of(stream.x, row, head * width);
   // A masked cell's value is still multiplied by zero, and a page is used again as it is. So a value that is
   // no number is held as 0, and spoils its key instead, which only those who see it will meet.
-  const float* const own_values =
-      stream.use == Use::keys ? address_of(in.streams[index + 1].x, row, head * width) : x;
+  const float* const own_values = stream.use == Use::keys && in.cache.is_latent == 0
+                                      ? address_of(in.streams[index + 1].x, row, head * width)
+                                      : x;
   float factor = 1;
   if (stream.norm_scale != nullptr) {
     float sum = 0;
@@ -67,15 +67,17 @@ SNUG_KERNEL(kHeadsPerBlock * 32, 1) prepare_heads(SNUG_ARGUMENTS HeadsArguments 
   // It has no branch around a read, so that the reads of several columns are in flight together.
   const auto prepared = [&](uint32_t any_column) {
     const uint32_t column = smaller(any_column, width - 1);
-    const bool rotates = column < 2 * stream.pairs;
+    const uint32_t turn = column - stream.first_rotated;
+    const bool rotates = turn < 2 * stream.pairs;
     const uint32_t distance = !rotates ? 0 : stream.pairs_neighbours != 0 ? 1 : stream.pairs;
-    const bool is_second = stream.pairs_neighbours != 0 ? column % 2 != 0 : column >= distance;
-    const uint32_t pair = stream.pairs_neighbours != 0 ? column / 2 : is_second ? column - distance : column;
+    const bool is_second = stream.pairs_neighbours != 0 ? turn % 2 != 0 : turn >= distance;
+    const uint32_t pair = stream.pairs_neighbours != 0 ? turn / 2 : is_second ? turn - distance : turn;
     const Rotation by =
         rotates ? in.rotations[size_t{row} * in.pair_count + stream.first_pair + pair] : Rotation{};
     const float own = normed(column);
     const float other = normed(is_second ? column - distance : column + distance);
-    const float result = rotates ? own * by.cosine + (is_second ? other : -other) * by.sine : own;
+    const float result =
+        rotates ? own * by.cosine + (is_second == (stream.is_inverse == 0) ? other : -other) * by.sine : own;
     const bool is_number = fabsf(own_values[column]) <= FLT_MAX;
     return any_column >= width || (of_values && !(fabsf(result) <= FLT_MAX)) ? 0 : is_number ? result : NAN;
   };

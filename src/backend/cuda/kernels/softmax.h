@@ -23,9 +23,9 @@ struct Viewer {
     row = sight.first_row + token;
     head = cache_head * in.group + query % in.group;
     position = sight.first_position + token;
-    first_seen = in.window != 0 ? position + 1 - smaller(position + 1, in.window) : 0;
-    end_seen = sight.encoded_tokens != 0 ? sight.encoded_tokens : position + 1;
-    if (in.window != 0) end_seen = smaller(end_seen, position + in.window);
+    const Seen seen = sight.seen[token];
+    first_seen = seen.first;
+    end_seen = seen.end;
   }
 
   [[nodiscard]] SNUG_DEVICE uint32_t first_span() const { return first_seen / kSpanCells; }
@@ -73,26 +73,42 @@ struct Merge {
 SNUG_DEVICE float* partial_of(const AttentionArguments& in, const Sight& sight, uint32_t token, uint32_t head,
                               uint32_t span) {
   const size_t slot = sight.first_slot + token * sight.spans + (span - sight.first_span);
-  return in.partials + (slot * in.cache.heads * in.group + head) * (in.cache.width + 2);
+  return in.partials + (slot * in.cache.heads * in.group + head) * (in.cache.value_width + 2);
 }
 
 SNUG_DEVICE void write_weights(const AttentionArguments& in, float* partial, Weights weights) {
-  partial[in.cache.width] = weights.highest;
-  partial[in.cache.width + 1] = weights.total;
+  partial[in.cache.value_width] = weights.highest;
+  partial[in.cache.value_width + 1] = weights.total;
+}
+
+// What turns a head's sums of weighted values into its result. A sink that overflows leaves 0, rightly.
+SNUG_DEVICE float closing_factor(const AttentionArguments& in, uint32_t head, Weights all) {
+  const float sink = in.sinks != nullptr ? power_of_two(in.sinks[head] * kLog2E - all.highest) : 0;
+  return quick_divide(1, all.total + sink);
 }
 
 SNUG_DEVICE void write_attended(const AttentionArguments& in, uint32_t row, uint32_t head, uint32_t column,
-                                float sum, Weights all) {
-  if (column < in.cache.width)
-    write(in.out, row, head * in.cache.width + column, sum * quick_divide(1, all.total));
+                                float value) {
+  if (column < in.cache.value_width) write(in.out, row, head * in.cache.value_width + column, value);
+}
+
+// 16 columns of a lane's two queries, as mma's first operand. A head has so many `chunks` of them.
+SNUG_DEVICE void load_queries(const AttentionArguments& in, const Viewer (&viewers)[2], uint32_t chunks,
+                              uint32_t chunk, uint32_t (&registers)[4]) {
+  SNUG_UNROLL
+  for (int r = 0; r < 4; ++r) {
+    const size_t head = size_t{viewers[r % 2].row} * in.cache.heads * in.group + viewers[r % 2].head;
+    registers[r] =
+        static_cast<const uint32_t*>(in.queries)[(head * chunks + chunk) * 8 + r / 2 * 4 + lane_number() % 4];
+  }
 }
 
 // What a block's second number stands for.
 struct HeadPiece {
   uint32_t head, first_column;
 
-  SNUG_DEVICE explicit HeadPiece(const Cache& cache)
-      : head(block_y() % cache.heads), first_column(block_y() / cache.heads * kPieceColumns) {}
+  SNUG_DEVICE explicit HeadPiece(const Cache& cache, uint32_t columns = kPieceColumns)
+      : head(block_y() % cache.heads), first_column(block_y() / cache.heads * columns) {}
 };
 
 }  // namespace snug::cuda
