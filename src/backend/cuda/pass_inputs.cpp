@@ -146,6 +146,7 @@ void write_rows(const ModelDescription& model, const Pass& pass, bool samples, L
                                             segment.is_long ? 1U : 0U,
                                             segment.adapter};
       std::ranges::copy(coordinates_of(model, segment, position), info.coordinates);
+      info.is_image = image_at(segment.images, position) != nullptr ? 1 : 0;
       if (i + segment.logit_rows < segment.tokens.size()) continue;
       const uint32_t logit_row = header.logit_rows++;
       logit_rows[logit_row] = header.rows;

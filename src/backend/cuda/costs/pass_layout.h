@@ -39,6 +39,7 @@ struct PassLayout {
     constants,
     changes,
     partials,
+    features,
     steered,
     results,
     transfer,

@@ -68,6 +68,7 @@ struct RowInfo {
   uint32_t is_long;
   uint32_t adapter;
   uint32_t coordinates[3];  // What RoPE turns by.
+  uint32_t is_image;
 };
 
 struct AttentionItem;
