@@ -14,6 +14,7 @@ Json::Object json_of(const server::batch::Summary& summary, const std::string& o
                                           {"completed", summary.completed},
                                           {"failed", summary.failed},
                                           {"resumed", summary.resumed}}},
+          {"left_for_more_memory", summary.left},
           {"tokens", Json::Object{{"prompt", counts.prompt_tokens},
                                   {"cached", counts.cached_tokens},
                                   {"new", counts.new_tokens}}},
@@ -33,6 +34,7 @@ Json::Object json_of(const server::batch::Summary& summary, const std::string& o
 std::string text_of(const server::batch::Summary& summary, const std::string& output) {
   std::string text = fmt::format("{}: {} completed, {} failed", output, summary.completed, summary.failed);
   if (summary.resumed > 0) text += fmt::format("; {} of those by an earlier run", summary.resumed);
+  if (summary.left > 0) text += fmt::format("; {} left for more memory", summary.left);
   const Scheduler::Counts& counts = summary.counts;
   if (counts.passes == 0) return text + "\n";
   return fmt::format(
@@ -59,6 +61,13 @@ void execute(const BatchCommand& command, Terminal& terminal) {
   if (!summary.first_error.empty()) {
     terminal.warn(fmt::format("{} of {} requests failed, and have an `error` in {}. For one, {}",
                               summary.failed, summary.lines, order.output, summary.first_error));
+  }
+  if (summary.left > 0) {
+    terminal.warn(
+        fmt::format("{} of {} requests need more memory, and have no result yet. Run the same command with "
+                    "more --ram. For one, {}",
+                    summary.left, summary.lines, summary.first_left));
+    terminal.exit_status = 3;
   }
   if (terminal.wants_json) return Terminal::print_json(json_of(summary, order.output));
   Terminal::print_report(text_of(summary, order.output));

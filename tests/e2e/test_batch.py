@@ -14,6 +14,7 @@ import pytest
 from faults import each_fault, faulty
 from program import HANG_SECONDS, TEST_BUILD, Snug
 from serving import serve
+from tiny_models import edit_json
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 CPU = ("--device", "cpu", "--threads", 1, "--served-model-name", "m")
@@ -73,7 +74,7 @@ def outcomes(path):
     found = {}
     for result in results:
         body = (result["response"] or {}).get("body", {})
-        found[result["id"]] = (result["custom_id"], result["error"], body.get("choices"))
+        found[result["id"]] = (result["custom_id"], result["error"], body.get("choices", body.get("data")))
     assert len(found) == len(results)
     return found
 
@@ -258,6 +259,106 @@ def test_other_files_are_never_touched(snug, model, tiny, batch, output, finishe
     (link := output.with_name("link")).hardlink_to(output)
     for path, words in ((link, "is the input"), ("/dev/null", "not a regular file")):
         assert words in snug.json("batch", model, output, "--output", path, status=2)["error"]["message"]
+
+
+def test_it_resumes_only_with_options_that_give_the_same_answers(model, batch, output, finished):
+    start = finished[1].read_bytes()[:-9]
+    output.write_bytes(start)
+    for option, value in {
+        "--quantize": "int8",
+        "--dtype": "f16",
+        "--kv-dtype": "q8",
+        "--lora": f"tuned={model}",
+        "--embedder": model,
+        "--reranker": model,
+        "--runner": "pooling",
+        "--context": 100,
+        "--max-input-tokens": 50,
+        "--max-image-tokens": 64,
+        "--max-new-tokens": 7,
+        "--chat-template": "{{ messages[0].content }}",
+        "--default-chat-template-kwargs": '{"a": 1}',
+        "--chat-template-content-format": "openai",
+        "--tool-call-parser": "hermes",
+        "--reasoning-parser": "qwen3",
+    }.items():
+        message = batch(MIXED, option, value, status=2)["error"]["message"]
+        assert f"other options that change answers, than this run's: {model} {option} " in message
+    assert output.read_bytes() == start
+    batch(MIXED, "--ram", "200MiB", "--concurrency", 3, "--prefill-chunk", 9, "--speculate", "lookup")
+    assert outcomes(output) == outcomes(finished[1])
+
+    output.unlink()
+    batch(GOOD[:1], "--quantize", "int8")
+    batch(GOOD, status=2)
+    assert batch(GOOD, "--quantize", "int8")["request_counts"]["resumed"] == 1
+
+
+def check_what_is_left(batch, output, lines, left, *options, of):
+    """The smallest budget answers all but `left`, and a larger one then ends as if it had done them all."""
+    batch(lines, *options, of=of)
+    expected = outcomes(output)
+    output.unlink()
+    floor = batch(lines, *options, "--ram", "1MiB", of=of, status=3)["error"]["min_ram_bytes"]
+    summary = batch(lines, *options, "--ram", floor, of=of, status=3)
+    assert summary["left_for_more_memory"] == len(left)
+    assert outcomes(output) == {key: found for key, found in expected.items() if found[0] not in left}
+    assert batch(lines, *options, of=of)["request_counts"]["resumed"] == len(lines) - len(left)
+    assert outcomes(output) == expected
+    return {custom_id for custom_id, error, _ in expected.values() if error}
+
+
+def test_a_budget_that_shortens_the_context_changes_no_result(model, batch, output, tmp_path):
+    roomy = shutil.copytree(model, tmp_path / "roomy")
+    edit_json(roomy / "config.json", max_position_embeddings=1500)
+    usual = {"temperature": 0, "ignore_eos": True}
+    messages = [{"role": "user", "content": "a"}]
+    left = {
+        "long prompt": line("long prompt", prompt=prompt(0, 1400), max_tokens=2, **usual),
+        "long answer": line("long answer", prompt=prompt(0, 400), max_tokens=None, **usual),
+        "cut prompt": line(
+            "cut prompt", prompt=prompt(0, 1600), truncate_prompt_tokens=-1, max_tokens=2, **usual
+        ),
+        "beams": line("beams", prompt=prompt(0, 400), use_beam_search=True, n=2, max_tokens=1000),
+    }
+    others = [
+        line("short", prompt="a", max_tokens=2, **usual),
+        line("no limit", CHAT, messages=messages, guided_choice=["yes", "no"], temperature=0),
+        line("wide limit", CHAT, messages=messages, guided_choice=["yes"], temperature=0, max_tokens=1400),
+        line("too long", prompt=prompt(0, 1600)),
+    ]
+    assert check_what_is_left(batch, output, [*left.values(), *others], left, of=roomy) == {"too long"}
+
+
+@pytest.mark.slow
+def test_texts_and_images_beyond_the_budget_are_left(model, batch, output, tmp_path):
+    import pooling_models
+    import tiny_vision_models
+    from image_files import data_url, picture, saved
+
+    embedder = pooling_models.save_transformer(tmp_path / "embedder", "bert", max_position_embeddings=2048)
+    edit_json(embedder / "tokenizer_config.json", model_max_length=2048)
+    lines = [line(str(length), "/v1/embeddings", input=[7] * length) for length in (9, 2000, 2049)]
+    for main, options in ((embedder, ()), (model, ("--embedder", embedder))):
+        assert check_what_is_left(batch, output, lines, ["2000"], *options, of=main) == {"2049"}
+        output.unlink()
+
+    def asking(custom_id, content):
+        parts = [{"type": "image_url", "image_url": {"url": data_url(content)}}]
+        return line(
+            custom_id, CHAT, messages=[{"role": "user", "content": parts}], max_tokens=2, temperature=0
+        )
+
+    small = picture(40, 30)
+    lines = [
+        asking("small", saved(small, "PNG")),
+        asking("damaged", saved(small, "PNG")[:-300]),
+        asking("held whole", saved(small.resize((4000, 3000), 0), "JPEG", progressive=True)),
+        asking("long", saved(small, "JPEG").ljust(3_000_000, b"\0")),
+    ]
+    (tmp_path / "seer").mkdir()
+    seer = tiny_vision_models.save("qwen3-vl", tmp_path / "seer")
+    assert check_what_is_left(batch, output, lines, ["held whole", "long"], of=seer) == {"damaged"}
 
 
 def assert_as_served(snug, results, requests, *options):

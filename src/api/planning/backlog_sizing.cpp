@@ -2,20 +2,18 @@
 
 #include <algorithm>
 
+#include "api/planning/usual_sizes.h"
 #include "graph/pass.h"
 #include "plan/speculation.h"
 
 namespace snug {
 namespace {
 
-constexpr uint32_t kShortContext = 512;
-constexpr uint32_t kUsualEncoderContext = 2048;  // Its scratch holds a whole prompt.
 constexpr uint32_t kMostConcurrency = 1024;
 // With the weights in memory, more sequences than the first gain nothing, and fewer than the second are
 // slower than streaming for many.
 constexpr uint32_t kAmpleConcurrency = 256;
 constexpr uint32_t kFairConcurrency = 24;
-constexpr uint32_t kScoredRows = 32;  // Of a prompt in one pass, at least.
 constexpr uint32_t kMostPassRows = 8192;
 constexpr uint32_t kMostPoolTokens = 1U << 24;
 
@@ -50,11 +48,7 @@ class BacklogSizer {
     const uint32_t fewest = backlog_.chooses_concurrency ? 1 : sizing_.options.concurrency;
     const uint32_t most =
         backlog_.chooses_concurrency ? std::min<uint64_t>(backlog_.requests, kMostConcurrency) : fewest;
-    const uint32_t limit = sizing_.model.has_encoder()
-                               ? std::min(kUsualEncoderContext, sizing_.model.context_limit)
-                               : sizing_.model.context_limit;
-    const uint32_t wanted = sizing_.options.context_tokens.value_or(
-        std::min(std::max(backlog_.longest_tokens, kShortContext), limit));
+    const uint32_t wanted = context_for_backlog(sizing_.model, sizing_.options);
     const uint32_t shortest = sizing_.options.context_tokens.value_or(std::min(kShortContext, wanted));
     const uint64_t floor_bytes = least_bytes({shortest, fewest, shortest});
     if (floor_bytes >= budget_bytes_) return request({shortest, fewest, shortest});
@@ -181,6 +175,11 @@ class BacklogSizer {
 };
 
 }  // namespace
+
+uint32_t context_for_backlog(const ModelDescription& model, const ModelOptions& options) {
+  return options.context_tokens.value_or(
+      std::min(std::max(options.backlog->longest_tokens, kShortContext), longest_usual_context(model)));
+}
 
 PlanRequest size_for_backlog(const Sizing& sizing,
                              const std::function<PlanRequest(const Workload&)>& request_for,

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "api/planning/backlog_sizing.h"
+#include "api/planning/usual_sizes.h"
 #include "api/pooling/pooling_sizing.h"
 #include "api/requests/prompt_encoder.h"
 #include "backend/cpu/kernels.h"
@@ -16,8 +17,6 @@
 namespace snug {
 namespace {
 
-constexpr uint32_t kUsualChatContext = 4096;
-constexpr uint32_t kShortChatContext = 512;
 constexpr uint32_t kUsualTurnTokens = 128;
 // An answer's text is held, grows by doubling, and is escaped as JSON. Tokens average about four bytes.
 constexpr uint64_t kTextBytesPerNewToken = 256;
@@ -69,9 +68,7 @@ PlanRequest chat_request(const Sizing& sizing, uint32_t context) {
                       PromptEncoder::working_bytes(prompt_bytes) + context * kTextBytesPerNewToken);
 }
 
-constexpr uint32_t kUsualEncoderContext = 2048;  // Its scratch holds a whole prompt.
 constexpr uint32_t kTiledImageTokens = 2048;
-constexpr uint32_t kScoredRows = 32;  // Of a prompt in one pass, at least.
 
 // Whether the weights all fit, or the cache and what this context adds for clients each take at most a tenth.
 bool spares_weights(const Sizing& sizing, const PlanRequest& request, uint64_t client_bytes,
@@ -124,10 +121,9 @@ PlanRequest Sizing::for_prompt(size_t prompt_tokens, uint64_t prompt_bytes,
 
 PlanRequest Sizing::for_chat(std::optional<uint32_t> new_tokens, uint64_t budget_bytes) const {
   if (options.context_tokens) return chat_request(*this, *options.context_tokens);
-  const uint32_t shortest = std::min(kShortChatContext + new_tokens.value_or(0), model.context_limit);
+  const uint32_t shortest = std::min(kShortContext + new_tokens.value_or(0), model.context_limit);
   std::vector<uint32_t> contexts;
-  for (uint32_t context = std::min(kUsualChatContext, model.context_limit); context > shortest;
-       context -= 128)
+  for (uint32_t context = std::min(kUsualContext, model.context_limit); context > shortest; context -= 128)
     contexts.push_back(context);
   contexts.push_back(shortest);
   const auto suits = [&](uint32_t context) {
@@ -157,17 +153,16 @@ PlanRequest Sizing::for_serving(const ClientBytes& client_bytes, uint64_t budget
     return make_request(*this, workload, 0, client_bytes(workload.context_tokens));
   };
   if (options.backlog) return size_for_backlog(*this, with_clients, budget_bytes);
-  const uint32_t longest =
-      model.has_encoder() ? std::min(kUsualEncoderContext, model.context_limit) : model.context_limit;
+  const uint32_t longest = longest_usual_context(model);
   const uint32_t wanted = options.context_tokens.value_or(longest);
   // An image may be many tiles.
   const uint32_t picture_tokens =
       model.vision ? std::max(image_tokens, std::min(options.image_tokens.value_or(0), kTiledImageTokens))
                    : 0;
   const uint32_t shortest =
-      options.context_tokens.value_or(std::min(kShortChatContext + picture_tokens, longest));
+      options.context_tokens.value_or(std::min(kShortContext + picture_tokens, longest));
   const uint64_t usual_pool =
-      uint64_t{options.concurrency} * round_up(std::min(wanted, kUsualChatContext), kPageTokens);
+      uint64_t{options.concurrency} * round_up(std::min(wanted, kUsualContext), kPageTokens);
   std::vector pools = {static_cast<uint32_t>(std::max<uint64_t>(wanted, usual_pool))};
   while (pools.back() > shortest)
     pools.push_back(

@@ -105,7 +105,10 @@ PlanRequest for_serving_with_tower(Sizing sizing, const TowerDemand& tower, cons
     const std::optional<Plan> plan = make_plan(request, budget_bytes);
     const bool holds_weights =
         plan && plan->models[0].streamed_bytes_per_pass + plan->models[0].streamed_encoder_bytes == 0;
-    if (holds_weights || sizing.image_tokens == fewest) return request;
+    // A batch's large images must get their answers even where the weights can never be held.
+    const bool is_modest =
+        plan && sizing.options.backlog && tower.buffer_bytes(sizing.image_tokens) <= budget_bytes / 4;
+    if (holds_weights || is_modest || sizing.image_tokens == fewest) return request;
   }
 }
 
@@ -147,6 +150,30 @@ std::optional<PlanRequest> with_tower_if_room(const PlanRequest& text_request, c
     }
     if (tokens == least) return std::nullopt;
   }
+}
+
+uint64_t add_room_for_clients_images(PlanRequest& request, const TowerDemand& tower,
+                                     const ModelOptions& options, uint64_t budget_bytes) {
+  constexpr uint64_t kMostAskedBytes = 192 * kMiB;
+  constexpr uint64_t kPhotoBytes = 64 * kMiB;  // Lets a body hold a JPEG of about 4 MB.
+  const std::optional<SpeculativePlan> planned = make_plan(request, options.speculate, budget_bytes);
+  const auto above = [&](uint64_t bytes) { return budget_bytes - std::min(budget_bytes, bytes); };
+  uint64_t asked_bytes =
+      std::min(above(smallest_budget_bytes(request, options.speculate)) / 4, kMostAskedBytes);
+  if (!insists_on_images(options) && planned) {
+    const uint64_t taken_bytes = tower.buffer_bytes(request.models[0].workload.image_tokens);
+    asked_bytes = std::min(asked_bytes, std::max(budget_bytes / 10, taken_bytes + kPhotoBytes) - taken_bytes);
+    const auto starts_streaming = [&] {
+      const std::optional<Plan> plan = make_plan(request, budget_bytes - asked_bytes);
+      return planned->plan.models[0].streamed_bytes_per_pass == 0 &&
+             plan->models[0].streamed_bytes_per_pass > 0;
+    };
+    while (asked_bytes > 0 && starts_streaming()) asked_bytes = round_down(asked_bytes / 2, kMiB);
+  }
+  const uint64_t added_bytes = std::min(
+      std::max(planned ? above(planned->plan.peak_bytes) / 4 * 3 : 0, asked_bytes), kMostImageRoomBytes);
+  request.held_bytes += added_bytes;
+  return added_bytes;
 }
 
 std::string describe_tower(const ModelDescription& model, const ModelPlan& plan) {

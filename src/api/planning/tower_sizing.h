@@ -42,6 +42,14 @@ PlanRequest for_serving_with_tower(Sizing sizing, const TowerDemand& tower, cons
 std::optional<PlanRequest> with_tower_if_room(const PlanRequest& text_request, const TowerDemand& tower,
                                               const ModelOptions& options, uint64_t budget_bytes);
 
+inline constexpr uint64_t kMostImageRoomBytes = 1536 * kMiB;
+
+// Beyond the least, which a server's request has already, clients' images get most of what the plan leaves
+// unused. Where little is, they still get enough for a photo, but by default not so that the text model
+// starts to stream. Returns what it has added.
+uint64_t add_room_for_clients_images(PlanRequest& request, const TowerDemand& tower,
+                                     const ModelOptions& options, uint64_t budget_bytes);
+
 // In a sentence with no capital or stop: the limit on an image, and the tower's size and place.
 std::string describe_tower(const ModelDescription& model, const ModelPlan& plan);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "api/planning/usual_sizes.h"
 #include "base/error.h"
 #include "engine/pooling/pooler.h"
 #include "plan/speculation.h"
@@ -10,7 +11,6 @@
 namespace snug {
 namespace {
 
-constexpr uint32_t kShortContext = 512;
 constexpr uint32_t kMostRows = 8192;
 constexpr uint32_t kMostGpuRows = 2048;
 constexpr uint32_t kMostTextsInPass = 64;

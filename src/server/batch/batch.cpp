@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <exception>
 #include <future>
 #include <thread>
@@ -14,7 +13,9 @@
 #include "base/saved_text.h"
 #include "base/thread.h"
 #include "server/batch/feeder.h"
+#include "server/batch/identity.h"
 #include "server/host.h"
+#include "server/protocols/full_context.h"
 
 namespace snug::server::batch {
 namespace {
@@ -26,12 +27,6 @@ constexpr uint32_t kMostOpen = 2048;
 constexpr uint32_t kNoImageLimit = 1U << 24;
 // The work list's sorter, and the scratch files' and the output's buffers and unwritten pages.
 constexpr uint64_t kFilesBytes = kSortingBytes + 3 * kMiB;
-
-// The same for any spelling of a path.
-std::string identity_of(const std::string& model) {
-  const std::unique_ptr<char, void (*)(void*)> real(realpath(model.c_str(), nullptr), std::free);
-  return real ? real.get() : model;
-}
 
 WorkList list_work(const Order& order, int descriptor, OutputFile& output, Reporter& reporter) {
   const std::string source = order.input == "-" ? "standard input" : order.input;
@@ -46,7 +41,7 @@ WorkList list_work(const Order& order, int descriptor, OutputFile& output, Repor
     dropped_bytes = bytes;
   });
   SavedText text(packed, source);
-  return {text, source, output, identity_of(order.settings.model.model), order.usual_new_tokens};
+  return {text, source, output, identity_of(order), order.usual_new_tokens};
 }
 
 // What sequences hold beyond these is in the backlog's `bytes_each`.
@@ -70,15 +65,12 @@ void load_with_images_if(bool has_images, Settings& settings, const std::functio
   }
 }
 
-void warn_of_short_context(const Model& model, Reporter& reporter) {
-  const ModelOptions& options = model.options();
-  const uint32_t wanted = std::min(options.backlog->longest_tokens, model.description().context_limit);
-  const bool has_own_limit = model.description().has_encoder() || model.description().pooling;
-  if (options.context_tokens || model.context_tokens() >= wanted || has_own_limit) return;
-  reporter.warn(fmt::format(
-      "the budget holds a context of only {} tokens. A longer request gets an error, and an answer with no "
-      "max_tokens ends there. For more, raise --ram.",
-      model.context_tokens()));
+void warn_of_short_context(const Context& context, Reporter& reporter) {
+  if (!has_short_context(context)) return;
+  reporter.warn(
+      fmt::format("the budget holds a context of only {} tokens. A request that needs more is left for a run "
+                  "with more --ram.",
+                  context.service.model().context_tokens()));
 }
 
 // Runs the engine on this thread, and the feeder on another.
@@ -150,7 +142,8 @@ Summary run(const Order& order, Reporter& reporter,
   const auto report = [&, caller = std::this_thread::get_id()] {
     ticker.tick();
     if (std::this_thread::get_id() == caller && watched != nullptr)
-      on_progress(summary.resumed + watched->completed() + watched->failed(), summary.lines);
+      on_progress(summary.resumed + watched->completed() + watched->failed() + watched->left(),
+                  summary.lines);
   };
   std::optional<Host> host;
   load_with_images_if(counts.lines_with_images > 0, settings,
@@ -168,7 +161,7 @@ Summary run(const Order& order, Reporter& reporter,
   summary.planned_bytes = model.plan().peak_bytes;
   summary.streamed_bytes_per_pass = plan.streamed_bytes_per_pass;
   summary.load_seconds = clock.seconds();
-  warn_of_short_context(model, reporter);
+  warn_of_short_context(context, reporter);
   reporter.note(fmt::format("batch  {} requests, up to {} at once, in passes of up to {} tokens", work.size(),
                             summary.concurrency, summary.pass_rows));
 
@@ -179,6 +172,8 @@ Summary run(const Order& order, Reporter& reporter,
   on_progress(summary.lines, summary.lines);
   summary.completed += feeder.completed();
   summary.failed += feeder.failed();
+  summary.left = feeder.left();
+  summary.first_left = feeder.first_left();
   summary.first_error = feeder.first_error();
   summary.counts = context.service.counts();
   summary.run_seconds = clock.seconds() - summary.load_seconds;

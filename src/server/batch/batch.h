@@ -26,6 +26,8 @@ struct Summary {
   uint64_t resumed = 0;  // Of those, an earlier run's.
   // The rest are of this run, and stay empty if it had nothing to do.
   std::string first_error;
+  uint64_t left = 0;  // With no result, for want of memory.
+  std::string first_left;
   Scheduler::Counts counts;
   uint32_t concurrency = 0;
   uint32_t context_tokens = 0;
@@ -37,8 +39,8 @@ struct Summary {
   double run_seconds = 0;
 };
 
-// Gives each line of the input a line in the output, unless an earlier run has. `on_progress` is told how
-// many have one, of how many, on the caller's thread.
+// Gives each line of the input a line in the output, unless an earlier run has, or it needs more memory.
+// `on_progress` is told how many are dealt with, of how many, on the caller's thread.
 Summary run(const Order& order, Reporter& reporter,
             const std::function<void(uint64_t, uint64_t)>& on_progress);
 

@@ -1,7 +1,9 @@
 #include "server/batch/feeder.h"
 
+#include "api/planning/tower_sizing.h"
 #include "base/error.h"
 #include "base/string_util.h"
+#include "server/protocols/full_context.h"
 #include "server/routes.h"
 
 namespace snug::server::batch {
@@ -10,10 +12,18 @@ namespace {
 using Kind = Rejection::Kind;
 
 LineError error_for(const Rejection& rejection) {
+  if (rejection.code == kNeedsMemory) return {std::string(kNeedsMemory), rejection.message};
   const char* const code = rejection.kind == Kind::failed      ? "server_error"
                            : rejection.kind == Kind::not_found ? "not_found"
                                                                : "invalid_request";
-  return {code, rejection.message, rejection.parameter};
+  return {code, rejection.message, rejection.parameter,
+          rejection.kind == Kind::too_large || rejection.kind == Kind::overloaded};
+}
+
+bool has_short_limits(const Context& context) {
+  const Model& model = context.service.model();
+  return has_short_context(context) ||
+         (model.description().vision && model.image_room_bytes() < kMostImageRoomBytes);
 }
 
 }  // namespace
@@ -64,7 +74,7 @@ bool Feeder::start(Task& task) {
   Open& open = open_.emplace_back(Task{task.id, task.line, task.custom_id, task.error}, context_.ledger);
   Exchange& exchange = open.exchange;
   if (task.error) {
-    write(open);
+    write_or_leave(open);
     open_.pop_back();
     return true;
   }
@@ -88,7 +98,7 @@ bool Feeder::start(Task& task) {
   } catch (const LineError& error) {
     open.task.error = error;
   }
-  write(open);
+  write_or_leave(open);
   open_.pop_back();
   return true;
 }
@@ -118,9 +128,15 @@ bool Feeder::advance(Open& open) {
       fail("{} The results so far are kept, and the same command goes on from there.", rejection.message);
     exchange.reject(rejection);
     open.task.error = error_for(rejection);
-    write(open);
+    write_or_leave(open);
   }
   return true;
+}
+
+void Feeder::write_or_leave(Open& open) {
+  const LineError& error = *open.task.error;
+  if (error.code != kNeedsMemory && !(error.is_of_limits && has_short_limits(context_))) return write(open);
+  if (left_++ == 0) first_left_ = fmt::format("line {}: {}", open.task.line, error.message);
 }
 
 // A long response goes out in pieces, so no other may come between.

@@ -36,14 +36,17 @@ class Feeder {
 
   // Submits requests until enough are open.
   void fill();
-  // Until every line has its result. Throws if the machine fails, and leaves the open lines for the next run.
+  // Until every line has been tried. Throws if the machine fails, and leaves the open lines for the next run.
   void run();
 
   // For any thread.
   [[nodiscard]] uint64_t completed() const { return completed_; }
   [[nodiscard]] uint64_t failed() const { return failed_; }
-  // With its line's number. Only after run().
+  // Those that get no result, since more memory could give them another.
+  [[nodiscard]] uint64_t left() const { return left_; }
+  // With their lines' numbers. Only after run().
   [[nodiscard]] const std::string& first_error() const { return first_error_; }
+  [[nodiscard]] const std::string& first_left() const { return first_left_; }
 
  private:
   struct Open {
@@ -59,6 +62,8 @@ class Feeder {
   bool advance(Open& open);
   // Until it has a piece to write or must wait. False in the second case.
   static bool resume(Exchange& exchange);
+  // For one that has an error.
+  void write_or_leave(Open& open);
   void write(Open& open);
 
   const Context& context_;
@@ -70,7 +75,9 @@ class Feeder {
   std::optional<Task> put_off_;
   std::atomic<uint64_t> completed_ = 0;
   std::atomic<uint64_t> failed_ = 0;
+  std::atomic<uint64_t> left_ = 0;
   std::string first_error_;
+  std::string first_left_;
 };
 
 }  // namespace snug::server::batch

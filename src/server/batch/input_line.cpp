@@ -28,6 +28,14 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
   return std::ranges::find(words, word) != words.end();
 }
 
+bool has_data_url(std::string_view text) {
+  constexpr std::string_view kMark = ";base64,";
+  for (size_t at = text.find(';'); at != std::string_view::npos; at = text.find(';', at + 1)) {
+    if (to_lower(text.substr(at, kMark.size())) == kMark) return true;
+  }
+  return false;
+}
+
 // Sees a line's values one by one.
 class Surveyor {
  public:
@@ -81,8 +89,7 @@ class Surveyor {
     const bool is_setting = is_among(field, {"model", "tools", "system", "instructions", "cache_salt"});
     const std::string_view text = value.is_string() ? value.string() : std::string_view();
     // A data URL, which TGI's routes take inside a text, or Anthropic's bare base64.
-    const bool has_image =
-        text.find(";base64,") != std::string_view::npos || (path.back() == "data" && !text.empty());
+    const bool has_image = has_data_url(text) || (path.back() == "data" && !text.empty());
     const bool is_image = has_image && field != "inputs";
     if (has_image)
       survey_.longest_prompt +=
@@ -193,7 +200,7 @@ Json parse_request(std::string_view text, size_t most_values) {
   try {
     line = parse_body(text, most_values);
   } catch (const Rejection& rejection) {
-    throw LineError{"line_too_long", rejection.message};
+    throw LineError{"line_too_long", rejection.message, "", true};
   }
   const Json& method = line["method"];
   if (!method.is_null() && !(method.is_string() && to_lower(method.string()) == "post"))

@@ -19,6 +19,7 @@ struct LineError {
   std::string code;
   std::string message;
   std::string parameter;
+  bool is_of_limits = false;  // It is beyond one of the Limits, which follow the plan.
 };
 
 // Gives the lines that are not blank, without the space around them.

@@ -41,7 +41,8 @@ WorkList::WorkList(ByteStream& input, const std::string& source, OutputFile& out
   output.read_earlier([&](const EarlierResult& result) {
     if (result.id.model != model_) {
       refuse(
-          "{}: line {} was answered by another model than {}. Give the same MODEL, or pass another --output.",
+          "{}: line {} was answered by another model, or with other options that change answers, than this "
+          "run's: {}. Give the same as before, or pass another --output.",
           output.path(), result.line, model);
     }
     done.add({result});
@@ -161,8 +162,10 @@ std::optional<Task> WorkList::next(uint64_t most_bytes) {
                               printable(note[0].string()), record->first_line),
                   "custom_id"};
   } else if (!is_read) {
-    task.error = {"line_too_long", fmt::format("it is longer than {}, which is the limit with this context.",
-                                               format_byte_size(most_bytes))};
+    task.error = {"line_too_long",
+                  fmt::format("it is longer than {}, which is the limit with this context.",
+                              format_byte_size(most_bytes)),
+                  "", true};
   }
   return task;
 }

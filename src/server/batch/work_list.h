@@ -31,7 +31,7 @@ class WorkList {
   };
 
   // Reads all the input and the output. Refuses an output that answers anything else, or that another `model`
-  // wrote. `usual_new_tokens` is the longest answer to a request that sets no limit.
+  // wrote; see identity_of(). `usual_new_tokens` is the longest answer to a request that sets no limit.
   WorkList(ByteStream& input, const std::string& source, OutputFile& output, std::string_view model,
            uint32_t usual_new_tokens, size_t sorting_bytes = kSortingBytes);
 

@@ -6,6 +6,7 @@
 #include "chat/final_message.h"
 #include "server/protocols/chat_request.h"
 #include "server/protocols/common_fields.h"
+#include "server/protocols/full_context.h"
 #include "server/protocols/openai_request.h"
 #include "server/protocols/schemas.h"
 
@@ -35,7 +36,7 @@ Thought thought_at_start(const Context& context, const Messages& messages, std::
 // that is too long gets the words and the code at which agents shorten their history.
 void fit_for_agents(const Context& context, size_t prompt_tokens, Request& request, Work::Fit& fit) {
   if (fit.leaves_room) return;
-  const uint32_t context_tokens = context.service.model().context_tokens();
+  const uint32_t context_tokens = full_context_tokens(context);
   if (!fit.most_tokens && prompt_tokens >= context_tokens) {
     throw Rejection{
         Rejection::Kind::invalid,

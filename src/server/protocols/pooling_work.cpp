@@ -1,6 +1,7 @@
 #include "server/protocols/pooling_work.h"
 
 #include "base/error.h"
+#include "server/protocols/full_context.h"
 
 namespace snug::server {
 namespace {
@@ -63,7 +64,7 @@ PoolingWork::PoolingWork(const Context& context, const Fields& body, ServedModel
   if (prompt_bytes_ > kMostPrefixBytes)
     reject_field("prompt", fmt::format("is longer than the limit of {}", format_byte_size(kMostPrefixBytes)));
   options.most_bytes = context.limits.text_bytes;
-  encoder_.emplace(worker_.model(), options, served_.context_tokens);
+  encoder_.emplace(worker_.model(), options, full_context_tokens(context, worker_.model()));
   charge(kWorkBytes + std::max(pooling().width, hidden_width()) * kBytesPerWrittenNumber);
 }
 
@@ -104,6 +105,10 @@ void PoolingWork::add(PoolingInput input) {
   if (inputs_.size() == kMostInputs)
     throw Rejection{Rejection::Kind::invalid,
                     fmt::format("one request may hold at most {} texts.", kMostInputs)};
+  if (input.tokens.size() > served_.context_tokens) {
+    leave_for_more_memory(context_, fmt::format("a text has {} tokens, and the budget holds a context of {}.",
+                                                input.tokens.size(), served_.context_tokens));
+  }
   charge(kInputBytes + input.tokens.size() * sizeof(TokenId));
   tokens_ += input.tokens.size();
   inputs_.push_back(std::move(input));
@@ -111,11 +116,13 @@ void PoolingWork::add(PoolingInput input) {
 
 void PoolingWork::add_text(const std::string& text, const std::string& name) {
   count_text(text.size());
+  leave_if_too_long(context_, text.size());
   add(encoder_->encode(text, fmt::format("`{}`", name)));
 }
 
 void PoolingWork::add_pair(const std::string& first, const std::string& second, const std::string& name) {
   count_text(first.size() + second.size());
+  leave_if_too_long(context_, std::max(first.size(), second.size()));
   add(encoder_->encode_pair(first, second, fmt::format("`{}`", name)));
 }
 

@@ -5,6 +5,7 @@
 #include "api/requests/prompt_images.h"
 #include "base/error.h"
 #include "server/protocols/chat_request.h"
+#include "server/protocols/full_context.h"
 
 namespace snug::server {
 namespace {
@@ -36,19 +37,25 @@ void add_image(const Context& context, std::string_view url, InputImages& images
   require_tower(model, name);
   images.push_back(std::make_shared<InputImage>(model, ImageFile::from_data_url(name, url)));
   const uint32_t most_tokens = model.plan().models[0].workload.image_tokens;
+  const uint64_t all_tokens = ImageTotals(images).tokens;
+  const uint32_t context_tokens = full_context_tokens(context);
   if (const uint32_t tokens = images.back()->view_tokens(); tokens > most_tokens) {
+    if (all_tokens < context_tokens) {
+      leave_for_more_memory(context, fmt::format("{} takes {} tokens, and the budget has room for one of {}.",
+                                                 name, tokens, most_tokens));
+    }
     refuse(
         "{0}: it takes {1} tokens, and this server has room for an image of {2}. Send a smaller one, or "
         "start the "
         "server with --max-image-tokens {2}, which scales images down, or with more --ram or --context.",
         name, tokens, most_tokens);
   }
-  if (const uint64_t tokens = ImageTotals(images).tokens; tokens >= model.context_tokens()) {
+  if (all_tokens >= context_tokens) {
     refuse(
         "This model's maximum context length is {} tokens. However, your images take {} or more. Send fewer "
         "or "
         "smaller ones, or start the server with --max-image-tokens or a longer --context.",
-        model.context_tokens(), tokens);
+        context_tokens, all_tokens);
   }
 }
 

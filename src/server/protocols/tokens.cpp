@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/string_util.h"
 #include "server/protocols/chat_request.h"
+#include "server/protocols/full_context.h"
 #include "server/protocols/json_pieces.h"
 #include "server/protocols/pooling_work.h"
 #include "server/protocols/protocols.h"
@@ -108,7 +109,7 @@ Reply tokenize_for_vllm(const Context& context, Exchange& exchange, const Fields
   }
   hold(exchange, "", tokens);
   return write_for_vllm(exchange, pooling != nullptr ? pooling->encoder().tokenizer() : context.tokenizer(),
-                        (pooling != nullptr ? *pooling : context.service.model()).context_tokens(),
+                        full_context_tokens(context, pooling != nullptr ? *pooling : context.service.model()),
                         std::move(tokens), body.flag("return_token_strs").value_or(false));
 }
 

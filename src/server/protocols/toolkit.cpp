@@ -6,6 +6,7 @@
 #include "base/string_util.h"
 #include "server/protocols/chat_request.h"
 #include "server/protocols/common_fields.h"
+#include "server/protocols/full_context.h"
 #include "server/protocols/json_pieces.h"
 #include "server/protocols/known_fields.h"
 #include "server/protocols/protocols.h"
@@ -96,6 +97,7 @@ uint32_t read_answer_count(const Fields& parameters, const Request& request) {
 Work::Fit read_fit(const Context& context, const Fields& body, const Fields& parameters) {
   const std::optional<uint32_t> most_length = parameters.count("max_length", 2);
   const bool is_clients = !body["parameters"]["max_length"].is_null();
+  const uint32_t context_tokens = full_context_tokens(context);
   const auto adjust = [=, &model = context.service.model()](uint32_t prompt_tokens, Request& fitted) {
     constexpr uint32_t kUsualTokens = 256;
     if (fitted.max_new_tokens) return;
@@ -105,7 +107,7 @@ Work::Fit read_fit(const Context& context, const Fields& body, const Fields& par
     const uint32_t wanted = most_length > lead
                                 ? *most_length - lead
                                 : model.defaults().most_new_tokens(lead).value_or(kUsualTokens);
-    fitted.max_new_tokens = std::min(model.context_tokens() - prompt_tokens, wanted);
+    fitted.max_new_tokens = std::min(context_tokens - prompt_tokens, wanted);
   };
   const bool truncates = parameters.flag("truncation").value_or(false);
   return {.leaves_room = truncates, .cuts_end = truncates, .adjust = adjust};

@@ -5,6 +5,7 @@
 #include "api/requests/job_order.h"
 #include "api/requests/prompt_images.h"
 #include "base/error.h"
+#include "server/protocols/full_context.h"
 
 namespace snug::server {
 namespace {
@@ -26,16 +27,33 @@ void check_image_room(const Context& context, const ImageTotals& images) {
                   format_byte_size(bytes), format_byte_size(most_bytes))};
 }
 
+std::string outgrows_context(const Context& context) {
+  return fmt::format("its prompt and answer outgrow the context of {} tokens that the budget holds.",
+                     context.service.model().context_tokens());
+}
+
+// Most answers end well before their limit, so a request is tried in what a short context has room for.
+void try_in_short_context(const Context& context, uint64_t prompt_tokens, Request& request) {
+  const Model& model = context.service.model();
+  const uint64_t wanted = request.max_new_tokens.value_or(model.usual_new_tokens());
+  if (!has_short_context(context) || prompt_tokens + wanted <= model.context_tokens()) return;
+  // The limit has a part in which beam wins, even if that one ends sooner.
+  if (prompt_tokens >= model.context_tokens() || request.generation->beams.count > 1)
+    leave_for_more_memory(context, outgrows_context(context));
+  request.max_new_tokens = static_cast<uint32_t>(model.context_tokens() - prompt_tokens);
+}
+
 }  // namespace
 
 void check_prompt_size(const Context& context, uint64_t bytes) {
   if (bytes <= context.limits.text_bytes) return;
+  leave_if_too_long(context, bytes);
   throw Rejection{
       Kind::invalid,
       fmt::format(
           "prompt is too long: it has {} bytes, and the limit is {}, since this model's maximum context "
           "length is {} tokens. Shorten it.",
-          bytes, context.limits.text_bytes, context.service.model().context_tokens()),
+          bytes, context.limits.text_bytes, full_context_tokens(context)),
       "", "context_length_exceeded"};  // Agents shorten their history on these words, or on this code.
 }
 
@@ -78,7 +96,7 @@ void Work::cut(const Request& request, std::vector<TokenId>& prompt, uint32_t ke
 }
 
 void Work::fit_to_context(Request& request, std::vector<TokenId>& prompt, const Fit& fit) const {
-  const uint32_t context = context_.service.model().context_tokens();
+  const uint32_t context = full_context_tokens(context_);
   const uint32_t most_input = std::min(context - 1, context_.settings.most_input_tokens.value_or(context));
   const uint32_t room =
       std::min(most_input, context - std::min(context - 1, request.max_new_tokens.value_or(context / 4)));
@@ -131,6 +149,7 @@ void Work::add(Request request, std::vector<TokenId> prompt, uint32_t count, boo
     reject_field("num_beams", fmt::format("must be at least the number of answers, {}", count));
   request.adapter = context_.lora;
   fit_to_context(request, prompt, fit);
+  try_in_short_context(context_, prompt.size(), request);
   const ImageTotals images(images_of(request.prompt));
   check_image_room(context_, images);
   charge(images.view_bytes);
@@ -188,6 +207,12 @@ Reply Work::until_ended() const {
     while (job->progress().ending == Ending::none) co_yield Reply::Pause::for_engine;
   }
   throw_if_failed();
+  const auto fills_context = [&](const std::shared_ptr<Job>& job) {
+    return job->order().prompt.size() + job->progress().new_tokens >=
+           context_.service.model().context_tokens();
+  };
+  if (has_short_context(context_) && std::ranges::any_of(jobs_, fills_context))
+    leave_for_more_memory(context_, outgrows_context(context_));
 }
 
 AnswerReader Work::reader(size_t index, bool keeps_stop, const Markers* markers) const {
