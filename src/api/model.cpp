@@ -47,7 +47,7 @@ Model::Model(ModelOptions options, Reporter& reporter)
         "merge_and_unload().",
         options_.model);
   encoder_.use_adapter(opened_.adapter_folders[0]);
-  adapter_encoders_ = make_adapter_encoders(opened_, options_);
+  adapter_encoders_ = make_adapter_encoders(folder(), opened_.adapter_folders, options_);
   planner_.look_at_machine(description());
 }
 

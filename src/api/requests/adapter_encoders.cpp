@@ -36,18 +36,17 @@ std::optional<Digest> digest_of(const std::string& folder) {
 
 }  // namespace
 
-AdapterEncoders make_adapter_encoders(const OpenedModel& opened, const ModelOptions& options) {
-  const std::vector<std::string>& folders = opened.adapter_folders;
+AdapterEncoders make_adapter_encoders(const std::string& model_folder,
+                                      const std::vector<std::string>& folders, const ModelOptions& options) {
   if (folders.size() < 2) return {};
-  const std::optional<Digest> base = digest_of(opened.location.folder);
+  const std::optional<Digest> base = digest_of(model_folder);
   std::map<std::optional<Digest>, std::shared_ptr<PromptEncoder>> by_digest;
   AdapterEncoders encoders;
   for (const std::string& folder : folders) {
     const std::optional<Digest> own = digest_of(folder);
     const auto [known, is_new] = by_digest.try_emplace(own ? own : base);
     if (is_new && !encoders.empty()) {
-      known->second =
-          std::make_shared<PromptEncoder>(opened.location.folder, options.chat, options.image_tokens);
+      known->second = std::make_shared<PromptEncoder>(model_folder, options.chat, options.image_tokens);
       known->second->use_adapter(folder);
     }
     encoders.push_back(known->second);

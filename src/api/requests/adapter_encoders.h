@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "api/opening/opened_model.h"
+#include "api/planning/sizing.h"
 #include "api/requests/prompt_encoder.h"
 
 namespace snug {
@@ -12,7 +12,9 @@ namespace snug {
 // files share one.
 using AdapterEncoders = std::vector<std::shared_ptr<PromptEncoder>>;
 
-AdapterEncoders make_adapter_encoders(const OpenedModel& opened, const ModelOptions& options);
+// `folders` are as OpenedModel::adapter_folders.
+AdapterEncoders make_adapter_encoders(const std::string& model_folder,
+                                      const std::vector<std::string>& folders, const ModelOptions& options);
 
 // Adds what they take in a server to what the model's own tokenizer does.
 TokenizerMemory with_adapter_encoders(TokenizerMemory own, const AdapterEncoders& encoders,
