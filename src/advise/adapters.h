@@ -6,6 +6,7 @@
 namespace snug::advise {
 
 // Counts the model's own adapter, if it has one, and those in `options`. One on the Hub is downloaded.
-void add_adapters(ModelFacts& facts, const std::vector<AdapterOption>& options, Reporter& reporter);
+// Returns what a server holds for the tokenizers and templates of the named ones.
+uint64_t add_adapters(ModelFacts& facts, const ModelOptions& options, Reporter& reporter);
 
 }  // namespace snug::advise

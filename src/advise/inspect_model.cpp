@@ -74,7 +74,14 @@ ModelFacts inspect_on_hub(const std::string& id, Reporter& reporter, bool is_off
   hub::Preview preview = hub::preview_model(id, reporter, is_offline);
   if (preview.has_adapter && !preview.config) return inspect_base_of(id, reporter, is_offline, is_base);
   if (!preview.config) return gather_gguf_facts(HubModel(id, reporter).preview_gguf(), false);
-  ModelFacts facts = gather_facts(*preview.config, preview.checkpoint ? &*preview.checkpoint : nullptr);
+  const Checkpoint* const checkpoint = preview.checkpoint ? &*preview.checkpoint : nullptr;
+  ModelFacts facts;
+  if (!preview.has_modules) facts = gather_facts(*preview.config, checkpoint);
+  // How it pools, and how long a text it reads, are in small files beside its config.
+  if (preview.has_modules || (!is_offline && facts.description && facts.description->pooling)) {
+    const std::string path = join_path(HubModel(id, reporter).folder(), "config.json");
+    facts = gather_facts({preview.config->values(), path}, checkpoint);
+  }
   facts.is_pickle = preview.is_pickle;
   if (preview.has_adapter) facts.adapter = id;
   facts.largest_file_bytes = preview.largest_file_bytes;

@@ -28,8 +28,9 @@ void add_pooling_models(const ModelOptions& options, ModelFacts& model, Reporter
     if (!name) continue;
     ModelFacts& side = model.side_models.emplace_back(inspect_model(*name, reporter));
     describe_as_pooling(side);
-    // Of a model on the Hub, the modules that would tell are not known.
-    if (side.location) check_side_model(*side.description, *name, reranks);
+    // With only a config, the modules that would tell are not known.
+    if (side.location || side.source == ModelFacts::Source::headers)
+      check_side_model(*side.description, *name, reranks);
   }
 }
 

@@ -45,17 +45,12 @@ std::vector<advise::Estimate> estimate_by_context(advise::Advisor& advisor, advi
   return estimates;
 }
 
-advise::ModelFacts inspect_with_draft(const PlanCommand& command, Terminal& terminal) {
-  advise::ModelFacts model = advise::inspect_model(command.model, terminal);
-  const ModelOptions& options = command.setup.options;
-  advise::add_pooling_models(options, model, terminal);
-  advise::add_adapters(model, options.adapters, terminal);
-  if (!model.description || !wants_draft(options, *model.description, terminal)) return model;
+void add_draft(advise::ModelFacts& model, const ModelOptions& options, Terminal& terminal) {
+  if (!model.description || !wants_draft(options, *model.description, terminal)) return;
   const advise::ModelFacts draft = advise::inspect_model(*options.draft, terminal);
   if (!draft.description) refuse("--draft: snug cannot run {}: {}", *options.draft, draft.why_unsupported);
   check_draft(*options.draft, *draft.description, *model.description);
   model.draft = draft.description;
-  return model;
 }
 
 }  // namespace
@@ -68,8 +63,15 @@ uint64_t server_client_bytes(uint32_t context_tokens, uint32_t concurrency, uint
 void execute(const PlanCommand& command, Terminal& terminal) {
   if (command.html_file) refuse_to_replace_other_files(*command.html_file);
   const Catalogue catalogue = Catalogue::load(command.setup.catalogue);
-  const advise::ModelFacts model = inspect_with_draft(command, terminal);
-  advise::Advisor advisor(model, catalogue, server_client_bytes, terminal);
+  const ModelOptions& options = command.setup.options;
+  advise::ModelFacts model = advise::inspect_model(command.model, terminal);
+  advise::add_pooling_models(options, model, terminal);
+  const uint64_t encoder_bytes = advise::add_adapters(model, options, terminal);
+  add_draft(model, options, terminal);
+  const auto client_bytes = [&](uint32_t context_tokens, uint32_t concurrency, uint32_t vocabulary_size) {
+    return server_client_bytes(context_tokens, concurrency, vocabulary_size) + encoder_bytes;
+  };
+  advise::Advisor advisor(model, catalogue, client_bytes, terminal);
   advise::Setup setup = command.setup;
   // A NIM's image has its version as its tag.
   if (const size_t colon = command.model.rfind(':'); setup.engine == advise::Engine::nim && !setup.version &&

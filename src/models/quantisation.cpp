@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/string_util.h"
 #include "checkpoint/model_path.h"
 #include "encoding/scales.h"
+#include "models/quantisation_settings.h"
 
 namespace snug {
 namespace {
@@ -17,20 +19,13 @@ namespace {
                         "bitsandbytes, or compressed-tensors of W4A16, W8A16, W8A8 or FP8.");
 }
 
-std::optional<Config> read_beside(const Config& config, std::initializer_list<std::string_view> names) {
+std::optional<Config> read_beside(const Config& config, std::initializer_list<std::string_view> names,
+                                  Config (*read)(const std::string&) = Config::read) {
   for (const std::string_view name : names) {
     const std::string path = join_path(folder_of(config.path()), name);
-    if (model_path::is_file(path)) return Config::read(path);
+    if (model_path::is_file(path)) return read(path);
   }
   return std::nullopt;
-}
-
-// Wherever the publisher put them. `beside` is the file that GPTQ's and AWQ's packers write.
-std::optional<Config> find_settings(const Config& config, const std::optional<Config>& beside) {
-  if (config.has("quantization_config")) return config.section("quantization_config");
-  if (config.values()["text_config"]["quantization_config"].is_object())
-    return config.section("text_config").section("quantization_config");
-  return beside ? beside : read_beside(config, {"hf_quant_config.json"});
 }
 
 // Some packers name the format in only one of the two files.
@@ -122,7 +117,7 @@ Scheme modelopt_scheme(const Config& settings) {
   return fp8_scheme(settings, is_per_channel);
 }
 
-// One for each encoding. NVFP4 comes first, since a mixed checkpoint has its experts in that.
+// One for each encoding. NVFP4 comes first, since a mixed checkpoint has most of its weights in that.
 std::vector<Scheme> modelopt_schemes(const Config& settings) {
   if (to_lower(settings.text("quant_algo", "")) != "mixed_precision") return {modelopt_scheme(settings)};
   if (!settings.has("quantized_layers")) refuse_scheme(settings, "quant_algo");
@@ -258,7 +253,58 @@ std::vector<std::string> read_skipped(const Config& settings) {
   return parts;
 }
 
+// Whether `listed` is that layer, or holds it. Checkpoints differ in what holds the layers, and the experts.
+bool names_layer(std::string_view listed, std::string_view layer) {
+  constexpr std::string_view kLayers = "layers.";
+  const auto from_layers = [&](std::string_view name) {
+    const size_t at = name.find(kLayers);
+    return at == std::string_view::npos ? name : name.substr(at);
+  };
+  listed = from_layers(listed);
+  layer = from_layers(layer);
+  if (listed.starts_with(kLayers)) {
+    if (!layer.starts_with(listed.substr(0, listed.find('.', kLayers.size()) + 1))) return false;
+    if (!experts_of(listed).empty()) return !experts_of(layer).empty();
+  }
+  return fmt::format(".{}.", layer).find(fmt::format(".{}.", listed)) != std::string::npos;
+}
+
 }  // namespace
+
+std::optional<Config> find_quantisation_settings(const Config& config,
+                                                 std::initializer_list<std::string_view> files,
+                                                 Config (*read)(const std::string&)) {
+  std::optional<Config> found;
+  if (config.has("quantization_config")) {
+    found = config.section("quantization_config");
+  } else if (config.values()["text_config"]["quantization_config"].is_object()) {
+    found = config.section("text_config").section("quantization_config");
+  } else {
+    found = read_beside(config, files, read);
+  }
+  // hf_quant_config.json has them one level down.
+  if (found && found->values()["quantization"].is_object()) return found->section("quantization");
+  return found;
+}
+
+std::string_view experts_of(std::string_view layer) {
+  constexpr std::string_view kExperts = ".experts";
+  const size_t at = layer.find(kExperts);
+  return at == std::string_view::npos ? "" : layer.substr(0, at + kExperts.size());
+}
+
+std::optional<const Scheme*> find_listed_scheme(const Config& config, const Quantisation& quantisation,
+                                                std::string_view layer) {
+  const Json& list = config.values()["quantization_config"]["quantized_layers"];
+  if (quantisation.method != Quantisation::Method::fp8 || !list.is_object()) return std::nullopt;
+  for (const auto& [listed, settings] : list.object()) {
+    if (!names_layer(listed, layer) || is_of_other_part(listed)) continue;
+    const auto scheme = std::ranges::find(
+        quantisation.schemes, modelopt_scheme({settings, config.path()}).encoding, &Scheme::encoding);
+    if (scheme != quantisation.schemes.end()) return &*scheme;
+  }
+  return nullptr;
+}
 
 bool Quantisation::skips(std::string_view layer) const {
   const std::string name = "." + std::string(layer) + ".";
@@ -289,11 +335,10 @@ std::string quantisation_method(const Config& settings) {
 std::optional<Quantisation> read_quantisation(const Config& config) {
   using Method = Quantisation::Method;
   const std::optional<Config> beside = read_beside(config, {"quantize_config.json", "quant_config.json"});
-  const std::optional<Config> found = find_settings(config, beside);
+  const std::optional<Config> found = find_quantisation_settings(
+      config, {"quantize_config.json", "quant_config.json", "hf_quant_config.json"});
   if (!found) return std::nullopt;
-  // hf_quant_config.json has them one level down.
-  const Config settings =
-      found->values()["quantization"].is_object() ? found->section("quantization") : *found;
+  const Config& settings = *found;
   // ModelOpt may have quantised only the KV cache.
   if (settings.has("kv_cache_quant_algo") && !settings.has("quant_algo") &&
       settings.text("quant_method", "modelopt") == "modelopt")

@@ -10,6 +10,7 @@
 #include "base/string_util.h"
 #include "checkpoint/model_path.h"
 #include "encoding/scales.h"
+#include "models/quantisation_settings.h"
 #include "models/weight_binder.h"
 
 namespace snug {
@@ -41,14 +42,29 @@ std::string_view dtype_of(const Encoding& encoding) {
   return &encoding == &kFp8 ? "F8_E4M3" : &encoding == &kInt8 ? "I8" : "I32";
 }
 
+// As find_listed_scheme(), with one search for all of a layer's experts, which are stored alike.
+std::optional<const Scheme*> listed_scheme(const Config& config, const Quantisation& quantisation,
+                                           const std::vector<Weight>& bound, std::string_view layer) {
+  const std::string_view experts = experts_of(layer);
+  const bool follows_expert = !experts.empty() && !bound.empty() && bound.back().role == WeightRole::matrix &&
+                              experts_of(bound.back().name) == experts;
+  if (!follows_expert || !config.values()["quantization_config"]["quantized_layers"].is_object())
+    return find_listed_scheme(config, quantisation, layer);
+  const auto same = std::ranges::find(quantisation.schemes, bound.back().encoding, &Scheme::encoding);
+  return same == quantisation.schemes.end() ? nullptr : &*same;
+}
+
 }  // namespace
 
 std::optional<WeightId> WeightBinder::bind_if_quantised(const Weight& layer) {
   if (layer.role != WeightRole::matrix) return std::nullopt;
   const std::string& name = layer.name;
   const std::string plain = name + ".weight";
+  std::optional<const Scheme*> listed;
   if (checkpoint_ == nullptr) {
-    if (!quantisation_ || name.find(naming_.block_marker) == std::string::npos || quantisation_->skips(name))
+    if (!quantisation_ || quantisation_->skips(name)) return std::nullopt;
+    listed = listed_scheme(config_, *quantisation_, weights_, name);
+    if (listed ? *listed == nullptr : name.find(naming_.block_marker) == std::string::npos)
       return std::nullopt;
     const Method method = quantisation_->method;
     if (method == Method::gptq_or_awq) return bind_gptq_or_awq(layer);
@@ -64,7 +80,7 @@ std::optional<WeightId> WeightBinder::bind_if_quantised(const Weight& layer) {
     if (!has(plain + "_packed") && !has_fp4 && dtype != dtype_of(kFp8) && dtype != dtype_of(kInt8))
       return std::nullopt;
   }
-  const Scheme& scheme = scheme_for(layer);
+  const Scheme& scheme = listed ? **listed : scheme_for(layer);
   if (layer.input_major) refuse_packing(layer, *scheme.encoding, group_size_in(layer, scheme));
   Weight weight = layer;
   weight.name = plain;
@@ -86,7 +102,10 @@ std::optional<WeightId> WeightBinder::bind_slice_if_quantised(const Weight& tens
   const std::string scales = tensor.name + "_scale_inv";
   if (tensor.input_major || !(has(scales) || is_said(Method::fp8))) return std::nullopt;
   const Quantisation& settings = settings_for(scales, {Method::fp8});
-  const Scheme& scheme = settings.of_experts ? *settings.of_experts : settings.schemes[0];
+  const Scheme* own = settings.of_experts ? &*settings.of_experts : settings.schemes.data();
+  if (checkpoint_ == nullptr) own = listed_scheme(config_, settings, weights_, tensor.name).value_or(own);
+  if (own == nullptr) return std::nullopt;
+  const Scheme& scheme = *own;
   // ModelOpt saves each expert as a layer of its own.
   if (checkpoint_ == nullptr && is_fp4(*scheme.encoding)) return bind_fp4(tensor, scheme);
   if (settings.of_experts) return bind_fp4_experts(tensor, scales, slice);

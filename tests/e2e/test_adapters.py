@@ -26,6 +26,7 @@ from sizes import MIB
 from test_bad_input import model_refused, refused
 from test_folders import on_the_hub
 from test_images import ask, image_part, text_part
+from test_plan import check_plan_of_server
 from tiny_models import VOCAB_SIZE, edit_json, prompt, save
 
 PROMPT = prompt(37)
@@ -321,6 +322,34 @@ def test_an_adapter_changes_the_vision_tower(snug, tmp_path, name):
             assert tops == pytest.approx(logprobs[0].topk(5).values.tolist(), abs=2e-3)
 
 
+def test_a_found_adapter_that_does_not_fit_the_tower_leaves_images_on(snug, plan, tmp_path):
+    (tmp_path / "base").mkdir()
+    base = tiny_vision_models.save("qwen3-vl", tmp_path / "base")
+    found = tmp_path / "found"
+    save_adapter(base, found / "good", **ALL)
+    weights = shutil.copytree(found / "good", found / "bad") / "adapter_model.safetensors"
+    tensors = safetensors.torch.load_file(weights)
+    name = next(name for name in tensors if "visual" in name and "lora_A" in name)
+    safetensors.torch.save_file(tensors | {name: tensors[name][:, 1:].contiguous()}, weights)
+    command = [snug.path, "serve", base, "--device", "cpu", "--served-model-name", "base"]
+
+    def answer(server):
+        parts = image_part(saved(picture(40, 31), "PNG")), text_part("A")
+        return ask(server, *parts, model="good", logprobs=True).json()["choices"]
+
+    with serve([*command, "--lora", f"good={found / 'good'}"]) as server:
+        expected = answer(server)
+    with serve(command, {"NIM_PEFT_SOURCE": found}) as server:
+        assert answer(server) == expected
+        assert [model["id"] for model in server.call("/v1/models").json()["data"]] == ["base", "good"]
+        assert server.log.count("the adapter 'bad' is not served") == 1
+    # One that was asked for by name stays, and serves text.
+    with serve([*command, *named(found)]) as server:
+        assert "images are off" in server.log
+        assert complete(server, "bad")
+    assert "Images are off" in plan(base, *named(found), checks_fixes=False)["text"]
+
+
 def test_batches_and_pipelines_take_adapters(snug, tuned, tmp_path, monkeypatch):
     base, top, _ = tuned
     request = ("a b", "--raw", "--max-new-tokens", 8, "--temperature", 0)
@@ -429,6 +458,11 @@ def test_plan_counts_adapters(plan, tuned):
     assert plain + stored / 2 < weights_bytes(base, "--lora", top / "dora") == weights_bytes(top / "dora")
     assert weights_bytes(base, *named(top)) > weights_bytes(top / "dora")
     assert weights_bytes(top / "dora", "--engine vllm") > weights_bytes(base, "--engine vllm")
+
+
+def test_plan_counts_adapters_tokenizers(snug, plan, tuned):
+    base, top, _ = tuned
+    check_plan_of_server(snug, plan, base, *named(top), "--ram", "300MiB")
 
 
 def on_a_gpu(snug, back_end):

@@ -18,6 +18,7 @@ import tiny_vision_models
 from image_files import data_url, exif, picture, raw_png, saved
 from serving import serve
 from test_chat import assert_leaves_cleanly, chat, say
+from test_plan import check_plan_of_server
 
 GREEDY = ("--temperature", 0, "--max-new-tokens", 4, "--ignore-eos", "--device", "cpu")
 FIRST = saved(picture(50, 31), "JPEG", exif=exif(6))
@@ -223,6 +224,11 @@ def test_the_longest_bodies_stay_within_the_budget(server):
     with ThreadPoolExecutor(2) as clients:
         assert list(clients.map(lambda _: ask(server, part).status, range(2))) == [200, 200]
     assert server.status()["ram_peak_bytes"] <= 256 * 2**20
+
+
+@pytest.mark.parametrize("options", [("--ram", "400MiB"), ("--ram", "120MiB", "--max-image-tokens", 30)])
+def test_plan_counts_the_room_for_clients_images(snug, plan, model, options):
+    check_plan_of_server(snug, plan, model("qwen3-vl"), *options)
 
 
 def test_a_server_without_images_says_why(snug, model, with_tokenizer):

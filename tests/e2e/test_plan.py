@@ -10,10 +10,12 @@ from contextlib import closing
 from statistics import mean
 
 import pytest
+from safetensors import safe_open
 
 from crash_logs import torch_oom, traceback
 from mock_hub import MODEL, MockHub
 from plan_accuracy import MAP_CASES, Planner, count_errors, map_differences, vllm_runs
+from quantisers import modelopt_mixed
 from serving import serve
 from tiny_models import edit_json, prompt
 
@@ -74,6 +76,23 @@ def test_a_config_alone_gives_what_the_headers_do(plan, tiny, tmp_path, variant)
     assert headers == config
 
 
+def test_a_config_alone_gives_each_layer_of_mixed_precision_its_size(plan, tiny, tmp_path):
+    folder = modelopt_mixed().apply(tiny("llama", "bf16"), tmp_path)[0]
+    with safe_open(folder / "model.safetensors", "pt") as file:
+        names = [
+            name.removesuffix(".weight_scale")
+            for name in file.offset_keys()
+            if name.endswith(".weight_scale")
+        ]
+    layers = {name: {"quant_algo": "NVFP4" if ".mlp." in name else "FP8"} for name in names}
+    settings = {"quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
+    edit_json(folder / "config.json", quantization_config=settings)
+    alone = shutil.copy(folder / "config.json", tmp_path / "alone.json")
+    headers, config = (plan(source, "--gpu L4", checks_fixes=False)["model"] for source in (folder, alone))
+    assert (headers.pop("source"), config.pop("source")) == ("headers", "config")
+    assert headers == config
+
+
 @pytest.mark.parametrize("extra_mib", [0, 10, 400])
 @pytest.mark.parametrize("variant", ["larger-llama", "larger-mixture"])
 def test_the_plan_is_the_one_that_run_follows(snug, plan, tiny, variant, extra_mib):
@@ -96,6 +115,16 @@ def test_the_plan_is_the_one_that_serve_follows(snug, plan, with_tokenizer):
         info["max_total_tokens"],
         info["max_batch_total_tokens"],
     )
+
+
+def check_plan_of_server(snug, plan, *options):
+    """The two agree to within a few pages."""
+    options = [*options, "--device", "cpu", "--threads", 2]
+    ram = ram_of(plan(*map(str, options), "--serve", checks_fixes=False))
+    with serve([snug.path, "serve", *options]) as server:
+        [served] = server.status()["devices"]
+    assert sum(ram[part] for part in PARTS) == pytest.approx(served["planned_bytes"], abs=2**16)
+    assert ram["kv_cache_bytes"] == served["kv_cache_bytes"]
 
 
 @pytest.mark.parametrize("minimal", [False, True])

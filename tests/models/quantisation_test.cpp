@@ -51,6 +51,16 @@ TEST(Quantisation, LeavesOutTheLayersThatTheConfigLists) {
   EXPECT_EQ(plain_layers(R"("model.layers.*.mlp")"), 48U);
 }
 
+TEST(Quantisation, GivesEachLayerOfAMixedCheckpointItsOwnScheme) {
+  const uint64_t bytes = matrix_bytes(R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {
+      "model.layers.1.self_attn.q_proj": {"quant_algo": "FP8"},
+      "model.layers.1.mlp.up_proj": {"quant_algo": "NVFP4"},
+      "mtp.layers.0.mlp.up_proj": {"quant_algo": "NVFP4"}})");
+  constexpr uint64_t kInQuery = uint64_t{2048} * 2048;
+  constexpr uint64_t kInUp = uint64_t{2048} * 8192;
+  EXPECT_EQ(bytes, 2 * (kInMatrices - kInQuery - kInUp) + (kInQuery + 4) + (kInUp / 2 + kInUp / 16 + 4));
+}
+
 TEST(Narrowing, KeepsEightBitsForTheVocabularyAndCanBeUndone) {
   ModelDescription model = describe_shape(kLlama1b);
   const uint64_t stored_bytes = model.stored_bytes();

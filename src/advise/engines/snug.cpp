@@ -7,9 +7,11 @@
 #include "api/planning/budget.h"
 #include "api/planning/gpu_set.h"
 #include "api/planning/tower_sizing.h"
+#include "api/planning/usual_sizes.h"
 #include "api/pooling/pooling_sizing.h"
 #include "backend/cuda/costs/table.h"
 #include "base/error.h"
+#include "checkpoint/model_path.h"
 #include "image/processor.h"
 #include "plan/copy_bits.h"
 #include "plan/speculation.h"
@@ -20,8 +22,6 @@ namespace {
 constexpr uint64_t kAssumedRamBytes = 16 * kGiB;
 constexpr uint32_t kAssumedCores = 4;
 constexpr uint32_t kServerConcurrency = 16;
-// What `serve` sets aside for each sequence, however much room there is.
-constexpr uint32_t kServedTokens = 4096;
 constexpr uint32_t kShortPromptTokens = 32;
 // What loading a tokenizer.json takes for each entry, and what stays.
 constexpr TokenizerMemory kTokenizerPerEntry = {160, 80};
@@ -40,6 +40,7 @@ class Snug {
     options_.concurrency =
         at.or_default(settings_.concurrency, serves_ ? kServerConcurrency : 1, "--concurrency");
     options_.prefill_chunk = settings_.batch_tokens;
+    if (serves_) options_.images = ImageUse::if_room;
     if (options_.image_tokens > 0U || (serves_ && !options_.image_tokens)) find_tower();
     model_ = options_.image_tokens > 0U && tower_ ? with_tower_ : with_lossy_choices(model_);
     find_budgets();
@@ -68,6 +69,8 @@ class Snug {
                    format_byte_size(floor_bytes), format_byte_size(budget_bytes_));
     const uint64_t room_bytes = std::max(budget_bytes_, floor_bytes);
     if (is_thorough && tower_ && !model_->vision) add_tower_if_room(request);
+    if (is_thorough && serves_ && request.models[0].model->vision)
+      add_room_for_clients_images(request, *tower_, options_, budget_bytes_);
     // What `auto` adds changes no verdict, so the many trials of a search for fixes go without it.
     const bool needs_guesses = is_thorough || options_.speculate != Speculate::automatic || at_.model.draft;
     const SpeculativePlan planned =
@@ -130,12 +133,13 @@ class Snug {
     std::vector<std::string>& assumptions = at_.estimate.assumptions;
     const std::string whose = &facts == &at_.model ? "Its" : facts.name + "'s";
     const std::optional<ModelLocation>& location = facts.location;
-    const bool has_tokenizer = location && Tokenizer::exists(location->folder);
+    const bool is_adapters = model_path::is_folder(facts.adapter) && Tokenizer::exists(facts.adapter);
+    const bool has_tokenizer = is_adapters || (location && Tokenizer::exists(location->folder));
     const uint64_t entries = location && !facts.files.empty() ? 0 : facts.description->vocabulary_size;
     TokenizerMemory memory = {entries * kTokenizerPerEntry.loading_peak_bytes,
                               entries * kTokenizerPerEntry.resident_bytes};
     try {
-      if (has_tokenizer) memory = Tokenizer::measure(location->folder);
+      if (has_tokenizer) memory = Tokenizer::measure(is_adapters ? facts.adapter : location->folder);
     } catch (const Error& error) {
       assumptions.push_back(fmt::format("{} tokenizer cannot be used: {}", whose, error.what()));
     }
@@ -272,9 +276,9 @@ class Snug {
     std::string finding = fmt::format(
         "Its KV cache holds {} sequences of {} tokens, and {} are asked for. The others wait their turn.",
         held, tokens, demand_.sequences());
-    if (at_.estimate.kv_tokens >= uint64_t{demand_.sequences()} * kServedTokens) {
+    if (at_.estimate.kv_tokens >= uint64_t{demand_.sequences()} * kUsualContext) {
       at_.estimate.assumptions.push_back(
-          fmt::format("Sequences have {} tokens on average. {}", kServedTokens, finding));
+          fmt::format("Sequences have {} tokens on average. {}", kUsualContext, finding));
     } else {
       at_.estimate.conclude(Verdict::tight, std::move(finding));
     }

@@ -9,7 +9,7 @@
 #include "base/string_util.h"
 #include "checkpoint/model_path.h"
 #include "checkpoint/reading_room.h"
-#include "models/quantisation.h"
+#include "models/quantisation_settings.h"
 
 namespace snug::advise::layout {
 namespace {
@@ -82,12 +82,11 @@ Config read_long_config(const std::string& path) {
 }
 
 Config gather_quantisation(const Config& config) {
-  const std::string beside = join_path(folder_of(config.path()), "hf_quant_config.json");
   const bool is_mlx = config.values()["quantization"]["bits"].is_number();
-  Json settings = config.section(is_mlx ? "quantization" : "quantization_config").values();
-  if (settings.is_null()) settings = config.values()["text_config"]["quantization_config"];
-  if (settings.is_null() && model_path::is_file(beside)) settings = read_long_config(beside).values();
-  if (settings["quantization"].is_object()) settings = Json(settings["quantization"]);
+  const std::optional<Config> found =
+      is_mlx ? config.section("quantization")
+             : find_quantisation_settings(config, {"hf_quant_config.json"}, read_long_config);
+  Json settings = found ? found->values() : Json();
   if (!settings.is_object()) return config;
 
   std::string method =

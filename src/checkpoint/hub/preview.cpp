@@ -113,6 +113,7 @@ Preview fetch_preview(const ModelId& id, const Settings& settings, Reporter& rep
   }
   Preview preview{Config(std::move(values), config_path)};
   preview.has_adapter = has_adapter;
+  preview.has_modules = find("modules.json").has_value();
   if (!weights) return preview;
   preview.is_pickle = weights->name.find(".safetensors") == std::string::npos;
   if (!is_index_name(weights->name)) preview.largest_file_bytes = weights->size_bytes;

@@ -16,6 +16,7 @@ struct Preview {
   bool is_pickle = false;
   uint64_t largest_file_bytes = 0;
   bool has_adapter = false;  // With no config, that is all it has.
+  bool has_modules = false;  // Those of sentence-transformers.
 };
 
 // The file or index of weights in the cache, if they are all there, beside a config. Asks nobody.
