@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "explain/usual_share.h"
+
 namespace snug::explain {
 namespace {
 
@@ -12,7 +14,6 @@ using advise::Verdict;
 
 // Without a figure to go by, a plan is stretched by at most this share of the GPU to fail as the run did.
 constexpr double kMostUnexplainedShare = 0.25;
-constexpr double kUsualShare = 0.9;
 constexpr double kLeastReliefBytes = 0.5 * kGiBs;
 
 // Of the GPU that has least. It may be negative.

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "advise/tensor_list.h"
 #include "base/error.h"
 #include "base/string_util.h"
 #include "explain/own_command.h"
@@ -65,10 +66,6 @@ constexpr std::pair<std::string_view, double> kUnsizedNames[] = {
     {"cogvlm-chat", 17.6},
 };
 
-bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(parts, [&](std::string_view part) { return contains(text, part); });
-}
-
 // "llama-2-13b" has 13. "8x7b" is eight experts that share about a sixth of each.
 double billions_in(const std::string& name) {
   for (const auto& [words, billions] : kUnsizedNames) {
@@ -96,11 +93,11 @@ double bytes_per_parameter(std::string_view words) {
   for (const auto& [type, bits] : kBitsPerWeight) {
     if (contains(words, type)) return bits / 8;
   }
-  if (has_any(words, {"f16.gguf", "f32.gguf"})) return 0;
-  if (has_any(words, {"int8", "8bit", "8-bit", "fp8", "w8a", "q8_", "eetq"})) return 1.05;
+  if (advise::holds_any(words, {"f16.gguf", "f32.gguf"})) return 0;
+  if (advise::holds_any(words, {"int8", "8bit", "8-bit", "fp8", "w8a", "q8_", "eetq"})) return 1.05;
   const bool has_four_bits =
-      has_any(words, {"awq", "gptq", "int4", "4bit", "4-bit", "fp4", "nf4", "w4a", "q4_", "bnb",
-                      "bitsandbytes", "marlin", "gguf", "exl2", "gpt-oss"});
+      advise::holds_any(words, {"awq", "gptq", "int4", "4bit", "4-bit", "fp4", "nf4", "w4a", "q4_", "bnb",
+                                "bitsandbytes", "marlin", "gguf", "exl2", "gpt-oss"});
   return has_four_bits ? 0.6 : 0;
 }
 
@@ -155,7 +152,7 @@ void find_name(const Crash& crash, KnownModel& model) {
 }
 
 std::optional<std::string_view> original_of(const std::string& name, double billions) {
-  if (has_any(name, {"-vl", "vision", "llava", "omni", "audio", "moe"})) return std::nullopt;
+  if (advise::holds_any(name, {"-vl", "vision", "llava", "omni", "audio", "moe"})) return std::nullopt;
   std::string key = name;
   std::erase_if(key, [](char letter) { return !is_letter_or_digit(letter); });
   for (const Family& family : kFamilies) {

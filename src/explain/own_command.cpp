@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/shell_words.h"
 #include "base/string_util.h"
 #include "explain/reading/letters.h"
 #include "explain/reading/masking.h"
@@ -113,25 +114,10 @@ std::optional<OwnCommand::Words> OwnCommand::split_words(std::string_view line) 
       ++at;
       continue;
     }
-    const size_t start = at;
-    std::string text;
-    char quote = 0;
-    bool expands = line[at] == '~';
-    for (; at < line.size() && (quote != 0 || !is_one_of(line[at], " |&;<>")); ++at) {
-      const char letter = line[at];
-      if (letter == quote || (quote == 0 && is_one_of(letter, "'\""))) {
-        quote = quote == 0 ? letter : '\0';
-      } else if (letter == '\\' && quote != '\'' && at + 1 < line.size()) {
-        // Only a few letters are escaped in double quotes. Elsewhere any other is a Windows path.
-        text += is_one_of(line[at + 1], quote == 0 ? " \"'\\$" : "\"\\$") ? line[++at] : letter;
-      } else {
-        expands = expands || (letter == '$' && quote != '\'');
-        text += letter;
-      }
-    }
-    const std::string_view typed = line.substr(start, at - start);
-    if (quote != 0 || (expands && !has_only_plain_expansions(typed))) return std::nullopt;
-    words.push_back({text, expands ? std::string(typed) : shell_word(text)});
+    const std::optional<ShellWord> word = read_shell_word(line.substr(at), " |&;<>", true);
+    if (!word || (word->expands && !has_only_plain_expansions(word->typed))) return std::nullopt;
+    words.push_back({word->text, word->expands ? std::string(word->typed) : shell_word(word->text)});
+    at += word->typed.size();
   }
   return words;
 }

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "explain/rules/inquiry.h"
+#include "explain/usual_share.h"
 
 namespace snug::explain {
 namespace {
 
 using enum Cause;
 using enum Confidence;
-
-constexpr double kUsualFraction = 0.9;
 
 // What CUDA reports of a DGX Spark's or a Jetson Thor's 128 GB. No card has about as much.
 bool has_unified_memory(double total_bytes) { return total_bytes > 119 * kGiBs && total_bytes < 123 * kGiBs; }
@@ -63,7 +62,7 @@ struct Account {
         cache(inquiry.crash.figure(Sign::kv_size)),
         total_bytes(inquiry.hardware.gpu_bytes),
         weights_bytes(inquiry.weights_bytes()),
-        share(fraction ? fraction.value : kUsualFraction) {}
+        share(fraction ? fraction.value : kUsualShare) {}
 
   // V1 prints only what is left.
   [[nodiscard]] double working_bytes() const {
@@ -204,7 +203,7 @@ void judge_short_cache(Inquiry& inquiry) {
       : room > 0 ? fmt::format("The KV cache has room for {} tokens, and the context is {}.", room, needed)
                  : fmt::format("The KV cache has no room for one request of {} tokens.", needed);
   if (account.share <= 0.6 && room > 0 && needed < 3 * room) blame_low_fraction(inquiry, account, likely);
-  const bool is_plain = account.share >= kUsualFraction && account.fraction && needed > 16 * room / 15 &&
+  const bool is_plain = account.share >= kUsualShare && account.fraction && needed > 16 * room / 15 &&
                         account.weights_bytes < 0.75 * account.total_bytes;
   inquiry.conclude(
       kv_cache_too_small, is_plain ? certain : likely, summary,
