@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "checkpoint/model_path.h"
 #include "server/adapter_contexts.h"
+#include "server/protocols/pooling_tasks.h"
 
 namespace snug::server {
 namespace {
@@ -11,6 +12,8 @@ ModelOptions options_for(const Settings& settings) {
   ModelOptions options = settings.model;
   options.chat.may_change_lists = true;  // Kimi's templates in GGUF files do so to pair calls with results.
   options.images = options.image_tokens == 0U ? ImageUse::none : ImageUse::if_room;
+  const pooling::Task* const task = pooling::find_task(settings.task);
+  if (task != nullptr && !(task->gives_scores ? options.reranker : options.embedder)) options.pools = true;
   return options;
 }
 
@@ -47,6 +50,7 @@ Json read_task_settings(const Model& model, const std::string& task) {
 Host::Host(const Settings& settings, const LimitsFor& limits_for, Ledger& ledger, Reporter& reporter,
            std::function<void(const Job&)> on_end, std::function<void()> on_progress)
     : model_(options_for(settings), reporter) {
+  pooling::check_task(settings, model_.description());
   const bool has_template = has_usable_template(model_, reporter);
   Json task_settings = read_task_settings(model_, settings.task);
   const uint32_t vocabulary_size = model_.description().vocabulary_size;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "server/adapter_contexts.h"
 #include "server/protocols/pooling.h"
+#include "server/protocols/pooling_tasks.h"
 #include "server/protocols/protocols.h"
 
 namespace snug::server {
@@ -12,16 +13,29 @@ namespace {
 
 using Kind = Rejection::Kind;
 
-Reply predict_or_generate(const Context& context, Exchange& exchange, const Fields& body) {
-  if (!toolkit::is_meant(context, body)) return tgi::generate_either(context, exchange, body);
+// A toolkit's, or with no task and a model that pools, TEI's.
+Reply predict(const Context& context, Exchange& exchange, const Fields& body) {
+  const pooling::Task* const task = pooling::find_task(context.settings.task);
+  if (task == nullptr && context.service.model().description().pooling) {
+    exchange.dialect = Dialect::tgi;
+    return pooling::as_tei_does(context, exchange, body);
+  }
   exchange.dialect =
       exchange.request.path == "/invocations" ? Dialect::sagemaker_toolkit : Dialect::endpoints_toolkit;
-  return toolkit::predict(context, exchange, body);
+  return (task != nullptr ? task->preparer : toolkit::predict)(context, exchange, body);
+}
+
+Reply predict_or_generate(const Context& context, Exchange& exchange, const Fields& body) {
+  const bool pools =
+      context.service.model().description().pooling || pooling::find_task(context.settings.task) != nullptr;
+  return (pools || toolkit::is_meant(context, body) ? predict : tgi::generate_either)(context, exchange,
+                                                                                      body);
 }
 
 // SageMaker has one route, so the body says which protocol is meant.
 Reply invoke(const Context& context, Exchange& exchange, const Fields& body) {
-  if (body.has_any({"input", "query"}) && !body.has_any({"inputs", "messages"})) {
+  const bool is_tasks = body.has("texts") && pooling::find_task(context.settings.task) != nullptr;
+  if (body.has_any({"input", "query"}) && !body.has_any({"inputs", "messages"}) && !is_tasks) {
     exchange.dialect = Dialect::openai;
     return (body.has("query") ? pooling::rerank : pooling::embed)(context, exchange, body);
   }
@@ -51,8 +65,10 @@ constexpr Route kRoutes[] = {
     {"/v1/score", Dialect::openai, pooling::score},
     {"/score", Dialect::openai, pooling::score},
     {"/classify", Dialect::openai, pooling::classify},
+    {"/embed", Dialect::tgi, pooling::tei::embed},
+    {"/similarity", Dialect::tgi, pooling::tei::similarity},
     {"/invocations", Dialect::tgi, invoke},
-    {"/predict", Dialect::endpoints_toolkit, toolkit::predict},
+    {"/predict", Dialect::endpoints_toolkit, predict},
     {"/pipeline", Dialect::endpoints_toolkit, toolkit::stream},
 };
 

@@ -13,6 +13,7 @@ import openai
 import pytest
 import torch
 import transformers
+from huggingface_hub import InferenceClient
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 import gpus
@@ -189,7 +190,8 @@ def test_reranking(server, reranker):
 def test_the_routes_answer_as_described(server):
     description = server.call("/openapi.json").json()
     body = {"input": "a", "query": "a", "documents": ["b"], "text_1": "a", "text_2": "b"}
-    for route in ("/v1/embeddings", "/v1/rerank", "/score", "/classify"):
+    for route in ("/v1/embeddings", "/v1/rerank", "/score", "/classify", "/embed", "/similarity"):
+        body["inputs"] = {"source_sentence": "a", "sentences": ["b"]} if route == "/similarity" else "a"
         operation = description["paths"][route]["post"]
         for value, part in (
             (body, operation["requestBody"]),
@@ -314,6 +316,93 @@ def test_the_modules_come_from_the_hub_and_from_an_archive(snug, server, embedde
         for name in ("acme/tiny", tmp_path / "model.tar.gz"):
             vector = snug.json("run", name, TEXTS[0], "--device", "cpu", env=env)["embedding"]
             assert np.array_equal(np.float32([vector]), np.float32(embed(server, TEXTS[0])))
+
+
+def test_plan_sees_the_modules_of_a_model_on_the_hub(snug, plan, tmp_path):
+    """Without them, this one would be taken for a chat model."""
+    folder = made.save_in_old_layout(tmp_path / "model", "gpt2", pooling_mode_lasttoken=True)
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    options = ("--serve", "--gpu", "T4")
+    with contextlib.closing(MockHub(files)) as hub:
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": tmp_path / "cache", "HF_HUB_OFFLINE": None}
+        remote = snug.json("plan", "acme/tiny", *options, env=env)
+    assert hub.ranges("model.safetensors") == ["bytes=0-65535"]
+    local = plan(folder, *options, checks_fixes=False)
+    assert remote["devices"][0] == local["devices"][0]
+    assert remote["context_tokens"] == local["context_tokens"] == 40
+
+
+def as_task(snug, folder, task):
+    return serve([snug.path, "serve", "--device", "cpu"], {"HF_MODEL_ID": folder, "HF_TASK": task})
+
+
+def test_the_toolkits_tasks_for_an_embedder(snug, embedder):
+    with as_task(snug, embedder, "feature-extraction") as server:
+        theirs = transformers.pipeline("feature-extraction", model=embedder, device="cpu")
+        assert_close(answer(server, "/invocations", inputs=TEXTS[0]), theirs(TEXTS[0]))
+        cut = {"tokenize_kwargs": {"truncation": True, "max_length": 3}}
+        assert_close(answer(server, "/", inputs=TEXTS, parameters=cut), theirs(TEXTS, **cut))
+        assert "maximum context length" in server.call("/", {"inputs": TEXTS[3]}).json()["error"]
+        unknown = server.call("/invocations", {"inputs": "a", "parameters": {"pooling": "cls"}})
+        assert (unknown.status, "`pooling`" in unknown.json()["message"]) == (400, True)
+    vectors = their_vectors(embedder)
+    with as_task(snug, embedder, "sentence-embeddings") as server:
+        assert_close(answer(server, "/", inputs=TEXTS)["embeddings"], vectors)
+        assert_close(answer(server, "/predict", inputs=TEXTS[0])["embeddings"], vectors[0])
+    with as_task(snug, embedder, "sentence-similarity") as server:
+        inputs = {"source_sentence": TEXTS[0], "sentences": TEXTS[1:]}
+        assert_close(answer(server, "/", inputs=inputs)["similarities"], vectors[1:] @ vectors[0])
+        assert server.call("/", {"inputs": "a"}).status == 400
+    wrong = snug.json("serve", embedder, "--port", 0, env={"HF_TASK": "text-classification"}, status=2)
+    assert "gives no scores" in wrong["error"]["message"]
+
+
+def test_the_toolkits_tasks_for_a_classifier(snug, reranker, tmp_path):
+    folder = made.save_classifier(tmp_path, "bert", 3)
+    theirs = transformers.pipeline("text-classification", model=folder, device="cpu")
+    pair = {"text": QUERY, "text_pair": TEXTS[0]}
+    with as_task(snug, folder, "text-classification") as server:
+        for inputs, parameters in [
+            (TEXTS[0], {}),
+            (pair, {"function_to_apply": "sigmoid"}),
+            (TEXTS[0], {"top_k": 2, "function_to_apply": "none"}),
+            ([*TEXTS, pair], {"truncation": True}),
+            (TEXTS, {"top_k": None, "truncation": True, "max_length": 9}),
+        ]:
+            ours = answer(server, "/invocations", inputs=inputs, parameters=parameters)
+            assert ours == roughly(theirs(inputs, **parameters))
+    scores = their_scores(reranker)
+    with as_task(snug, reranker, "sentence-ranking") as server:
+        assert_close(answer(server, "/", inputs=[[QUERY, text] for text in TEXTS])["scores"], scores)
+        assert_close(answer(server, "/", inputs={"sentences": [QUERY, TEXTS[1]]})["scores"], scores[1])
+        ranked = answer(server, "/invocations", query=QUERY, texts=TEXTS, return_documents=True)["scores"]
+        assert [(one["index"], one["text"]) for one in ranked] == [
+            (at, TEXTS[at]) for at in np.argsort(-scores)
+        ]
+        assert server.call("/", {"inputs": [["a", "b"], "c"]}).status == 400
+
+
+def test_teis_routes(snug, server, embedder, reranker, tmp_path):
+    vectors, scores = their_vectors(embedder), their_scores(reranker)
+    assert_close(answer(server, "/embed", inputs=TEXTS), vectors)
+    inputs = {"source_sentence": TEXTS[0], "sentences": TEXTS}
+    assert_close(answer(server, "/similarity", inputs=inputs), vectors @ vectors[0])
+    ranked = answer(server, "/rerank", query=QUERY, texts=TEXTS)
+    assert ranked == [
+        {"index": at, "score": pytest.approx(scores[at], abs=2e-5)} for at in np.argsort(-scores)
+    ]
+    with served(snug, embedder) as alone:
+        assert_close(InferenceClient(alone.url, token="dummy").feature_extraction(TEXTS[0]), vectors[:1])
+        assert alone.call("/invocations", {"inputs": ""}).json()["error_type"] == "validation"
+
+    folder = made.save_classifier(tmp_path, "bert", 3)
+    theirs = transformers.pipeline("text-classification", model=folder, device="cpu")
+    with served(snug, folder) as alone:
+        assert answer(alone, "/predict", inputs=TEXTS[0]) == roughly(theirs(TEXTS[0], top_k=None))
+        both = theirs(
+            [TEXTS[0], {"text": QUERY, "text_pair": TEXTS[0]}], top_k=None, function_to_apply="none"
+        )
+        assert answer(alone, "/", inputs=[TEXTS[:1], [QUERY, TEXTS[0]]], raw_scores=True) == roughly(both)
 
 
 def test_a_word_list_tokenizes_as_tokenizer_json_does(snug, reranker, tmp_path):

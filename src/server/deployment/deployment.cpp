@@ -1,17 +1,18 @@
 #include "server/deployment/deployment.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "base/error.h"
+#include "base/shell_words.h"
 #include "base/string_util.h"
 #include "server/deployment/adapter_lists.h"
 #include "server/deployment/model_source.h"
 #include "server/limits.h"
+#include "server/protocols/pooling_tasks.h"
 #include "server/protocols/protocols.h"
 
 namespace snug::server {
@@ -63,15 +64,19 @@ std::string set_context(const Given& given, Draft& draft) {
 }
 
 std::string set_task(const Given& given, Draft& draft) {
-  if (given.value == "conversational") return "chat payloads are always taken";
-  if (!toolkit::knows_task(given.value)) {
+  if (given.value == "conversational" || given.value == "image-text-to-text")
+    return "chat payloads are always taken";
+  const bool pools = pooling::find_task(given.value) != nullptr;
+  if (!pools && !toolkit::knows_task(given.value)) {
     refuse(
-        "{}: the task '{}' is not supported. snug does text-generation, text2text-generation, summarization "
-        "and translation.",
+        "{}: the task '{}' is not supported. snug does text-generation, text2text-generation, summarization, "
+        "translation, image-text-to-text, feature-extraction, text-classification, sentence-embeddings, "
+        "sentence-similarity and sentence-ranking.",
         given.name, printable(given.value));
   }
   draft.settings.task = given.value;
-  return "toolkit payloads get that task's prefix and result";
+  return pools ? "toolkit payloads get that task's result"
+               : "toolkit payloads get that task's prefix and result";
 }
 
 bool is_one_of(const Given& given, std::string_view words) {
@@ -265,25 +270,13 @@ std::vector<Given> find_given(std::string_view names, const Flags& flags, const 
 
 // Split as a shell does it, since a JSON value needs quotes.
 std::vector<std::string> shell_words(const Given& given) {
-  const std::string& text = given.value;
   std::vector<std::string> words;
-  bool is_in_word = false;
-  char quote = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char byte = text[at];
-    const bool is_space = quote == 0 && std::isspace(static_cast<unsigned char>(byte)) != 0;
-    if (!std::exchange(is_in_word, !is_space) && !is_space) words.emplace_back();
-    if (is_space) continue;
-    const char next = text[at + 1];
-    if (byte == '\\' && next != 0 && (quote == 0 || (quote == '"' && (next == '"' || next == '\\')))) {
-      words.back() += text[++at];
-    } else if (quote == 0 ? byte == '"' || byte == '\'' : byte == quote) {
-      quote = quote == 0 ? byte : '\0';
-    } else {
-      words.back() += byte;
-    }
+  for (std::string_view rest = trim(given.value); !rest.empty();) {
+    std::optional<ShellWord> word = read_shell_word(rest, " \t\r\n\f\v");
+    if (!word) refuse("{}: a quote is never closed. Correct it.", given.name);
+    words.push_back(std::move(word->text));
+    rest = trim(rest.substr(word->typed.size()));
   }
-  if (quote != 0) refuse("{}: a quote is never closed. Correct it.", given.name);
   return words;
 }
 
