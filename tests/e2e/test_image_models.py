@@ -196,6 +196,23 @@ def test_a_crowd_gets_the_answers_of_one(snug, model, name):
         assert list(clients.map(lambda parts: ask(server, parts, **fields)[0], prompts)) == alone
 
 
+@pytest.mark.parametrize("name", slow_but(["qwen3-vl"], ["qwen3-vl", "gemma3", "gemma4", "idefics3"]))
+def test_a_job_with_images_is_paused_for_pages_and_resumed(snug, model, name):
+    """Every answer has a slot and room for its prompt, but together they outgrow the smallest pool."""
+    command = ["serve", model(name), "--device", "cpu", "--context", 384, "--concurrency", 12, "--threads", 1]
+    command += ["--speculate", "off", "--max-image-tokens", 70]
+    floor = snug.json(*command, "--port", 0, "--ram", "1MiB", status=3)["error"]["min_ram_bytes"]
+    parts = ["Look:", picture(56, 40), "and", picture(40, 56, 1)]
+    fields = {"max_tokens": 220, "temperature": 1, "seed": 3, "n": 12}
+    with serve([snug.path, *command]) as server:
+        unpaused = ask(server, parts, **fields)[0]
+        assert server.status()["pauses"] == 0
+    with serve([snug.path, *command, "--ram", floor]) as server:
+        assert ask(server, parts, **fields)[0] == unpaused
+        assert server.status()["pauses"] > 0
+        assert server.status()["ram_peak_bytes"] <= floor
+
+
 def text_floor_bytes(snug, folder, *options):
     refusal = snug("serve", folder, *options, "--port", 0, "--max-image-tokens", 0, "--ram", "1MiB")
     return int(re.search(r"at least (\d+) MiB", refusal.stderr)[1]) * MIB
