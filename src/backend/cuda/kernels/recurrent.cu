@@ -267,6 +267,8 @@ apply_rule(SNUG_ARGUMENTS RuleArguments in) {
       if (token - lane_number() / kLanes < segment.tokens)
         ring[token % (2 * Token::kAtOnce)].make(in, segment.first_row + smaller(token, segment.tokens - 1),
                                                 head, first_column);
+      // So the compiler need keep no registers for them through this branch.
+      columns.load(kNone);
     } else if (end > 0) {
       for (uint32_t token = end - Token::kAtOnce; token < smaller(end, segment.tokens); ++token) {
         columns.step(ring[token % (2 * Token::kAtOnce)], segment.first_row + token);
