@@ -27,6 +27,15 @@
 //   look_up(table, words)   in a table of 16: bytes by each byte, or floats by the lowest four bits
 //   gather(table, words)    in a table of words, by the whole of each
 
+// Wraps each table that a format names. A GPU cannot reach the host's, so there the block brings its own.
+#ifdef __CUDACC__
+#undef SNUG_INLINE
+#define SNUG_INLINE __device__ __forceinline__
+#define SNUG_TABLE(table) static_cast<decltype(+(table))>(nullptr)
+#else
+#define SNUG_TABLE(table) table
+#endif
+
 namespace snug::blocks {
 
 // Of each byte: `bits` bits, from bit `shift` up.

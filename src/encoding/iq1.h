@@ -8,7 +8,7 @@ namespace snug::blocks {
 // eighths from 9.
 template <typename Block, typename Words>
 SNUG_INLINE Words iq1_codes(const Block& block, Words index, Words is_down, uint32_t i) {
-  return fields(block.gather(kIq1Codebook.points, index), i % 8, 4) << 3 |
+  return fields(block.gather(SNUG_TABLE(kIq1Codebook.points), index), i % 8, 4) << 3 |
          (((is_down & 1U) - 1U) & 0x02020202U);
 }
 

@@ -9,7 +9,7 @@ inline constexpr uint8_t kIq2Levels[16] = {72, 89, 107, 0, 0, 0, 0, 0, 56, 39, 2
 // The codes of the first or the last four of a point's eight weights: 8, 25 or 43 either side of 64.
 template <typename Block, typename Words>
 SNUG_INLINE Words iq2_codes(const Block& block, Words point, Words signs, uint32_t i) {
-  return signed_codes(block, kIq2Levels, fields(point, i % 8, 4), signs >> (i % 8));
+  return signed_codes(block, SNUG_TABLE(kIq2Levels), fields(point, i % 8, 4), signs >> (i % 8));
 }
 
 // An f16 scale. Then for each 32 weights four indices, and a word with seven signs for each and four bits
@@ -28,7 +28,7 @@ struct Iq2Xxs {
   SNUG_INLINE static auto codes(const Block& block, uint32_t run, uint32_t i) {
     const Block part = block.after(run / 2 * 8);
     const uint32_t point = run % 2 * 2 + i / 8;
-    return iq2_codes(block, block.gather(kIq2XxsCodebook.points, part.byte(2 + point)),
+    return iq2_codes(block, block.gather(SNUG_TABLE(kIq2XxsCodebook.points), part.byte(2 + point)),
                      even_signs(part.word(6) >> (7 * point)), i);
   }
 };
@@ -48,7 +48,8 @@ struct Iq2Xs {
   template <typename Block>
   SNUG_INLINE static auto codes(const Block& block, uint32_t run, uint32_t i) {
     const auto bits = block.after(4 * run).word(2) >> (i / 8 * 16);
-    return iq2_codes(block, block.gather(kIq2XsCodebook.points, bits & 511U), even_signs(bits >> 9), i);
+    return iq2_codes(block, block.gather(SNUG_TABLE(kIq2XsCodebook.points), bits & 511U),
+                     even_signs(bits >> 9), i);
   }
 };
 
@@ -68,7 +69,7 @@ struct Iq2S {
   SNUG_INLINE static auto codes(const Block& block, uint32_t run, uint32_t i) {
     const uint32_t point = 2 * run + i / 8;
     const auto high = block.byte(66 + run / 2) >> (point % 4 * 2) & 3U;
-    return iq2_codes(block, block.gather(kIq2SCodebook.points, block.byte(2 + point) | high << 8),
+    return iq2_codes(block, block.gather(SNUG_TABLE(kIq2SCodebook.points), block.byte(2 + point) | high << 8),
                      block.byte(34 + point), i);
   }
 };

@@ -20,7 +20,8 @@ struct Iq3Xxs {
   SNUG_INLINE static auto codes(const Block& block, uint32_t run, uint32_t i) {
     const auto signs = even_signs(block.after(run / 2 * 4).word(66) >> (7 * (run % 2 * 2 + i / 8)));
     const auto index = block.after(4 * run).byte(2 + i / 4);
-    return signed_codes(block, kLevels, block.gather(kIq3XxsCodebook.points, index), signs >> (i % 8));
+    return signed_codes(block, SNUG_TABLE(kLevels), block.gather(SNUG_TABLE(kIq3XxsCodebook.points), index),
+                        signs >> (i % 8));
   }
 };
 
@@ -41,7 +42,7 @@ struct Iq3S {
   SNUG_INLINE static auto codes(const Block& block, uint32_t run, uint32_t i) {
     const auto high = block.byte(66 + run / 2) >> (run % 2 * 4 + i / 4) & 1U;
     const auto index = block.after(4 * run).byte(2 + i / 4) | high << 8;
-    return signed_codes(block, kLevels, block.gather(kIq3SCodebook.points, index),
+    return signed_codes(block, SNUG_TABLE(kLevels), block.gather(SNUG_TABLE(kIq3SCodebook.points), index),
                         block.byte(74 + 2 * run + i / 8) >> (i % 8));
   }
 };

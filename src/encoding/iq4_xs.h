@@ -20,7 +20,7 @@ struct Iq4Xs {
 
   template <typename Block>
   SNUG_INLINE static auto codes(const Block& block, uint32_t run, uint32_t i) {
-    return block.look_up(Iq4Nl::kLevels, nibbles(block.after(16 * run), 8, i));
+    return block.look_up(SNUG_TABLE(Iq4Nl::kLevels), nibbles(block.after(16 * run), 8, i));
   }
 };
 

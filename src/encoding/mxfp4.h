@@ -24,7 +24,7 @@ struct Mxfp4 {
 
   template <typename Block>
   SNUG_INLINE static auto codes(const Block& block, uint32_t /*run*/, uint32_t i) {
-    return block.look_up(kLevels, nibbles(block, 1, i));
+    return block.look_up(SNUG_TABLE(kLevels), nibbles(block, 1, i));
   }
 };
 

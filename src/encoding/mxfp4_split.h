@@ -17,7 +17,7 @@ struct Mxfp4Split {
 
   template <typename Block>
   SNUG_INLINE static auto codes(const Block& block, uint32_t /*run*/, uint32_t i) {
-    return block.look_up(Mxfp4::kLevels, fields(block.word(i / 8 * 4), i % 8, 4));
+    return block.look_up(SNUG_TABLE(Mxfp4::kLevels), fields(block.word(i / 8 * 4), i % 8, 4));
   }
 };
 

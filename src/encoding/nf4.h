@@ -34,7 +34,7 @@ struct Nf4 {
 
   template <typename Block>
   SNUG_INLINE static auto value(const Block& block, uint32_t i) {
-    return block.look_up(kLevels, code(block, i));
+    return block.look_up(SNUG_TABLE(kLevels), code(block, i));
   }
 };
 

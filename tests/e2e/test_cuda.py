@@ -193,7 +193,6 @@ def test_a_pruned_model_is_planned_again_unpacked(cuda, editable):
 @pytest.mark.parametrize(
     ("variant", "options", "why"),
     [
-        ("gptq", (), "they do not read weights in"),
         ("mixtral", (), "they have no mixture of experts"),
         ("larger-llama", ("--vram", "20MiB"), "they need all the matrices in VRAM"),
     ],

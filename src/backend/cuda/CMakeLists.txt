@@ -4,13 +4,13 @@ if(NOT SNUG_CUDA AND NOT SNUG_TESTS)
   return()
 endif()
 
-snug_component(cuda USES backend cuda_costs EXCLUDE "/")
+snug_component(cuda USES cpu cuda_costs EXCLUDE "/")
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
 
 function(snug_cuda_device name)
   add_library(snug_cuda_${name} STATIC ${ARGN})
   target_sources(snug_cuda_${name} PRIVATE $<TARGET_OBJECTS:snug_cuda>)
-  target_link_libraries(snug_cuda_${name} PUBLIC snug_backend snug_cuda_costs)
+  target_link_libraries(snug_cuda_${name} PUBLIC snug_cpu snug_cuda_costs)
   target_compile_definitions(snug_cuda_${name} INTERFACE SNUG_HAS_CUDA)
 endfunction()
 

@@ -32,7 +32,7 @@ struct Launch {
 
   KernelEntry kernel;
   std::array<uint32_t, 2> grid;
-  alignas(16) std::array<std::byte, 288> arguments{};
+  alignas(16) std::array<std::byte, 384> arguments{};
 };
 
 struct Properties {

@@ -119,9 +119,7 @@ void Executor::finish() {
 void Executor::load(cpu::Device& /*host*/, WeightSource& weights, std::span<std::byte> /*gather*/,
                     Reporter& reporter) {
   guarded([&] {
-    const size_t spare_bytes = home_->spare.size();
-    load_weights(*device_, *courier_, *home_, weights, reporter);
-    if (home_->spare.size() != spare_bytes) record();
+    if (load_weights(*device_, *courier_, *home_, weights, reporter)) record();
     finish();
   });
 }

@@ -1,6 +1,7 @@
 #include "backend/cuda/loader.h"
 
 #include "backend/accelerator.h"
+#include "backend/cuda/code_loader.h"
 #include "backend/low_rank_factors.h"
 
 namespace snug::cuda {
@@ -81,23 +82,13 @@ class Loader {
     courier_.send(residence_.changes_of(layer), changes.data(), changes.size() * sizeof(RowChange));
   }
 
-  // Each once, in order.
-  static std::vector<WeightId> weights_of(const FusedMatrix& matrix) {
-    std::vector<WeightId> weights;
-    for (const Band& band : matrix.bands) {
-      if (weights.empty() || weights.back() != band.weight) weights.push_back(band.weight);
-    }
-    return weights;
-  }
-
   // Returns those that did not pack.
   std::vector<size_t> load(const std::vector<size_t>& indices) {
     done_bytes_ = total_bytes_ = 0;
     for (const size_t index : indices) {
-      for (const WeightId id : weights_of(residence_.matrices.all[index])) {
-        source_.prefetch(id);
-        total_bytes_ += model_.weights[id].stored_bytes();
-      }
+      const FusedMatrix& matrix = residence_.matrices.all[index];
+      CodeLoader::prefetch(model_, matrix, source_);
+      for (const WeightId id : matrix.weights()) total_bytes_ += model_.weights[id].stored_bytes();
     }
     std::vector<size_t> bad;
     for (const size_t index : indices) {
@@ -106,7 +97,7 @@ class Loader {
     return bad;
   }
 
-  bool load_matrix(const FusedMatrix& matrix, const Residence::HeldMatrix& held) {
+  bool load_matrix(FusedMatrix& matrix, const Residence::HeldMatrix& held) {
     const Matrix& planes = held.planes;
     const std::array<void*, FusedMatrix::kBuffers> buffers = {planes.high, planes.low,   planes.extra,
                                                               planes.tops, planes.fixes, nullptr};
@@ -119,7 +110,12 @@ class Loader {
     device_.clear(flag, sizeof(uint32_t));
     if (held.bias != nullptr) load_bias(matrix, held);
 
-    for (const WeightId id : weights_of(matrix)) {
+    if (is_coded(matrix.form)) {
+      CodeLoader codes(device_, courier_, residence_, source_, matrix, planes);
+      for (const WeightId id : matrix.weights()) codes.load(id, [&](uint64_t bytes) { report(bytes); });
+      return true;
+    }
+    for (const WeightId id : matrix.weights()) {
       const Weight& weight = model_.weights[id];
       const auto most_lines = static_cast<uint32_t>(courier_.most_bytes() / weight.line_bytes());
       for (uint32_t line = 0; line < weight.line_count();) {
@@ -134,14 +130,18 @@ class Loader {
             if (band.weight == id) lay_out(matrix, planes, band, line, lines);
           }
         }
-        done_bytes_ += tile.lines * weight.line_bytes();
-        reporter_.progress(task_, done_bytes_, total_bytes_);
+        report(tile.lines * weight.line_bytes());
       }
     }
     uint32_t has_overflowed = 0;
     courier_.fetch(reinterpret_cast<std::byte*>(&has_overflowed), 0, flag, sizeof(uint32_t), sizeof(uint32_t),
                    1);
     return has_overflowed == 0;
+  }
+
+  void report(uint64_t bytes) {
+    done_bytes_ += bytes;
+    reporter_.progress(task_, done_bytes_, total_bytes_);
   }
 
   static uint32_t row_of(const FusedMatrix& matrix, const Band& band, uint32_t output) {
@@ -204,9 +204,14 @@ class Loader {
 
 }  // namespace
 
-void load_weights(Device& device, Courier& courier, Residence& residence, WeightSource& source,
+bool load_weights(Device& device, Courier& courier, Residence& residence, WeightSource& source,
                   Reporter& reporter) {
+  const std::vector<FusedMatrix> planned = residence.matrices.all;
   Loader(device, courier, residence, source, reporter).load_all();
+  return !std::ranges::equal(planned, residence.matrices.all,
+                             [](const FusedMatrix& before, const FusedMatrix& after) {
+                               return before.form == after.form && before.is_sorted == after.is_sorted;
+                             });
 }
 
 }  // namespace snug::cuda

@@ -9,6 +9,7 @@ namespace {
 
 // Queries, keys and values. More would need more scratch than they save.
 constexpr size_t kMostBands = 3;
+constexpr uint64_t kNestedLevels = 256;
 
 class StageFuser {
  public:
@@ -78,8 +79,7 @@ class StageFuser {
            weight_uses_[weight_of(maker(value))] == 1;
   }
   [[nodiscard]] bool are_alike(const Operation& first, const Operation& second) const {
-    return first.inputs[0].id == second.inputs[0].id &&
-           model_.weights[weight_of(first)].encoding == model_.weights[weight_of(second)].encoding;
+    return first.inputs[0].id == second.inputs[0].id && can_fuse(model_, weight_of(first), weight_of(second));
   }
   static Band band_of(const Operation& product, uint32_t first_row) {
     return {weight_of(product), std::get<Linear>(product.action).bias, 0, product.output.width, first_row,
@@ -100,13 +100,50 @@ std::optional<Form> form_of(const Encoding& encoding) {
   return &encoding == &kF32 ? std::optional(Form::f32) : std::nullopt;
 }
 
+bool can_fuse(const ModelDescription& model, WeightId first, WeightId second) {
+  const Weight& one = model.weights[first];
+  const Weight& other = model.weights[second];
+  const auto group_size = [](const Weight& weight) { return weight.groups ? weight.groups->size : 0; };
+  return one.encoding == other.encoding && one.inputs == other.inputs &&
+         group_size(one) == group_size(other) && coded_form_of(one) == coded_form_of(other);
+}
+
+Format input_format(Form form, bool has_bf16) {
+  if (form == Form::f32) return Format::f16_pair;
+  return has_bf16 && (form == Form::packed || form == Form::bf16) ? Format::bf16 : Format::f16;
+}
+
+Matrix tiles_of(const FusedMatrix& matrix, const Matrix& planes, uint32_t first_tile, uint32_t tiles) {
+  const std::array<uint64_t, FusedMatrix::kBuffers> bytes = matrix.buffer_bytes();
+  Matrix part = planes;
+  const auto skip = [&]<typename Item>(Item*& plane, size_t buffer) {
+    plane += bytes[buffer] / planes.tiles * first_tile / sizeof(Item);
+  };
+  skip(part.high, 0);
+  skip(part.low, 1);
+  skip(part.extra, 2);
+  skip(part.tops, 3);
+  if (!is_coded(matrix.form)) skip(part.fixes, 4);
+  part.tiles = tiles;
+  return part;
+}
+
+std::vector<WeightId> FusedMatrix::weights() const {
+  std::vector<WeightId> ids;
+  for (const Band& band : bands) {
+    if (ids.empty() || ids.back() != band.weight) ids.push_back(band.weight);
+  }
+  return ids;
+}
+
 Matrix FusedMatrix::shape() const {
   const auto steps = static_cast<uint32_t>(ceil_div(inputs, kStepInputs));
   const auto slice_steps = static_cast<uint32_t>(round_up(ceil_div(steps, kMostSlices), 2));
   return {.tiles = static_cast<uint32_t>(ceil_div(rows, kTileRows)),
           .steps = steps,
           .slice_steps = slice_steps,
-          .slices = static_cast<uint32_t>(ceil_div(steps, slice_steps))};
+          .slices = static_cast<uint32_t>(ceil_div(steps, slice_steps)),
+          .coding = coded.coding};
 }
 
 uint64_t FusedMatrix::plane_bytes() const {
@@ -117,12 +154,53 @@ std::array<uint64_t, FusedMatrix::kBuffers> FusedMatrix::buffer_bytes() const {
   const bool is_packed = form == Form::packed;
   const uint64_t row_words = uint64_t{shape().tiles} * kTileRows * sizeof(uint32_t);
   const bool has_bias = std::ranges::any_of(bands, [](const Band& band) { return band.bias.has_value(); });
+  if (is_coded(form)) {
+    const Coding& coding = coded.coding;
+    const uint64_t all_rows = uint64_t{shape().tiles} * kTileRows;
+    const uint64_t steps = shape().steps;
+    return {
+        all_rows * (coding.kind == Coding::Kind::blocks ? steps / 4 * coding.block_words * sizeof(uint32_t)
+                                                        : steps * kStepInputs * coding.bits / 8),
+        all_rows * coding.units.groups * coding.units.parts * sizeof(uint16_t),
+        all_rows * coding.factors.groups * coding.factors.parts,
+        row_words,
+        table_words * sizeof(uint32_t) +
+            (coded.has_lists ? bands.size() * steps * kStepInputs * sizeof(uint16_t) : 0),
+        has_bias ? row_words : 0};
+  }
   return {(form == Form::f32 ? 6 : 2) * plane_bytes(),
           plane_bytes(),
           is_packed ? 0 : plane_bytes(),
           row_words,
           is_packed ? uint64_t{shape().tiles} * shape().slices * kFixesPerSlice * sizeof(uint32_t) : 0,
           has_bias ? row_words : 0};
+}
+
+void Matrices::add(const ModelDescription& model, const Packable& packable, FusedMatrix matrix) {
+  const Weight& first = model.weights[matrix.bands[0].weight];
+  matrix.inputs = first.inputs;
+  if (const std::optional<CodedForm> coded = coded_form_of(first)) {
+    matrix.coded = *coded;
+    matrix.table_words =
+        std::max<uint64_t>(table_words(*first.encoding), coded->has_lists ? kLevelWords : 0) +
+        (coded->is_nested ? kNestedLevels : 0);
+  }
+  const bool is_reordered = matrix.coded.has_lists && first.groups->said_reordered;
+  matrix.may_sort = matrix.may_sort && is_reordered && matrix.coded.form != Form::general &&
+                    first.inputs % first.groups->size == 0 && first.inputs <= kMostListed;
+  matrix.is_sorted = matrix.may_sort;
+  matrix.form =
+      form_of(*first.encoding).value_or(is_reordered && !matrix.may_sort ? Form::general : matrix.coded.form);
+  // Packing needs a whole row at a time, to know its highest exponent.
+  const bool can_pack = matrix.form == Form::bf16 && matrix.inputs % kStepInputs == 0 &&
+                        matrix.shape().slice_steps <= kMostPackedSliceSteps &&
+                        std::ranges::none_of(matrix.bands, [&](const Band& band) {
+                          return model.weights[band.weight].input_major;
+                        });
+  if (can_pack && packable.any && !packable.except.contains(matrix.bands[0].weight))
+    matrix.form = Form::packed;
+  for (const Band& band : matrix.bands) by_weight[band.weight] = static_cast<uint32_t>(all.size());
+  all.push_back(std::move(matrix));
 }
 
 Matrices::Matrices(const ModelDescription& model, const Packable& packable)
@@ -133,36 +211,26 @@ Matrices::Matrices(const ModelDescription& model, const Packable& packable)
   for_each_action<Lookup>(
       model, [&](const Lookup& action, const Operation& /*operation*/) { ++uses[action.table]; });
 
-  const auto add = [&](FusedMatrix matrix) {
-    const Weight& first = model.weights[matrix.bands[0].weight];
-    matrix.inputs = first.inputs;
-    matrix.form = form_of(*first.encoding).value();
-    // Packing needs a whole row at a time, to know its highest exponent.
-    const bool can_pack = matrix.form == Form::bf16 && matrix.inputs % kStepInputs == 0 &&
-                          matrix.shape().slice_steps <= kMostPackedSliceSteps &&
-                          std::ranges::none_of(matrix.bands, [&](const Band& band) {
-                            return model.weights[band.weight].input_major;
-                          });
-    if (can_pack && packable.any && !packable.except.contains(matrix.bands[0].weight))
-      matrix.form = Form::packed;
-    for (const Band& band : matrix.bands) by_weight[band.weight] = static_cast<uint32_t>(all.size());
-    all.push_back(std::move(matrix));
+  const auto add_dense = [&](FusedMatrix matrix) {
+    matrix.may_sort = true;
+    add(model, packable, std::move(matrix));
   };
   for (size_t index = 0; index < model.stage_count(); ++index) {
     const std::vector<Operation>& operations = model.stage(index).operations();
     const StageFuser fuser(model, model.stage(index), uses);
     for (uint32_t step = 0; step < operations.size(); ++step) {
-      if (std::optional<FusedMatrix> gated = fuser.gate_at(step)) add(std::move(*gated));
+      if (std::optional<FusedMatrix> gated = fuser.gate_at(step)) add_dense(std::move(*gated));
     }
     for (uint32_t step = 0; step < operations.size(); ++step) {
       const auto* const linear = std::get_if<Linear>(&operations[step].action);
-      if (linear != nullptr && by_weight[linear->weight] == kNone) add(fuser.stack_from(step, by_weight));
+      if (linear != nullptr && by_weight[linear->weight] == kNone)
+        add_dense(fuser.stack_from(step, by_weight));
     }
   }
   for (WeightId id = 0; id < model.weights.size(); ++id) {
     const uint32_t rows = model.weights[id].outputs;
     if (uses[id] > 0 && by_weight[id] == kNone)
-      add({.bands = {{.weight = id, .outputs = rows}}, .rows = rows});
+      add(model, packable, {.bands = {{.weight = id, .outputs = rows}}, .rows = rows});
   }
 }
 

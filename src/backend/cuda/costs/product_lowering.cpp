@@ -11,11 +11,7 @@ constexpr uint32_t kMostRows = 65535 * kTileRows;  // A grid has no more blocks.
 
 }  // namespace
 
-Format format_for(const FusedMatrix& matrix, bool has_bf16) {
-  return matrix.form == Form::f32                ? Format::f16_pair
-         : matrix.form == Form::f16 || !has_bf16 ? Format::f16
-                                                 : Format::bf16;
-}
+Format format_for(const FusedMatrix& matrix, bool has_bf16) { return input_format(matrix.form, has_bf16); }
 
 void lower(Lowerer& lowerer, const Lookup& action) {
   lowerer.emit(LookupStep{action, lowerer.define(lowerer.id(), Format::floats)});
@@ -25,6 +21,7 @@ void lower(Lowerer& lowerer, const Linear& action) {
   ProductStep step{.matrix = lowerer.matrices.by_weight[action.weight]};
   const FusedMatrix& matrix = lowerer.matrices.all[step.matrix];
   step.x = lowerer.use(lowerer.staged(lowerer.input(0), format_for(matrix, lowerer.has_bf16)));
+  if (matrix.may_sort) step.sorted_x = lowerer.new_buffer(Format::f16, matrix.inputs);
   Id result = lowerer.id();
   if (matrix.gate_step) {
     result = lowerer.flow().sibling(lowerer.id(), *matrix.gate_step + 1);
@@ -52,7 +49,7 @@ void lower(Lowerer& lowerer, const Linear& action) {
 std::string why_not_products(const ModelDescription& model) {
   for (const Weight& weight : model.weights) {
     if (weight.role == WeightRole::vector || weight.role == WeightRole::companion) continue;
-    if (weight.groups || !form_of(*weight.encoding))
+    if (!form_of(*weight.encoding) && !coded_form_of(weight))
       return fmt::format("they do not read weights in {}", weight.encoding->name);
     if (weight.outputs > kMostRows / 3 && weight.outputs > model.vocabulary_size && !weight.adapter)
       return "a matrix has too many rows for them";

@@ -16,6 +16,7 @@ struct ProductStep {
   std::optional<Activate> activation;
   std::optional<View> addend;
   BufferId out = 0;
+  std::optional<BufferId> sorted_x;
 };
 
 using ProductSteps = std::tuple<LookupStep, ProductStep>;

@@ -149,6 +149,20 @@ uint32_t transpose_8x8(uint32_t pair) {
       pair, 0);
 }
 
+uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  const auto half = [&](uint32_t shift) {
+    const auto number = [&](uint32_t pair) { return from_f16(pair >> shift & 0xffff); };
+    const double exact = double{number(a) * number(b)} + number(c);
+    const auto near = static_cast<float>(exact);
+    // An inexact sum is made odd, so that the second rounding meets no false tie.
+    uint32_t bits = std::bit_cast<uint32_t>(near);
+    if (std::isfinite(near) && near != exact && bits % 2 == 0)
+      bits = std::abs(exact) > std::abs(near) ? bits + 1 : bits - 1;
+    return to_f16(std::bit_cast<float>(bits)) << shift;
+  };
+  return half(0) | half(16);
+}
+
 void wait_for_previous_kernel() { Block::running().wait_for_previous_kernel(); }
 
 void copy_later(std::byte* shared, const std::byte* global) {

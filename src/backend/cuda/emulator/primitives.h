@@ -46,6 +46,19 @@ inline uint32_t bit_count(uint32_t bits) { return std::popcount(bits); }
 // Threads only take turns where they wait.
 inline uint32_t atomic_add(uint32_t* at, uint32_t value) { return (*at += value) - value; }
 inline void atomic_or(uint32_t* at, uint32_t value) { *at |= value; }
+inline void atomic_max(uint32_t* at, uint32_t value) { *at = value > *at ? value : *at; }
+
+// Each of the lowest four nibbles of `choices` picks one of eight bytes. With its top bit, it spreads that
+// byte's.
+inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t choices) {
+  uint32_t result = 0;
+  for (uint32_t i = 0; i < 4; ++i, choices >>= 4) {
+    const uint32_t byte = (uint64_t{high} << 32 | low) >> (choices & 7) * 8 & 255;
+    result |= ((choices & 8) != 0 ? (byte >> 7) * 255 : byte) << 8 * i;
+  }
+  return result;
+}
+inline uint32_t and_or(uint32_t bits, uint32_t mask, uint32_t added) { return (bits & mask) | added; }
 
 // Where launches overlap, what a kernel does before it waits may happen before the previous one has begun.
 inline void let_next_kernel_start() {}
@@ -65,8 +78,27 @@ inline float from_f16(uint32_t bits) {
   return (bits & 0x7c00) == 0 ? subnormal : std::bit_cast<float>(moved + bias);
 }
 
+// On both halves, as f16, and rounded once.
+uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c);
+inline uint32_t add_pairs(uint32_t a, uint32_t b) { return fma_pairs(a, 0x3c003c00, b); }
+inline uint32_t multiply_pairs(uint32_t a, uint32_t b) { return fma_pairs(a, b, 0x80008000); }
+inline uint32_t half_twice(uint32_t pair, int half) { return (pair >> 16 * half & 0xffff) * 0x10001; }
+
 // Leaves the first cache to the inputs.
 inline Vector load_once(const Vector* at) { return *at; }
+template <typename Item>
+void load_once_if(bool is_due, Item& to, const Item* at) {
+  if (is_due) to = *at;
+}
+inline void load_once_if(bool is_due, uint32_t& first, uint32_t& second, const uint32_t* at) {
+  load_once_if(is_due, first, at);
+  load_once_if(is_due, second, at + 1);
+}
+// Like those, these stay before the wait for the previous kernel.
+inline uint32_t load_early(const uint32_t* at) { return *at; }
+inline void load_early_if(bool is_due, uint32_t& word, const uint16_t* at) {
+  if (is_due) word = *at;
+}
 inline void prefetch(const std::byte* at) { static_cast<void>(*static_cast<const volatile std::byte*>(at)); }
 
 // 16 bytes, which are there once this thread has waited for them.

@@ -26,10 +26,45 @@ struct alignas(16) Vector {
 };
 
 // `packed` is bf16 in 12 bits: a sign, 4 bits of exponent above the row's lowest, and the mantissa.
-enum class Form : uint32_t { packed, bf16, f16, f32 };
+// The last four are quantised: `nibbles` are 4-bit integers, `levels` are 4-bit floats or choices from a
+// table, and `bytes` are integers of 3 to 8 bits or FP8. `general` is slower. It takes blocks as the file has
+// them, or integers whose groups are not runs of inputs.
+enum class Form : uint32_t { packed, bf16, f16, f32, nibbles, levels, bytes, general };
+constexpr bool is_coded(Form form) { return form >= Form::nibbles; }
+
+// Numbers that groups of a row's inputs share, as [tile][group][part][g], in pairs for rows g and g + 8. Part
+// 0 is for scales and part 1 for offsets.
+struct ScalePlane {
+  uint32_t groups, parts;
+  uint32_t reciprocal;  // 2^31 over the runs of 16 inputs in a group, rounded up.
+
+  bool operator==(const ScalePlane&) const = default;
+};
+
+// How a quantised matrix lies. A scale or an offset is a unit, which is f16, times a factor, which is a byte
+// or else 1. Each row is scaled by a power of two, so that its weights suit f16.
+struct Coding {
+  enum class Kind : uint32_t { integers, fp8, e2m1, table, blocks };
+
+  Kind kind;
+  uint32_t bits, zero;
+  uint32_t has_offsets;
+  ScalePlane units, factors;  // With one part of units, offsets have their scales' units.
+  uint32_t first_factor_part;
+  uint32_t block_format, block_words;  // Blocks lie as [tile][block][word][row].
+
+  bool operator==(const Coding&) const = default;
+};
+inline constexpr uint32_t kLevelWords = 8;
+inline constexpr uint32_t kTopBits = 8;
+inline constexpr uint32_t kTopMask = (1U << kTopBits) - 1;
 
 // Each plane has, for each tile and step, vectors in the order in which a warp's lanes load them. A packed
 // matrix lacks `extra`, so one that packs badly is mended by giving it that plane.
+//
+// A quantised matrix has its codes in `high`, its units in `low` and its factors in `extra`. Above each top
+// is the number of the row's band. `fixes` has tables: kLevelWords of levels, and then a codebook or each
+// band's list of its inputs' groups.
 struct Matrix {
   Vector* high;  // Two vectors a lane, or six for f32.
   Vector* low;
@@ -39,6 +74,7 @@ struct Matrix {
   // and the 16 bits to flip.
   uint32_t* fixes;
   uint32_t tiles, steps, slice_steps, slices;
+  Coding coding;
 };
 
 // What a product reads. f16 is scaled into range, row by row. An f32 is the sum of a pair of them.
@@ -162,6 +198,7 @@ struct LookupArguments {
   const PassHeader* pass;
   const uint32_t* tokens;  // Null to look positions up.
   Matrix table;
+  Form form;
   uint32_t last_line;  // A token beyond it is one that an adapter has added, and is replaced afterwards.
   uint32_t width;
   Target out;
@@ -176,6 +213,12 @@ struct ActivationCurve {
   float factor_offset;
 };
 
+// Rows that one matrix of a table multiplies. `first_row`, of x, is a multiple of 8. With no rows, a block
+// has no work.
+struct alignas(16) RowGroup {
+  uint32_t matrix, first_row, rows, out_row;
+};
+
 struct ProductArguments {
   const uint32_t* rows;
   Matrix matrix;
@@ -183,9 +226,14 @@ struct ProductArguments {
   const float* bias;  // By row of the matrix. May be null.
   ActivationCurve curve;
   uint32_t is_gated;  // Then a tile has 8 rows of the gate, and 8 that it multiplies.
-  Source addend;      // Its data may be null.
+  Source addend;      // Its data may be null, and is if there is an activation.
   uint32_t width;
   Target out;
+  // If not null, each block of tokens takes one of these, and the planes of its matrix in `table`. There is
+  // then no bias and no addend, and the tiling is not `wide`.
+  const RowGroup* groups;
+  const Matrix* table;
+  uint32_t out_columns_each;  // From one matrix's first column to the next's.
 };
 
 struct NormArguments {

@@ -45,12 +45,21 @@ ProductKernel packed_product_kernel(Tiling tiling, bool is_turing);
 ProductKernel bf16_product_kernel(Tiling tiling, bool is_turing);
 ProductKernel f16_product_kernel(Tiling tiling);
 ProductKernel f32_product_kernel(Tiling tiling);
+ProductKernel coded_product_kernel(Form form, Tiling tiling);
+
+inline ProductKernel product_kernel(Form form, Tiling tiling, bool is_turing) {
+  if (is_coded(form)) return coded_product_kernel(form, tiling);
+  return form == Form::packed ? packed_product_kernel(tiling, is_turing)
+         : form == Form::bf16 ? bf16_product_kernel(tiling, is_turing)
+         : form == Form::f16  ? f16_product_kernel(tiling)
+                              : f32_product_kernel(tiling);
+}
 
 // The comments give each grid.
-Kernel<BeginArguments> begin_kernel();             // Rows.
-Kernel<LookupArguments> lookup_kernel(Form form);  // Rows by slices.
-Kernel<NormArguments> norm_kernel();               // Rows by runs of columns.
-Kernel<AdaptArguments> project_down_kernel();      // Rows by the highest rank.
+Kernel<BeginArguments> begin_kernel();         // Rows.
+Kernel<LookupArguments> lookup_kernel();       // Rows by slices. It writes floats.
+Kernel<NormArguments> norm_kernel();           // Rows by runs of columns.
+Kernel<AdaptArguments> project_down_kernel();  // Rows by the highest rank.
 inline constexpr uint32_t kAdaptColumns = 256;
 Kernel<AdaptArguments> adapt_kernel();  // Rows by blocks of columns.
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "backend/cuda/kernels/codes.h"
 #include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/kernels/rows.h"
-#include "backend/cuda/kernels/weights.h"
 
 // Weights times any number of tokens on tensor cores, with one order of summation. For few tokens each slice
 // has a warp; for many, each warp goes through all the slices of its own rows.
@@ -17,44 +17,74 @@ struct alignas(16) Quad {
   }
 };
 
-// All that follows a tile's sums: scales, the bias, the activation and the residual. `values` are the quads
-// of kGroups groups. All is read before anything is written, so that the reads are in flight together.
+// What one block of tokens multiplies, and where the results go.
+struct Assignment {
+  Matrix matrix;
+  uint32_t first_group;  // Of 8 tokens.
+  uint32_t rows;         // The end of its tokens.
+  uint32_t row_shift, column_shift;
+};
+
+// Calls visit(i, token, row) for each of a lane's sums.
+template <int kGroups, typename Visit>
+SNUG_DEVICE void for_each_sum(uint32_t tile, uint32_t first_group, const Visit& visit) {
+  SNUG_UNROLL
+  for (int i = 0; i < 4 * kGroups; ++i)
+    visit(i, (first_group + i / 4) * 8 + lane_number() % 4 * 2 + i % 2,
+          tile * kTileRows + lane_number() / 4 + i % 4 / 2 * 8);
+}
+
+template <int kGroups>
+SNUG_DEVICE void activate_and_write(const ProductArguments& in, const Assignment& own, uint32_t tile,
+                                    uint32_t first_group, float* values) {
+  const bool is_gated = in.is_gated != 0;
+  if (is_gated) {
+    for_each_sum<kGroups>(tile, first_group, [&](int i, uint32_t /*token*/, uint32_t /*row*/) {
+      if (i % 4 < 2) values[i] = activate(in.curve, values[i], values[i | 2]);
+    });
+  } else if (in.curve.kind != ActivationCurve::Kind::none) {
+    for_each_sum<kGroups>(tile, first_group, [&](int i, uint32_t /*token*/, uint32_t /*row*/) {
+      values[i] = activate(in.curve, values[i]);
+    });
+  }
+  for_each_sum<kGroups>(tile, first_group, [&](int i, uint32_t token, uint32_t row) {
+    const uint32_t column = is_gated ? row - tile * 8 : row;
+    if (token < own.rows && column < in.width && (i % 4 < 2 || !is_gated))
+      write(in.out, token + own.row_shift, column + own.column_shift, values[i]);
+  });
+}
+
+// All that follows a tile's sums: scales, the bias, and the residual or the activation. `values` are the
+// quads of kGroups groups. All is read before anything is written, so that the reads are in flight together.
 template <Form kForm, bool kAsF16, int kGroups>
-SNUG_DEVICE void finish_tile(const ProductArguments& in, uint32_t rows, uint32_t tile, uint32_t first_group,
-                             float (&values)[4 * kGroups]) {
+SNUG_DEVICE void finish_tile(const ProductArguments& in, const Assignment& own, uint32_t tile,
+                             uint32_t first_group, float (&values)[4 * kGroups]) {
   if (tile >= in.matrix.tiles) return;
-  const auto for_each = [&](const auto& visit) {
-    SNUG_UNROLL
-    for (int i = 0; i < 4 * kGroups; ++i)
-      visit(i, (first_group + i / 4) * 8 + lane_number() % 4 * 2 + i % 2,
-            tile * kTileRows + lane_number() / 4 + i % 4 / 2 * 8);
-  };
-  if constexpr (Operands<kForm, kAsF16>::kIsScaled)
-    for_each(
-        [&](int i, uint32_t /*token*/, uint32_t row) { values[i] *= scale_out_of_f16(in.matrix.tops[row]); });
+  const auto for_each = [&](const auto& visit) { for_each_sum<kGroups>(tile, first_group, visit); };
+  if constexpr (Operands<kForm, kAsF16>::kIsScaled) {
+    for_each([&](int i, uint32_t /*token*/, uint32_t row) {
+      values[i] *= scale_out_of_f16(own.matrix.tops[row] & kTopMask);
+    });
+  }
   if constexpr (kAsF16)
     for_each([&](int i, uint32_t token, uint32_t /*row*/) { values[i] *= in.x.scales[token]; });
   if (in.bias != nullptr)
     for_each([&](int i, uint32_t /*token*/, uint32_t row) { values[i] += in.bias[row]; });
-  if (in.is_gated != 0) {
-    const uint32_t column = tile * 8 + lane_number() / 4;
-    for_each([&](int i, uint32_t token, uint32_t /*row*/) {
-      if (i % 4 < 2 && token < rows && column < in.width)
-        write(in.out, token, column, activate(in.curve, values[i], values[i | 2]));
-    });
-    return;
-  }
-  if (in.curve.kind != ActivationCurve::Kind::none)
-    for_each([&](int i, uint32_t /*token*/, uint32_t /*row*/) { values[i] = activate(in.curve, values[i]); });
   if (in.addend.data != nullptr) {
     for_each([&](int i, uint32_t token, uint32_t row) {
       values[i] +=
-          in.addend.data[size_t{smaller(token, rows - 1)} * in.addend.stride + smaller(row, in.width - 1)];
+          in.addend
+              .data[size_t{smaller(token, own.rows - 1)} * in.addend.stride + smaller(row, in.width - 1)];
     });
   }
-  for_each([&](int i, uint32_t token, uint32_t row) {
-    if (token < rows && row < in.width) write(in.out, token, row, values[i]);
-  });
+  // Unrolled, the rest would be most of the kernel's code. So the sums move up to meet a loop.
+  constexpr int kAtOnce = kGroups < 2 ? 1 : 2;
+  SNUG_UNROLL_BY(1)
+  for (uint32_t group = 0; group < kGroups; group += kAtOnce) {
+    activate_and_write<kAtOnce>(in, own, tile, first_group + group, values);
+    SNUG_UNROLL
+    for (int i = 0; i < 4 * (kGroups - kAtOnce); ++i) values[i] = values[i + 4 * kAtOnce];
+  }
 }
 
 // A warp takes kTiles tiles by kGroups groups of 8 tokens, and keeps kAhead steps of weights in flight.
@@ -90,21 +120,43 @@ struct Product {
     add(weights.first, x[0][quarter / 2]);
   }
 
-  SNUG_DEVICE static void load_inputs(const Target& staged, uint32_t group, uint32_t step, bool is_token,
-                                      Inputs& x) {
-    const Vector* const first =
-        static_cast<const Vector*>(staged.data) + (size_t{group} * staged.stride + step) * 64 + lane_number();
+  // `first` is the lane's vector of the first step.
+  SNUG_DEVICE static void load_inputs(const Target& staged, const Vector* first, uint32_t step, Inputs& x) {
+    first += size_t{step} * 64;
     SNUG_UNROLL
     for (int i = 0; i < 2 * kPlanes; ++i)
-      x[i / 2][i % 2] = is_token ? first[i / 2 * (staged.plane_halves / 8) + i % 2 * 32] : Vector{};
+      x[i / 2][i % 2] = first[i / 2 * (staged.plane_halves / 8) + i % 2 * 32];
+  }
+
+  // The kernel before has chosen it, so here not even the weights can be asked for sooner.
+  SNUG_DEVICE static bool take_group(const ProductArguments& in, Assignment& own) {
+    wait_for_previous_kernel();
+    const RowGroup taken = in.groups[block_x()];
+    if (taken.rows == 0) return false;
+    const Matrix& planes = in.table[taken.matrix];
+    own.matrix.high = planes.high;
+    own.matrix.low = planes.low;
+    own.matrix.extra = planes.extra;
+    own.matrix.tops = planes.tops;
+    own.matrix.fixes = planes.fixes;
+    own.first_group = taken.first_row / 8;
+    own.rows = taken.first_row + taken.rows;
+    own.row_shift = taken.out_row - taken.first_row;
+    own.column_shift = taken.matrix * in.out_columns_each;
+    return true;
   }
 
   SNUG_DEVICE static void run(const ProductArguments& in) {
     let_next_kernel_start();
-    const Matrix& matrix = in.matrix;
-    const uint32_t group = block_x() * kGroups;
-    if (group > 0 && group * 8 >= *in.rows) return;
-    const uint32_t warp = warp_number();
+    Assignment own{in.matrix, block_x() * kGroups};
+    const Matrix& matrix = own.matrix;
+    if (in.groups != nullptr) {
+      if (!take_group(in, own)) return;
+    } else if (own.first_group > 0 && own.first_group * 8 >= *in.rows) {
+      return;
+    }
+    const uint32_t group = own.first_group;
+    const uint32_t warp = shuffle(warp_number(), 0);  // The compiler then knows that all lanes agree.
     const uint32_t first_tile = (kIsSplit ? block_y() : block_y() * kWarps + warp) * kTiles;
     const auto tile = [&](int t) { return smaller(first_tile + t, matrix.tiles - 1); };
     const uint32_t first = kIsSplit ? warp * matrix.slice_steps : 0;
@@ -121,14 +173,19 @@ struct Product {
       if (kForm == Form::packed || Weights::kIsScaled) tops[t].load(matrix, tile(t));
       if (kForm == Form::packed && first < end) fixes[t] = load_fix(matrix, tile(t), kIsSplit ? warp : 0);
     }
-    const uint32_t rows = *in.rows;
-    wait_for_previous_kernel();
+    if (in.groups == nullptr) {
+      own.rows = *in.rows;
+      wait_for_previous_kernel();
+    }
+    const uint32_t rows = own.rows;
     if (rows == 0) return;
 
-    // One group's inputs are read a step ahead, and only for the tokens that there are.
-    const bool is_token = group * 8 + lane_number() / 4 < rows;
+    // One group's inputs are read a step ahead. A lane with no token reads the first's, which costs nothing.
+    const bool is_token = kGroups > 1 || group * 8 + lane_number() / 4 < rows;
+    const Vector* const inputs = static_cast<const Vector*>(in.x.data) + size_t{group} * in.x.stride * 64 +
+                                 (is_token ? lane_number() : lane_number() % 4);
     Inputs next_x;
-    if constexpr (kGroups == 1) load_inputs(in.x, group, first, is_token && first < end, next_x);
+    if constexpr (kGroups == 1) load_inputs(in.x, inputs, smaller(first, end - 1), next_x);
     // Each warp's sums so far. In registers they would leave no room for the inputs.
     Quad* const parts = reinterpret_cast<Quad*>(shared_memory()) + lane_number();
     const auto part = [&](uint32_t of_warp, uint32_t quad) -> Quad& {
@@ -146,15 +203,15 @@ struct Product {
           if constexpr (kGroups == 1) {
             SNUG_UNROLL
             for (int i = 0; i < 2 * kPlanes; ++i) x[0][i / 2][i % 2] = next_x[i / 2][i % 2];
-            load_inputs(in.x, group, step + 1, is_token && step + 1 < end, next_x);
+            load_inputs(in.x, inputs, smaller(step + 1, end - 1), next_x);
           } else {
             SNUG_UNROLL
-            for (int g = 0; g < kGroups; ++g) load_inputs(in.x, group + g, step, true, x[g]);
+            for (int g = 0; g < kGroups; ++g) load_inputs(in.x, inputs, g * in.x.stride + step, x[g]);
           }
           SNUG_UNROLL
           for (int t = 0; t < kTiles; ++t) {
             Weights weights;
-            weights.unpack(ring[d][t], tops[t]);
+            weights.unpack(ring[d][t], tops[t], matrix);
             if (step + kAhead < end) ring[d][t].load(matrix, tile(t), step + kAhead);
             weights.finish(tops[t], fixes[t], step - start);
             SNUG_UNROLL
@@ -184,14 +241,14 @@ struct Product {
       for (uint32_t slice = 0; slice < kMostSlices; ++slice) {
         if (slice < matrix.slices) total.add(part(slice, warp));
       }
-      finish_tile<kForm, kAsF16, 1>(in, rows, first_tile + warp / kGroups, group + warp % kGroups, total.of);
+      finish_tile<kForm, kAsF16, 1>(in, own, first_tile + warp / kGroups, group + warp % kGroups, total.of);
     } else {
       SNUG_UNROLL_BY(1)
       for (uint32_t t = 0; t < kTiles; ++t) {
         float totals[4 * kGroups];
         SNUG_UNROLL
         for (int i = 0; i < 4 * kGroups; ++i) totals[i] = part(warp, t * kGroups + i / 4).of[i % 4];
-        finish_tile<kForm, kAsF16, kGroups>(in, rows, first_tile + t, group, totals);
+        finish_tile<kForm, kAsF16, kGroups>(in, own, first_tile + t, group, totals);
       }
     }
   }
@@ -203,11 +260,13 @@ product(SNUG_ARGUMENTS ProductArguments in) {
   Shape::run(in);
 }
 
-// kAhead is for packed weights. A step of the others takes more registers.
+// kAhead is for packed and quantised weights. A step of the others takes more registers.
 template <Form kForm, bool kAsF16, bool kIsSplit, int kTiles, int kGroups, int kAhead>
 ProductKernel product_kernel() {
   constexpr int kOwnGroups = kForm == Form::f32 && kGroups > 4 ? 4 : kGroups;
-  constexpr int kMostAhead = kForm == Form::packed ? 4 : kForm == Form::f32 ? 2 / kTiles : 2;
+  constexpr int kMostAhead = kForm == Form::packed || is_coded(kForm) ? 4
+                             : kForm == Form::f32                     ? 2 / kTiles
+                                                                      : 2;
   using Shape = Product < kForm, kAsF16, kIsSplit, kTiles, kOwnGroups,
         kAhead<kMostAhead ? kAhead : kMostAhead>;
   constexpr uint32_t kThreads = Shape::kWarps * 32;

@@ -2,13 +2,11 @@
 
 #include "backend/cuda/kernels/row_kernels.h"
 #include "backend/cuda/kernels/rows.h"
-#include "backend/cuda/kernels/weights.h"
 
 namespace snug::cuda {
 namespace {
 
 constexpr uint32_t kBeginThreads = 64;
-constexpr uint32_t kLookupWarps = 4;
 constexpr uint32_t kNormThreads = 512;
 constexpr uint32_t kMapThreads = 256;
 
@@ -23,46 +21,6 @@ SNUG_KERNEL(kBeginThreads, 1) begin(SNUG_ARGUMENTS BeginArguments in) {
                         (info.is_long != 0 ? pair.long_frequency : pair.frequency);
     in.rotations[size_t{row} * in.pair_count + index] = {cosf(angle) * pair.magnitude,
                                                          sinf(angle) * pair.magnitude};
-  }
-}
-
-// A table is laid out as any matrix, so that it can be the head too.
-template <Form kForm>
-SNUG_KERNEL(kLookupWarps * 32, 1)
-look_up(SNUG_ARGUMENTS LookupArguments in) {
-  const uint32_t row = block_x();
-  if (!start_block(row < in.pass->rows)) return;
-  const Matrix& table = in.table;
-  const uint32_t line =
-      in.tokens != nullptr ? smaller(in.tokens[row], in.last_line) : in.pass->row_infos[row].position;
-  const uint32_t tile = line / kTileRows;
-  const bool is_lower = line % kTileRows >= 8;
-  Tops tops{};
-  tops.load(table, tile);
-  const uint32_t fix = kForm == Form::packed ? load_fix(table, tile, block_y()) : 0;
-  const uint32_t start = block_y() * table.slice_steps;
-  for (uint32_t step = start + warp_number(); step < smaller(start + table.slice_steps, table.steps);
-       step += kLookupWarps) {
-    StoredStep<kForm> stored;
-    stored.load(table, tile, step);
-    Operands<kForm, false> weights;
-    if constexpr (kForm != Form::f32) {
-      weights.unpack(stored, tops);
-      weights.finish(tops, fix, step - start);
-    }
-    SNUG_UNROLL
-    for (int i = 0; i < kStepRegisters; ++i) {
-      const int r = i / 2 * 2;
-      float value = 0;
-      if constexpr (kForm == Form::f32) {
-        value = is_lower ? stored.number(r + 1, i % 2) : stored.number(r, i % 2);
-      } else {
-        const uint32_t bits = (is_lower ? weights.first[r + 1] : weights.first[r]) >> i % 2 * 16 & 0xffff;
-        value = kForm == Form::f16 ? from_f16(bits) : float_of(bits << 16);
-      }
-      const uint32_t column = step * kStepInputs + r * 4 + lane_number() % 4 * 2 + i % 2;
-      if (lane_number() / 4 == line % 8 && column < in.width) write(in.out, row, column, value);
-    }
   }
 }
 
@@ -176,14 +134,6 @@ SNUG_KERNEL(kMapThreads, 1) map(SNUG_ARGUMENTS MapArguments in) {
 }  // namespace
 
 Kernel<BeginArguments> begin_kernel() { return {begin, kBeginThreads}; }
-
-Kernel<LookupArguments> lookup_kernel(Form form) {
-  return {form == Form::packed ? look_up<Form::packed>
-          : form == Form::bf16 ? look_up<Form::bf16>
-          : form == Form::f16  ? look_up<Form::f16>
-                               : look_up<Form::f32>,
-          kLookupWarps * 32};
-}
 
 Kernel<NormArguments> norm_kernel() { return {norm, kNormThreads, kReductionBytes}; }
 Kernel<MapArguments> map_kernel() { return {map, kMapThreads}; }

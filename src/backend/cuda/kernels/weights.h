@@ -90,7 +90,7 @@ struct Operands {
   uint32_t first[kStepRegisters];
   uint32_t second[kForm == Form::f32 ? kStepRegisters : 1];
 
-  SNUG_DEVICE void unpack(const StoredStep<kForm>& stored, const Tops& tops) {
+  SNUG_DEVICE void unpack(const StoredStep<kForm>& stored, const Tops& tops, const Matrix& /*matrix*/) {
     SNUG_UNROLL
     for (int r = 0; r < kStepRegisters; ++r) {
       if constexpr (kForm == Form::f32) {

@@ -54,7 +54,9 @@ class TokenRing {
 // Each warp takes one tile by 128 tokens.
 template <Form kForm>
 SNUG_DEVICE void run_wide_product(const ProductArguments& in) {
-  constexpr bool kIsF16 = kForm == Form::f16;
+  constexpr bool kIsF16 = kForm == Form::f16 || is_coded(kForm);
+  constexpr bool kIsPlain = kForm == Form::f16 || kForm == Form::bf16;
+  constexpr int kAhead = kForm == Form::general ? 1 : 2;
   constexpr int kSums = kWideTokens / 2;
   let_next_kernel_start();
   const Matrix& matrix = in.matrix;
@@ -63,11 +65,11 @@ SNUG_DEVICE void run_wide_product(const ProductArguments& in) {
   const TokenRing tokens(in.x);
   const uint32_t own_tile = block_y() * kWideWarps + warp_number();
   const uint32_t tile = smaller(own_tile, matrix.tiles - 1);
-  StoredStep<kForm> ring[2];
+  StoredStep<kForm> ring[kAhead];
   Tops tops{};
   SNUG_UNROLL
-  for (int d = 0; d < 2; ++d) ring[d].load(matrix, tile, smaller<uint32_t>(d, matrix.steps - 1));
-  if (kForm == Form::packed) tops.load(matrix, tile);
+  for (int d = 0; d < kAhead; ++d) ring[d].load(matrix, tile, smaller<uint32_t>(d, matrix.steps - 1));
+  if (!kIsPlain) tops.load(matrix, tile);
   wait_for_previous_kernel();
   if (rows == 0) return;
   for (uint32_t step = 0; step < kWideStages - 2; ++step) tokens.fetch(step);
@@ -78,13 +80,13 @@ SNUG_DEVICE void run_wide_product(const ProductArguments& in) {
     const uint32_t end = smaller(start + matrix.slice_steps, matrix.steps);
     const uint32_t fix = kForm == Form::packed ? load_fix(matrix, tile, slice) : 0;
     float sums[kSums] = {};
-    for (uint32_t pair = start; pair < end; pair += 2) {
+    for (uint32_t lot = start; lot < end; lot += kAhead) {
       SNUG_UNROLL
-      for (int d = 0; d < 2; ++d) {
-        const uint32_t step = pair + d;
+      for (int d = 0; d < kAhead; ++d) {
+        const uint32_t step = lot + d;
         if (step >= end) break;
         Operands<kForm, kIsF16> weights;
-        weights.unpack(ring[d], tops);
+        weights.unpack(ring[d], tops, matrix);
         weights.finish(tops, fix, step - start);
         tokens.fetch(step + kWideStages - 2);
         const std::byte* const x = TokenRing::await(step);
@@ -94,16 +96,17 @@ SNUG_DEVICE void run_wide_product(const ProductArguments& in) {
           wgmma<kIsF16>(sums, weights.first + 4 * quarter, x + 256 * quarter);
         commit_wgmma();
         // Plain weights are multiplied from the very registers that the next load fills.
-        if (kForm == Form::packed && step + 2 < matrix.steps) ring[d].load(matrix, tile, step + 2);
+        if (!kIsPlain && step + kAhead < matrix.steps) ring[d].load(matrix, tile, step + kAhead);
         wait_for_wgmma();
-        if (kForm != Form::packed && step + 2 < matrix.steps) ring[d].load(matrix, tile, step + 2);
+        if (kIsPlain && step + kAhead < matrix.steps) ring[d].load(matrix, tile, step + kAhead);
         TokenRing::release(step);
       }
     }
     SNUG_UNROLL
     for (int i = 0; i < kSums; ++i) totals[i] += after_wgmma(sums[i]);
   }
-  finish_tile<kForm, kIsF16, kSums / 4>(in, rows, own_tile, block_x() * (kWideTokens / 8), totals);
+  finish_tile<kForm, kIsF16, kSums / 4>(in, {matrix, 0, rows}, own_tile, block_x() * (kWideTokens / 8),
+                                        totals);
 }
 #endif
 

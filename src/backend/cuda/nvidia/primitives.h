@@ -45,6 +45,19 @@ SNUG_DEVICE uint32_t lowest_bit(uint32_t bits) { return __ffs(static_cast<int>(b
 SNUG_DEVICE uint32_t bit_count(uint32_t bits) { return __popc(bits); }
 SNUG_DEVICE uint32_t atomic_add(uint32_t* at, uint32_t value) { return atomicAdd(at, value); }
 SNUG_DEVICE void atomic_or(uint32_t* at, uint32_t value) { atomicOr(at, value); }
+SNUG_DEVICE void atomic_max(uint32_t* at, uint32_t value) { atomicMax(at, value); }
+
+SNUG_DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t choices) {
+  uint32_t result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(choices));
+  return result;
+}
+// The compiler makes two instructions of it where both are constants.
+SNUG_DEVICE uint32_t and_or(uint32_t bits, uint32_t mask, uint32_t added) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(bits), "r"(mask), "r"(added));
+  return result;
+}
 
 SNUG_DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
@@ -84,6 +97,34 @@ SNUG_DEVICE uint32_t to_f16_pair(float low, float high) {
 #endif
 }
 
+SNUG_DEVICE uint32_t add_pairs(uint32_t a, uint32_t b) {
+  uint32_t result;
+  asm("add.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  return result;
+}
+SNUG_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  uint32_t result;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  return result;
+}
+SNUG_DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+// In this shape the assembler folds it into the instruction that uses it.
+SNUG_DEVICE uint32_t half_twice(uint32_t pair, int half) {
+  uint32_t result;
+  if (half == 0) {
+    asm("{.reg .f16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {low, low};}" : "=r"(result) : "r"(pair));
+  } else {
+    asm("{.reg .f16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {high, high};}"
+        : "=r"(result)
+        : "r"(pair));
+  }
+  return result;
+}
+
 // Not `.nc`, which the assembler would move down past the wait for the previous kernel.
 SNUG_DEVICE Vector load_once(const Vector* at) {
   Vector v;
@@ -91,6 +132,33 @@ SNUG_DEVICE Vector load_once(const Vector* at) {
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                : "l"(at));
   return v;
+}
+// A branch around a load could make the thread wait for it where the ways meet.
+#define SNUG_LOAD_IF(condition, text) \
+  "{.reg .pred p; setp.ne.u32 p, " condition ", 0; @p ld.global.L1::no_allocate." text ";}"
+SNUG_DEVICE void load_once_if(bool is_due, Vector& v, const Vector* at) {
+  asm volatile(SNUG_LOAD_IF("%5", "v4.u32 {%0, %1, %2, %3}, [%4]")
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+               : "l"(at), "r"(uint32_t{is_due}));
+}
+SNUG_DEVICE void load_once_if(bool is_due, uint32_t& first, uint32_t& second, const uint32_t* at) {
+  asm volatile(SNUG_LOAD_IF("%3", "v2.u32 {%0, %1}, [%2]")
+               : "+r"(first), "+r"(second)
+               : "l"(at), "r"(uint32_t{is_due}));
+}
+SNUG_DEVICE void load_once_if(bool is_due, uint32_t& word, const uint32_t* at) {
+  asm volatile(SNUG_LOAD_IF("%2", "u32 %0, [%1]") : "+r"(word) : "l"(at), "r"(uint32_t{is_due}));
+}
+// Neighbouring steps share these, so they may stay in the first cache.
+SNUG_DEVICE uint32_t load_early(const uint32_t* at) {
+  uint32_t word;
+  asm volatile("ld.global.u32 %0, [%1];" : "=r"(word) : "l"(at));
+  return word;
+}
+SNUG_DEVICE void load_early_if(bool is_due, uint32_t& word, const uint16_t* at) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u16 %0, [%1];}"
+               : "+r"(word)
+               : "l"(at), "r"(uint32_t{is_due}));
 }
 SNUG_DEVICE void prefetch(const std::byte* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
