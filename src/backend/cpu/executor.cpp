@@ -63,7 +63,13 @@ void Executor::run(const Operation& operation) {
 void Executor::carry(Value result) {
   const Rows rows = rows_of(result);
   float* const input = values_.rows_of({stage_index_ + 1, {0, result.width}}, rows.count).data;
-  if (rows.data != input) std::memmove(input, rows.data, rows.count * rows.stride * sizeof(float));
+  if (rows.data == input) return;
+  if (input + rows.count * rows.stride > rows.data) {
+    std::memmove(input, rows.data, rows.count * rows.stride * sizeof(float));
+    return;
+  }
+  device_.for_each_row(rows.count, rows.stride,
+                       [&](size_t row) { std::copy_n(rows[row], rows.stride, input + row * rows.stride); });
 }
 
 void Executor::compute_rotations() {

@@ -18,13 +18,22 @@ void Executor::run(const Lookup& action, const Operation& operation) {
   const Weight& table = model_.weights[action.table];
   const Rows out = rows_of(operation.output);
   if (action.needs_whole_text()) return look_up_by_text(action, table, segments_, weights_, out);
+  // Only this thread may ask for lines, and a streamed one lasts until the next. Resident ones are read
+  // together.
+  std::array<Tile, 256> lines;
   for (size_t row = 0; row < out.count; ++row) {
     uint32_t line = action.key == Lookup::Key::token ? notes_[row].token : notes_[row].position;
     // The row of a token that an adapter has added is replaced next.
     if (action.key == Lookup::Key::token && !model_.adapters.empty())
       line = std::min(line, table.outputs - 1);
     SNUG_CHECK(line < table.outputs);
-    TileView(table, weights_.line(action.table, line)).read_row(out[row]);
+    const size_t place = row % lines.size();
+    lines[place] = weights_.line(action.table, line);
+    if (!lines[place].is_resident()) TileView(table, lines[place]).read_row(out[row]);
+    if (place + 1 < lines.size() && row + 1 < out.count) continue;
+    device_.for_each_row(place + 1, cpu_costs::kStripRows * out.width, [&](size_t index) {
+      if (lines[index].is_resident()) TileView(table, lines[index]).read_row(out[row - place + index]);
+    });
   }
 }
 
