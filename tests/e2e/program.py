@@ -22,18 +22,23 @@ KERNEL_PATHS = {
     "avx512": _AVX512,
     "avx512_vnni": _AVX512 | {"avx512_vnni"},
     "avx512_bf16": _AVX512 | {"avx512_vnni", "avx512_bf16"},
+    "amx": _AVX512 | {"avx512_vnni", "amx_tile", "amx_bf16"},
 }
 
 
+def _cpu_words():
+    return {*Path("/proc/cpuinfo").read_text().split(), *os.environ.get("SNUG_EMULATED_FLAGS", "").split()}
+
+
 def can_run(kernel_path):
-    flags = Path("/proc/cpuinfo").read_text().split() + os.environ.get("SNUG_EMULATED_FLAGS", "").split()
-    return KERNEL_PATHS[kernel_path] <= set(flags)
+    return KERNEL_PATHS[kernel_path] <= _cpu_words()
 
 
 def kernel_paths():
     """AVX2 and the fastest, or with SNUG_EVERY_PATH all that this processor has. Unit tests try them all."""
     paths = list(filter(can_run, KERNEL_PATHS))
-    return paths if os.environ.get("SNUG_EVERY_PATH") else [p for p in paths if p in ("avx2", paths[-1])]
+    fastest = [p for p in paths if p != "avx512_bf16" or "AuthenticAMD" in _cpu_words()][-1]
+    return paths if os.environ.get("SNUG_EVERY_PATH") else [p for p in paths if p in ("avx2", fastest)]
 
 
 def _refuse_constant(name):

@@ -2,11 +2,24 @@
 
 #include <algorithm>
 
+#include "backend/cpu/amx.h"
 #include "base/error.h"
 #include "base/string_util.h"
 
 namespace snug::cpu {
 namespace {
+
+#if defined(__x86_64__)
+bool has_avx512_bf16() {
+#ifdef SNUG_EMULATE_BF16
+  return true;
+#else
+  return __builtin_cpu_supports("avx512bf16");
+#endif
+}
+#endif
+
+bool rounds_inputs(const Kernels* kernels) { return kernels->bf16.staged_input_bytes < sizeof(float); }
 
 std::vector<Kernels> detect() {
   std::vector<Kernels> paths = {portable_kernels()};
@@ -21,10 +34,10 @@ std::vector<Kernels> detect() {
   paths.push_back(avx512_kernels());
   if (!__builtin_cpu_supports("avx512vnni")) return paths;
   paths.push_back(avx512_vnni_kernels());
-#ifndef SNUG_EMULATE_BF16
-  if (!__builtin_cpu_supports("avx512bf16")) return paths;
-#endif
-  paths.push_back(avx512_bf16_kernels());
+  // VDPBF16PS has twice FMA's rate on Zen 4 and 5, but half of it on Sapphire Rapids.
+  if (has_avx512_bf16()) paths.insert(paths.end() - (__builtin_cpu_is("amd") ? 0 : 1), avx512_bf16_kernels());
+  if ((is_amx_emulated || (has_amx() && request_amx())) && passes_self_test(amx_kernels()))
+    paths.push_back(amx_kernels());
 #endif
   return paths;
 }
@@ -49,9 +62,10 @@ std::vector<const Kernels*> usable_kernels() {
 const Kernels& kernels_for_model(const Kernels& chosen, const ModelDescription& model) {
   const bool is_touchy =
       !model.mixtures.empty() || std::ranges::any_of(model.states, &StateKind::is_recurrent);
-  const std::vector<const Kernels*> usable = usable_kernels();
+  std::vector<const Kernels*> exact = usable_kernels();
+  std::erase_if(exact, rounds_inputs);
   // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): every Kernels is static.
-  return is_touchy && chosen.name == std::string_view("avx512_bf16") ? *usable[usable.size() - 2] : chosen;
+  return is_touchy && rounds_inputs(&chosen) ? *exact.back() : chosen;
 }
 
 const Kernels& choose_kernels() {

@@ -2,41 +2,44 @@
 
 #include <optional>
 
+#include "backend/cpu/amx_multiplier.h"
 #include "backend/cpu/multipliers.h"
+#include "backend/cpu/sharing.h"
 
 namespace snug::cpu {
 namespace {
 
-// The size of a share: there are several for each thread, so that none waits long for the last.
-struct Sharing {
-  size_t strips;
-  size_t tokens;
-};
-
-Sharing share_out(const Weight& weight, const TileView& tile, size_t strips, size_t most_strips,
-                  size_t tokens, Device& device) {
-  const size_t threads = device.pool().thread_count();
+// For a few tokens there are several shares for each thread, so that none waits long for the last.
+size_t strips_for_few_tokens(const Weight& weight, bool is_streamed_across, size_t strips, size_t most_strips,
+                             size_t threads) {
   const size_t group = std::min<size_t>(4, most_strips);  // What the widest kernel takes at once.
   const size_t wanted_shares = threads == 1 ? 1 : 4 * threads;
+  // Blocks are read as one long stream, which takes a while to get up to speed.
+  if (weight.encoding->blocks != nullptr) return std::min(ceil_div(strips, wanted_shares), most_strips);
+  // Where the file's lines run across the strips, a wider share reads longer pieces of them.
+  if (is_streamed_across && strips >= most_strips * wanted_shares) return most_strips;
+  // Codes' scales run across the strips too, but their table should stay in the L1 cache.
+  if (weight.groups && strips >= most_strips * wanted_shares) return std::min(most_strips, 2 * group);
+  return strips >= group * threads ? group : 1;
+}
+
+template <typename Multiplier>
+Sharing share_out(const Multiplier& multiplier, const Weight& weight, const TileView& tile, size_t strips,
+                  size_t tokens, Device& device) {
+  const size_t threads = device.pool().thread_count();
   const bool is_streamed_across = weight.input_major && !tile.is_resident();
-  if (tokens <= kTokensInOneRun) {
-    // Blocks are read as one long stream, which takes a while to get up to speed.
-    if (weight.encoding->blocks != nullptr)
-      return {std::min(ceil_div(strips, wanted_shares), most_strips), tokens};
-    // Where the file's lines run across the strips, a wider share reads longer pieces of them.
-    if (is_streamed_across && strips >= most_strips * wanted_shares) return {most_strips, tokens};
-    // Codes' scales run across the strips too, but their table should stay in the L1 cache.
-    if (weight.groups && strips >= most_strips * wanted_shares)
-      return {std::min(most_strips, 2 * group), tokens};
-    return {strips >= group * threads ? group : 1, tokens};
-  }
+  ShareRules rules{multiplier.most_strips(tokens)};
+  if (tokens <= kTokensInOneRun)
+    return {strips_for_few_tokens(weight, is_streamed_across, strips, rules.most_strips, threads), tokens};
   // Each share prefetches the next, which must still be in the cache when its turn comes.
   if (tokens < kTokensToWiden && !weight.groups && weight.encoding->blocks == nullptr && !is_streamed_across)
-    return {std::min(device.kernels().strips_at_once, most_strips), tokens};
-  const size_t strips_each = strips >= most_strips * wanted_shares ? most_strips : group;
-  const size_t token_pieces = ceil_div(wanted_shares, ceil_div(strips, strips_each));
-  return {strips_each,
-          round_up(std::max(ceil_div(tokens, token_pieces), 2 * kTokensToWiden), kTokensInOneRun)};
+    rules.most_strips = std::min(device.kernels().strips_at_once, rules.most_strips);
+  return share_evenly(rules, strips, tokens, threads);
+}
+
+Sharing share_out(const AmxMultiplier& /*multiplier*/, const Weight& /*weight*/, const TileView& /*tile*/,
+                  size_t strips, size_t tokens, Device& device) {
+  return share_evenly(AmxMultiplier::kRules, strips, tokens, device.pool().thread_count());
 }
 
 // Some of a tile's strips, by inputs that are staged.
@@ -44,8 +47,7 @@ template <typename Multiplier>
 void multiply_strips(const Multiplier& multiplier, Device& device, const Weight& weight, const TileView& tile,
                      Range all_strips, const std::byte* staging, const Rows& out) {
   const size_t x_stride_bytes = cpu_costs::staged_row_bytes(weight.inputs);
-  const Sharing sharing =
-      share_out(weight, tile, all_strips.count, multiplier.most_strips(out.count), out.count, device);
+  const Sharing sharing = share_out(multiplier, weight, tile, all_strips.count, out.count, device);
   const size_t token_pieces = ceil_div(out.count, sharing.tokens);
   device.pool().for_each(
       ceil_div(all_strips.count, sharing.strips) * token_pieces, [&](size_t item, size_t thread) {
@@ -109,6 +111,8 @@ void multiply(Device& device, const ModelDescription& model, WeightId weight, We
     multiply_with(BlockMultiplier(device.kernels(), matrix, companions.get()));
   } else if (matrix.groups) {
     multiply_with(CodeMultiplier(device.kernels(), matrix, companions.get()));
+  } else if (AmxMultiplier::suits(device.kernels(), matrix, x.count)) {
+    multiply_with(AmxMultiplier(device.kernels(), matrix));
   } else {
     multiply_with(FloatMultiplier(device.kernels(), matrix));
   }
