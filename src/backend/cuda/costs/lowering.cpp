@@ -1,6 +1,7 @@
 #include "backend/cuda/costs/lowering.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/cuda/costs/lowerer.h"
 #include "base/arithmetic.h"
@@ -103,8 +104,12 @@ void Lowerer::take_back_last_step() {
 }
 
 View Lowerer::without_gaps(Id value) {
-  if (held_[value].floats->has_gaps())
+  if (held_[value].floats->has_gaps()) {
+    // The copy has all the value's rows, even if its reader keeps only the logit rows.
+    const Id reader = std::exchange(id_, value);
     emit(MapStep{Scale{1}, read(value), std::nullopt, define(value, Format::floats)});
+    id_ = reader;
+  }
   return *held_[value].floats;
 }
 
