@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/model.h"
+#include "api/planning/backend_choice.h"
 #include "api/planning/tower_sizing.h"
 #include "api/requests/adapter_encoders.h"
 #include "base/error.h"
@@ -31,10 +32,7 @@ PlanRequest Model::with_tower(PlanRequest text_request) {
     return text_request;
   }
   why_no_images = kNoRoomForTower;
-  const GpuRequest& gpus = text_request.gpus;
   try {
-    if (!gpus.gpus.empty() && !gpus.costs->traits().takes_parts)
-      refuse("snug's own CUDA kernels have no vision tower. Use a build with ggml, or pass --device cpu.");
     ModelOptions options = options_;
     options.images = ImageUse::required;
     options.draft.reset();
@@ -55,6 +53,8 @@ PlanRequest Model::with_tower(PlanRequest text_request) {
       why_no_images = "no line of the batch has one as a data URL";
       return text_request;
     }
+    if (const std::string lack = why_no_tower_on(text_request.gpus, opened.description); !lack.empty())
+      refuse("{}.", lack);
     if (std::optional<PlanRequest> request =
             with_tower_if_room(text_request, tower, options_, budget_bytes())) {
       // An optional adapter that does not fit the tower is gone, and those after it have moved up.

@@ -122,5 +122,83 @@ TEST(Operations, OnStreamsAgreeWithTheProcessor) {
   graph.check(9, 1e-4F);
 }
 
+struct CacheCase {
+  const char* name;
+  const char* dtype;
+  const char* path;
+  bool is_q8;
+  float tolerance;
+};
+
+std::ostream& operator<<(std::ostream& out, const CacheCase& test) { return out << test.name; }
+
+class Sparse : public testing::TestWithParam<CacheCase> {
+ protected:
+  // The chosen numbers lead the result, so that any other choice is far beyond the tolerance.
+  static void check(MadeUp& graph, Value chosen, Value attended, uint32_t tokens) {
+    graph.model.has_q8_cache = GetParam().is_q8;
+    graph.join(chosen, attended);
+    graph.check(tokens, GetParam().tolerance);
+  }
+
+  Setting path{"SNUG_CUDA_PATH", GetParam().path};
+};
+
+// As DeepSeek-V4's, with a list of two spans, two tiles of heads, and widths that need padding.
+TEST_P(Sparse, CompressedKeysAndAWindowAgreeWithTheProcessor) {
+  constexpr uint32_t kHeads = 17;
+  constexpr uint32_t kColumns = 40;
+  MadeUp graph(GetParam().dtype, 9 + 2 * kHeads * kColumns);
+  graph.model.ropes.push_back({.frequencies = {0.5F, 0.01F}, .pairs_neighbours = true});
+  const StateSlot window =
+      graph.state({.heads = 1, .head_width = kColumns, .window = 122, .latent_width = kColumns});
+  const StateSlot recent = graph.state({.heads = 2, .head_width = kColumns, .window = 8});
+  const StateSlot groups =
+      graph.state({.heads = 1, .head_width = kColumns, .latent_width = kColumns, .group_tokens = 4});
+  graph.add(KvWrite{window}, {graph.columns(0, kColumns)}, 0);
+  graph.add(KvWrite{recent}, {graph.columns(50, 2 * kColumns), graph.columns(150, 2 * kColumns)}, 0);
+  graph.add(Compress{groups, recent, graph.vector(0, 8 * kColumns), graph.vector(3, kColumns), 1e-3F, 1, 30},
+            {}, 0);
+  const Value queries = graph.columns(300, kHeads * kColumns);
+  const Value chosen = graph.add(ChooseKeys{groups}, {queries, graph.columns(7, kHeads)}, 9);
+  const AttendSparsely action{
+      .state = groups, .scale = 0.7F, .window = window, .sinks = graph.vector(2, kHeads)};
+  const Value all = graph.add(action, {queries}, queries.width);
+  check(graph, chosen, graph.join(all, graph.add(action, {queries, chosen}, queries.width)), 135);
+}
+
+// As Qwen4's, with heads so wide that two blocks share them.
+TEST_P(Sparse, ChosenRunsAndATailAgreeWithTheProcessor) {
+  constexpr uint32_t kColumns = 520;
+  MadeUp graph(GetParam().dtype, 2 + 2 * kColumns);
+  const StateSlot cache = graph.state({.heads = 2, .head_width = kColumns});
+  const StateSlot recent = graph.state({.heads = 1, .head_width = 8, .window = 4, .latent_width = 8});
+  const StateSlot groups = graph.state({.heads = 1, .head_width = 8, .latent_width = 8, .group_tokens = 4});
+  graph.add(KvWrite{cache}, {graph.columns(0, 2 * kColumns), graph.columns(100, 2 * kColumns)}, 0);
+  graph.add(KvWrite{recent}, {graph.columns(1, 8)}, 0);
+  graph.add(Compress{groups, recent}, {}, 0);
+  const Value chosen = graph.add(ChooseKeys{groups}, {graph.columns(9, 24)}, 2);
+  check(graph, chosen,
+        graph.add(AttendSparsely{cache, 0.2F, 4, true}, {graph.columns(200, 2 * kColumns), chosen},
+                  2 * kColumns),
+        17);
+}
+
+// As DeepSeek-V3.2's. Equal tokens have equal keys, so the last to be chosen is one of many.
+TEST_P(Sparse, TiesGoToTheLowerNumber) {
+  MadeUp graph(GetParam().dtype, 70 + 2 * 20);
+  const StateSlot keys = graph.state({.heads = 1, .head_width = 24, .latent_width = 20});
+  graph.add(KvWrite{keys}, {graph.columns(0, 24)}, 0);
+  const Value queries = graph.columns(100, 2 * 24);
+  const Value chosen = graph.add(ChooseKeys{keys}, {queries, graph.columns(7, 2)}, 70);
+  check(graph, chosen, graph.add(AttendSparsely{keys, 1}, {queries, chosen}, 2 * 20), 133);
+}
+
+INSTANTIATE_TEST_SUITE_P(Caches, Sparse,
+                         testing::Values(CacheCase{"F32", "float32", "90", false, 1e-4F},
+                                         CacheCase{"F16", "float16", "90", false, 3e-3F},
+                                         CacheCase{"Q8OnTuring", "float16", "75", true, 1e-2F}),
+                         testing::PrintToStringParamName());
+
 }  // namespace
 }  // namespace snug::cuda

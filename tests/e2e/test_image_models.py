@@ -36,9 +36,8 @@ def model(tmp_path_factory):
     return functools.cache(lambda name, dtype="f32": vision.save(name, tmp_path_factory.mktemp(name), dtype))
 
 
-@pytest.fixture
-def run(snug, tmp_path):
-    def with_images(folder, images, *options, question=QUESTION, **settings):
+def with_images(snug, tmp_path):
+    def answer(folder, images, *options, question=QUESTION, **settings):
         words = []
         for number, image in enumerate(images):
             image.save(tmp_path / f"{number}.png")
@@ -46,7 +45,12 @@ def run(snug, tmp_path):
         usual = ("--max-new-tokens", NEW_TOKENS, "--ignore-eos", "--temperature", 0)
         return snug.json("run", folder, question, *words, *usual, *options, **settings)
 
-    return with_images
+    return answer
+
+
+@pytest.fixture
+def run(snug, tmp_path):
+    return with_images(snug, tmp_path)
 
 
 def floor_bytes(run, folder, images):

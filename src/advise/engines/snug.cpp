@@ -108,8 +108,10 @@ class Snug {
 
   // As `serve` does. It changes no verdict.
   void add_tower_if_room(PlanRequest& request) {
-    if (!gpus_.gpus.empty() && !gpus_.costs->traits().takes_parts) return;
-    if (std::optional<PlanRequest> wider = with_tower_if_room(request, *tower_, options_, budget_bytes_)) {
+    if (const std::string lack = why_no_tower_on(gpus_, tower_->model); !lack.empty()) {
+      at_.estimate.assumptions.push_back(fmt::format("Images are off: {}.", lack));
+    } else if (std::optional<PlanRequest> wider =
+                   with_tower_if_room(request, *tower_, options_, budget_bytes_)) {
       request = *std::move(wider);
     } else {
       at_.estimate.assumptions.push_back(fmt::format("Images are off: {}.", kNoRoomForTower));
@@ -203,7 +205,7 @@ class Snug {
       return gpu.capability * 10 >= cuda::kOldestGeneration;
     };
     const bool may_use_own = wants_own_kernels() && std::ranges::all_of(target.gpus, is_new_enough) &&
-                             !tower_ && cuda::why_unsupported(*model_).empty();
+                             cuda::why_unsupported(*model_).empty();
     gpus_.costs = costs_of(may_use_own, options_);
     if (may_use_own && !holds_every_matrix(*model_, gpus_)) gpus_.costs = costs_of(false, options_);
   }

@@ -61,6 +61,15 @@ bool holds_every_matrix(const ModelDescription& model, const GpuRequest& gpus) {
   return !plan_gpus(model, least, gpus, 1).overflows(model);
 }
 
+std::string why_no_tower_on(const GpuRequest& gpus, const ModelDescription& with_tower) {
+  if (gpus.gpus.empty() || gpus.costs->traits().takes_parts) return "";
+  const std::string lack = cuda::why_unsupported(with_tower);
+  if (lack.empty()) return "";
+  return fmt::format(
+      "snug's own CUDA kernels cannot run the vision tower: {}. Set SNUG_BACKEND=ggml, or pass --device cpu",
+      lack);
+}
+
 gpu::MachineSurvey survey_gpus(const gpu::Driver& driver, const std::vector<PresentGpu>& present,
                                const ModelOptions& options) {
   return gpu::survey_machine(driver, present,

@@ -22,6 +22,8 @@ std::string why_no_driver();
 std::shared_ptr<const GpuCosts> costs_of(bool own_kernels, const ModelOptions& options);
 // Whether the GPUs hold all the matrices, beside a short sequence.
 bool holds_every_matrix(const ModelDescription& model, const GpuRequest& gpus);
+// Why GPUs that were opened for a model's text cannot take its vision tower too, or nothing.
+std::string why_no_tower_on(const GpuRequest& gpus, const ModelDescription& with_tower);
 
 gpu::MachineSurvey survey_gpus(const gpu::Driver& driver, const std::vector<PresentGpu>& present,
                                const ModelOptions& options);

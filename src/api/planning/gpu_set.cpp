@@ -67,12 +67,6 @@ void GpuSet::open(const Budget& ram, const ModelDescription* model) {
       request_ = {};
     };
     const std::string lack = model != nullptr && facts.has_own_kernels ? cuda::why_unsupported(*model) : "";
-    const bool may_serve_images = model != nullptr && options_.images == ImageUse::if_room &&
-                                  !model->pooling && model->why_no_images.empty();
-    if (lack.empty() && facts.has_own_kernels && may_serve_images && !is_last) {
-      pass_over("they have no vision tower, which --max-image-tokens 0 would leave out");
-      continue;
-    }
     if (!lack.empty()) {
       pass_over(lack);
       continue;

@@ -144,7 +144,7 @@ std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const Sel
 std::string run_self_test(const gpu::Driver& driver, const gpu::FoundGpu& gpu, SelfTest depth) {
   std::vector<SelfTestCase> cases = dense_cases(depth);
   if (depth == SelfTest::deep) {
-    for (const auto family : {format_cases, state_cases, expert_cases})
+    for (const auto family : {format_cases, state_cases, expert_cases, sparse_cases})
       std::ranges::move(family(), std::back_inserter(cases));
   }
   try {

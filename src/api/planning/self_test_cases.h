@@ -24,5 +24,6 @@ struct SelfTestCase {
 std::vector<SelfTestCase> format_cases();
 std::vector<SelfTestCase> state_cases();
 std::vector<SelfTestCase> expert_cases();
+std::vector<SelfTestCase> sparse_cases();
 
 }  // namespace snug

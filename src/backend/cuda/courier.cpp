@@ -1,7 +1,5 @@
 #include "backend/cuda/courier.h"
 
-#include "base/error.h"
-
 namespace snug::cuda {
 
 std::byte* Courier::take_half() {
@@ -12,7 +10,11 @@ std::byte* Courier::take_half() {
 
 void Courier::send(std::byte* to, const std::byte* from, uint64_t from_stride, uint64_t line_bytes,
                    uint64_t lines) {
-  SNUG_CHECK(line_bytes <= most_bytes());
+  if (line_bytes > most_bytes()) {
+    for (uint64_t line = 0; line < lines; ++line)
+      send(to + line * line_bytes, from + line * from_stride, line_bytes);
+    return;
+  }
   for (uint64_t first = 0, count = 0; first < lines; first += count) {
     count = std::min(most_bytes() / line_bytes, lines - first);
     std::byte* const half = take_half();
@@ -32,7 +34,11 @@ void Courier::send(void* to, const void* from, uint64_t bytes) {
 
 void Courier::fetch(std::byte* to, uint64_t to_stride, const std::byte* from, uint64_t from_stride,
                     uint64_t line_bytes, uint64_t lines) {
-  SNUG_CHECK(line_bytes <= most_bytes());
+  if (line_bytes > most_bytes()) {
+    for (uint64_t done = 0; done < line_bytes; done += most_bytes())
+      fetch(to + done, to_stride, from + done, from_stride, std::min(most_bytes(), line_bytes - done), lines);
+    return;
+  }
   for (uint64_t first = 0, count = 0; first < lines; first += count) {
     count = std::min((most_bytes() - line_bytes) / from_stride + 1, lines - first);
     std::byte* const half = take_half();

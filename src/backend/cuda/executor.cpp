@@ -6,6 +6,7 @@
 #include "backend/cuda/loader.h"
 #include "backend/cuda/pass_inputs.h"
 #include "base/stopwatch.h"
+#include "graph/image_geometry.h"
 
 namespace snug::cuda {
 namespace {
@@ -91,7 +92,10 @@ void Executor::record() {
   recordings_.clear();
   for (const LoweredRun& run : home_->lowered.runs) {
     std::vector<Recording>& own = recordings_.emplace_back();
-    for (const RowLimits most : classes_within(home_->layout.limits))
+    std::vector<RowLimits> classes = classes_within(home_->layout.limits);
+    // A tower has dozens of runs, and nearly all their passes are long.
+    if (model_.vision && run.part == Part::encoder) classes = {home_->layout.limits};
+    for (const RowLimits most : classes)
       own.push_back(
           {most, device_->record(make_launches(*home_, tuning_, run, most), tuning_.overlaps_launches)});
   }
@@ -165,9 +169,21 @@ void Executor::send_inputs(const Pass& pass) {
   device_->set_mark(kPassMarks + half_);
 }
 
+void Executor::send_features(const Pass& pass) {
+  const uint64_t row_bytes = pass.features.width * sizeof(float);
+  for_each_image_run(pass.segments, pass.rows, [&](size_t first_row, size_t first_token, size_t count) {
+    courier_->send(home_->parts[PassLayout::features] + first_row * row_bytes,
+                   reinterpret_cast<const std::byte*>(pass.features[first_token]),
+                   pass.features.stride * sizeof(float), row_bytes, count);
+  });
+}
+
 void Executor::begin_pass(const Pass& pass) {
   pass_ = pass;
-  guarded([&] { send_inputs(pass); });
+  guarded([&] {
+    send_inputs(pass);
+    send_features(pass);
+  });
   Answers& answers = answers_[half_];
   answers.pass = pass.id;
   answers.has_arrived = false;
@@ -184,8 +200,9 @@ void Executor::replay(size_t run_number, const Pass& pass) {
 
 void Executor::execute(const Run& run, const HostValues& ram) {
   const std::vector<LoweredRun>& runs = home_->lowered.runs;
-  const auto lowered = std::ranges::find_if(
-      runs, [&](const LoweredRun& own) { return own.part == pass_.part && own.index == run.index; });
+  const auto lowered = std::ranges::find_if(runs, [&](const LoweredRun& own) {
+    return own.part == pass_.part && own.tower_stage == pass_.tower_stage && own.index == run.index;
+  });
   SNUG_CHECK(lowered != runs.end());
   guarded([&] {
     for (size_t index = 0; index < run.inputs.size(); ++index) {

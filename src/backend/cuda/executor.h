@@ -51,6 +51,7 @@ class Executor final : public gpu::Accelerator {
 
   void record();
   void send_inputs(const Pass& pass);
+  void send_features(const Pass& pass);
   void replay(size_t run_number, const Pass& pass);
   void finish();
   Result late_result(uint32_t row, const Query& query);

@@ -2,9 +2,11 @@
 
 #include "backend/cuda/attention_launches.h"
 #include "backend/cuda/expert_launches.h"
+#include "backend/cuda/image_launches.h"
 #include "backend/cuda/product_launches.h"
 #include "backend/cuda/recurrent_launches.h"
 #include "backend/cuda/row_launches.h"
+#include "backend/cuda/sparse_launches.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 

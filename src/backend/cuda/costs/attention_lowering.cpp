@@ -10,7 +10,9 @@ using Use = HeadStream::Use;
 
 bool goes_to_attention(const Lowerer& lowerer, Id value) {
   const std::optional<Id> reader = lowerer.flow().only_reader(value);
-  return lowerer.action_at<KvWrite>(reader) != nullptr || lowerer.action_at<Attend>(reader) != nullptr;
+  if (const auto* const write = lowerer.action_at<KvWrite>(reader))
+    return !lowerer.model.states[write->state.kind].is_sparse;
+  return lowerer.action_at<Attend>(reader) != nullptr;
 }
 
 // That of the step of heads which alone reads a value, or else 0.
@@ -49,6 +51,7 @@ void lower(Lowerer& lowerer, const RoPE& action) {
 }
 
 void lower(Lowerer& lowerer, const KvWrite& action) {
+  if (lowerer.model.states[action.state.kind].is_sparse) return lower_sparse_write(lowerer, action.state);
   HeadsStep step{action.state, lowerer.model.states[action.state.kind].head_width};
   for (const Id input : lowerer.node().inputs) {
     Heads& heads = step.streams.emplace_back(heads_of(lowerer, input));

@@ -26,7 +26,7 @@ class Lowerer {
   Lowerer(const ModelDescription& description, const Matrices& all_matrices, bool gpu_has_bf16)
       : model(description), matrices(all_matrices), has_bf16(gpu_has_bf16) {}
 
-  void add(const Program& program, Site site);
+  void add(const Program& program, Site site, uint32_t tower_stage = 0);
   Lowered finish(RowLimits limits) &&;
 
   // The program, the node and the run under way.

@@ -15,12 +15,12 @@ concept Lowerable = requires(Lowerer& lowerer, const Action& action) { lower(low
 
 }  // namespace
 
-void Lowerer::add(const Program& program, Site site) {
+void Lowerer::add(const Program& program, Site site, uint32_t tower_stage) {
   flow_.emplace(model, program, site);
   held_.assign(flow_->nodes.size(), {});
   for (id_ = 0; id_ < held_.size(); ++id_) {
     if (id_ == 0 || node().run != flow_->nodes[id_ - 1].run)
-      result_.runs.push_back({program.part, node().run, id_ == 0});
+      result_.runs.push_back({program.part, node().run, tower_stage, id_ == 0});
     if (!held_[id_].is_made) lower_node();
   }
 }
@@ -169,6 +169,8 @@ Lowered lower(const ModelDescription& model, const Matrices& matrices, const Pro
               RowLimits limits, bool has_bf16) {
   Lowerer lowerer(model, matrices, has_bf16);
   for (const Part part : {Part::encoder, Part::decoder}) lowerer.add(programs.for_pass(part, 1, 1), site);
+  for (uint32_t stage = 0; model.vision && stage < model.encoder_stages.size(); ++stage)
+    lowerer.add(programs.for_tower(stage, 1), site, stage);
   return std::move(lowerer).finish(limits);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/cuda/costs/sparse_room.h"
 #include "backend/cuda/kernels/recurrent_kernels.h"
 #include "backend/query.h"
 #include "base/arithmetic.h"
@@ -90,6 +91,8 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
     bytes[inputs] += items * sizeof(AttentionItem) + limits.rows * sizeof(Seen) + pages * sizeof(uint32_t) +
                      segments * (sizeof(Sight) + kListBytes) + 5 * kListBytes;
   }
+  bytes[partials] = std::max(bytes[partials], sparse_room_bytes(model, plan));
+  if (model.vision) bytes[features] = uint64_t{limits.rows} * model.vision->feature_width * sizeof(float);
   bytes[tokens] = limits.rows * sizeof(uint32_t);
   bytes[chosen] = limits.logit_rows * sizeof(uint32_t);
   bytes[rotations] = uint64_t{limits.rows} * rope_pairs * sizeof(Rotation);

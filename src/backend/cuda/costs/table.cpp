@@ -24,10 +24,11 @@ uint64_t aligned_total(const Sizes& sizes) {
   return bytes;
 }
 
-// These need what only the host has: a sequence's earlier tokens, or a table that is read from the disk.
+// These need what only the host has: a sequence's earlier tokens, a table that is read from the disk, or
+// an image's pixels and features.
 bool is_left_to_processor(const Operation::Action& action) {
   if (const auto* const lookup = std::get_if<Lookup>(&action)) return lookup->needs_whole_text();
-  return is_any_of<LookupNgrams>(action) || !suits_gpus(action);
+  return is_any_of<LookupNgrams, PatchPixels, PatchPositions, WriteFeatures>(action) || !suits_gpus(action);
 }
 
 // On the generation that needs the most.
@@ -43,9 +44,8 @@ uint64_t scratch_bytes(const ModelDescription& model, const Matrices& matrices, 
 }  // namespace
 
 std::string why_unsupported(const ModelDescription& model) {
-  if (model.vision) return "they have no vision tower";
-  if (std::ranges::any_of(model.states, &StateKind::is_sparse)) return "they have no sparse attention";
-  for (const auto why_not : {why_not_experts, why_not_recurrent, why_not_attention, why_not_products}) {
+  for (const auto why_not :
+       {why_not_experts, why_not_recurrent, why_not_attention, why_not_sparse, why_not_products}) {
     if (std::string why = why_not(model); !why.empty()) return why;
   }
   for (size_t stage = 0; stage < model.stage_count(); ++stage) {
@@ -60,7 +60,7 @@ std::string why_unsupported(const ModelDescription& model) {
 uint64_t layer_bytes(const ModelDescription& model, const StateKind& kind, uint32_t pages) {
   StateKind one = kind;
   one.layer_count = 1;
-  return round_up(state_costs::pool_bytes(one, model.cache_type(), pages), kAlignmentBytes);
+  return round_up(state_costs::pool_bytes(one, model.cache_type(kind), pages), kAlignmentBytes);
 }
 
 std::vector<bool> find_plain_weights(const ModelDescription& model) {

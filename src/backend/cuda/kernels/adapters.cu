@@ -10,7 +10,7 @@ namespace {
 constexpr uint32_t kDownThreads = 256;
 
 SNUG_DEVICE RowChange change_for(const AdaptArguments& in, uint32_t row) {
-  return in.changes[in.pass->row_infos[in.is_narrow != 0 ? in.pass->logit_row_numbers[row] : row].adapter];
+  return in.changes[in.pass->row_infos[row_in_pass(in.pass, in.is_narrow, row)].adapter];
 }
 
 SNUG_KERNEL(kDownThreads, 1) project_down(SNUG_ARGUMENTS AdaptArguments in) {

@@ -16,6 +16,19 @@ SNUG_DEVICE uint32_t q8_scale_bytes(uint32_t width) {
   return (width + kQ8Columns - 1) / kQ8Columns * kPageCells * 2;
 }
 
+struct Q8Number {
+  uint16_t scale;
+  std::byte code;
+};
+
+// All lanes call it, with the columns that share a scale.
+SNUG_DEVICE Q8Number round_to_q8(float value) {
+  // Compared as bits, so that a NaN reaches the scale.
+  const uint32_t scale = to_finite_f16(float_of(across_lanes(bits_of(value) & 0x7fffffff, Highest())) / 127);
+  const float code = from_f16(scale) > 0 ? limited(value * (1 / from_f16(scale)), 127) : 0;
+  return {static_cast<uint16_t>(scale), static_cast<std::byte>(static_cast<int>(code + 128.5F))};
+}
+
 // A page that the sequence does not see stands for one that it does, whose cells are then masked.
 SNUG_DEVICE std::byte* page_of(const Cache& cache, const Sight& sight, uint32_t head, bool of_values,
                                uint32_t number) {

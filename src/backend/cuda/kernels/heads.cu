@@ -18,15 +18,10 @@ SNUG_DEVICE void write_to_cache(const Cache& cache, std::byte* page, bool of_val
     if (is_inside)
       reinterpret_cast<uint16_t*>(page)[element_index(of_values, cell, column)] = to_finite_f16(value);
   } else {
-    // Compared as bits, so that a NaN reaches the scale.
-    const uint32_t scale =
-        to_finite_f16(float_of(across_lanes(bits_of(value) & 0x7fffffff, Highest())) / 127);
+    const Q8Number rounded = round_to_q8(value);
     if (lane_number() == 0)
-      reinterpret_cast<uint16_t*>(page)[column / kQ8Columns * kPageCells + cell] = scale;
-    const float code = from_f16(scale) > 0 ? limited(value * (1 / from_f16(scale)), 127) : 0;
-    if (is_inside)
-      page[q8_scale_bytes(cache.width) + element_index(of_values, cell, column)] =
-          static_cast<std::byte>(static_cast<int>(code + 128.5F));
+      reinterpret_cast<uint16_t*>(page)[column / kQ8Columns * kPageCells + cell] = rounded.scale;
+    if (is_inside) page[q8_scale_bytes(cache.width) + element_index(of_values, cell, column)] = rounded.code;
   }
 }
 

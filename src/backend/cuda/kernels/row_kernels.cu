@@ -17,10 +17,8 @@ SNUG_KERNEL(kBeginThreads, 1) begin(SNUG_ARGUMENTS BeginArguments in) {
   if (thread_number() == 0) in.tokens[row] = info.chosen_by == kNone ? info.token : in.chosen[info.chosen_by];
   for (uint32_t index = thread_number(); index < in.pair_count; index += kBeginThreads) {
     const RopePair pair = in.pairs[index];
-    const float angle = static_cast<float>(in.pass->row_infos[row].coordinates[pair.axis]) *
-                        (info.is_long != 0 ? pair.long_frequency : pair.frequency);
-    in.rotations[size_t{row} * in.pair_count + index] = {cosf(angle) * pair.magnitude,
-                                                         sinf(angle) * pair.magnitude};
+    in.rotations[size_t{row} * in.pair_count + index] =
+        rotation_at(pair, in.pass->row_infos[row].coordinates[pair.axis], info.is_long != 0);
   }
 }
 

@@ -50,6 +50,11 @@ SNUG_DEVICE void write_f16(const Target& target, uint32_t row, uint32_t column, 
   if (target.format == Format::f16_pair) at[target.plane_halves] = to_f16(scaled - from_f16(first));
 }
 
+SNUG_DEVICE Rotation rotation_at(const RopePair& pair, uint32_t coordinate, bool is_long) {
+  const float angle = static_cast<float>(coordinate) * (is_long ? pair.long_frequency : pair.frequency);
+  return {cosf(angle) * pair.magnitude, sinf(angle) * pair.magnitude};
+}
+
 SNUG_DEVICE float logistic(float x) { return 1 / (1 + expf(-x)); }
 
 SNUG_DEVICE float activate(const ActivationCurve& curve, float x) {
