@@ -131,17 +131,24 @@ void KvCache::store_head(const float* from, std::byte* page, size_t cell, bool i
 void KvCache::store(Device& device, const StateSlot& slot, std::span<const Segment> segments,
                     const Rows& keys, const Rows& values) {
   const size_t width = kind_.head_width;
-  device.for_each_row(kind_.heads, 8 * keys.count * width, [&](size_t head) {
-    size_t row = 0;
+  // There may be fewer heads than threads. A page's keys share cache lines, so a piece is several pages.
+  constexpr size_t kPieceRows = 4 * kPageTokens;
+  const size_t pieces = ceil_div(keys.count, kPieceRows);
+  device.for_each_row(kind_.heads * pieces, 8 * std::min(keys.count, kPieceRows) * width, [&](size_t item) {
+    const size_t head = item / pieces;
+    size_t row = item % pieces * kPieceRows;
+    const size_t end = row + kPieceRows;
+    size_t first_row = 0;
     for (const Segment& segment : segments) {
-      for (size_t token = 0; token < segment.tokens.size(); ++token, ++row) {
-        const size_t position = segment.first_position + token;
+      for (; row < std::min(end, first_row + segment.tokens.size()); ++row) {
+        const size_t position = segment.first_position + row - first_row;
         const size_t page_offset = segment.pages[slot.kind][position / kPageTokens] * page_bytes_;
         const size_t cell = position % kPageTokens;
         store_head(keys[row] + head * width, keys_of(slot.layer, head) + page_offset, cell, true);
         if (kind_.latent_width == 0)
           store_head(values[row] + head * width, values_of(slot.layer, head) + page_offset, cell, false);
       }
+      first_row += segment.tokens.size();
     }
   });
 }

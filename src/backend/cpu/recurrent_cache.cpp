@@ -58,8 +58,10 @@ float* RecurrentCache::floats_of(uint32_t page, uint32_t layer, size_t first) co
 void RecurrentCache::convolve(Device& device, const Convolve& action, const float* weights,
                               std::span<const Segment> segments, const Rows& x, const Rows& out) const {
   const size_t kept = size_t{action.taps - 1} * action.dilation;
+  const size_t columns_each = padded_width(ceil_div(x.width, device.pool().thread_count()));
   const size_t part_columns =
-      std::min<size_t>(1024, cpu_costs::kThreadWorkspaceBytes / sizeof(float) / std::max<size_t>(kept, 1));
+      std::min(std::clamp<size_t>(columns_each, 128, 1024),
+               cpu_costs::kThreadWorkspaceBytes / sizeof(float) / std::max<size_t>(kept, 1));
   for_each_part(
       device, segments, ceil_div(x.width, part_columns),
       [&](const Segment& segment, size_t first_row, size_t part, size_t thread) {
