@@ -415,6 +415,17 @@ TEST_F(Products, OfBlocksMatchTheReference) {
     expect_right(block_matrix(*encoding, 1, unit, random), 1);
     expect_right(block_matrix(*encoding, 37, 3 * unit, random), 7);
     expect_right(block_matrix(*encoding, 17, 4096 + unit, random), 2);
+    expect_right(block_matrix(*encoding, 17, 2048 + unit, random), 14);
+  }
+}
+
+// Winograd's inner product adds codes to inputs in 16 bits.
+TEST_F(Products, OfTheLargestCodesAndInputsDoNotOverflow) {
+  for (const Encoding* encoding : ggml_blocks()) {
+    const Matrix matrix = block_matrix(*encoding, 32, 512, random);
+    const TestRows x(15, 512, random, 1);
+    for (float& input : std::span(x.data, x.count * x.stride)) input = input < 0 ? -1 : 1;
+    expect_reference(matrix, x, 0x1p-16);
   }
 }
 

@@ -122,9 +122,43 @@ struct BlockProduct {
   size_t first_group_blocks;
 };
 
+// What follows a staged run of inputs that have been rounded to int16.
+struct RunFigures {
+  float scale;
+  uint32_t from_sum;        // What the format's zero needs of their sum or, as a float, what its offset does.
+  uint32_t winograd_start;  // What the zero needs, less the dot product of the run's two halves.
+};
+
 SNUG_INLINE constexpr size_t staged_run_bytes(const BlockLayout& layout) {
-  return layout.is_float ? 4 * layout.run_inputs : 2 * layout.run_inputs + 8;
+  return layout.is_float ? 4 * layout.run_inputs : 2 * layout.run_inputs + sizeof(RunFigures);
 }
+
+// As BlockProduct, for up to two strips whose codes have been widened to 16 bits. Each step holds a word for
+// each row of both. A run has a step for each pair of codes, and then for its row term, scale and offset.
+struct WidenedProduct {
+  static constexpr size_t kStrips = 2;
+  static constexpr size_t kTokensAtOnce = 5;
+  const std::byte* widened;
+  size_t strip_count;
+  size_t runs;
+  const std::byte* x;
+  size_t x_stride_bytes;
+  size_t tokens;
+  float* out;
+  size_t out_stride;
+  bool accumulate;
+};
+inline constexpr size_t kWidenedStepBytes = WidenedProduct::kStrips * 64;
+
+SNUG_INLINE constexpr size_t widened_run_bytes(const BlockLayout& layout) {
+  return (layout.run_inputs / 2 + (layout.has_offsets ? 3 : 2)) * kWidenedStepBytes;
+}
+
+// See kernels/winograd_product.h. Both are null for a format of floats.
+struct WinogradKernels {
+  void (*widen)(const BlockProduct& product, std::byte* widened);
+  void (*multiply)(const WidenedProduct& product);
+};
 
 struct BlockKernels {
   using Multiply = void (*)(const BlockProduct& product);
@@ -139,6 +173,7 @@ struct BlockKernels {
   // By index_of(). The second writes the product's weights to its `out`, as a strip of f32.
   const Multiply* multiply;
   const Multiply* dequantise;
+  const WinogradKernels* winograd = nullptr;  // Likewise, on processors where they pay.
 
   static size_t index_of(const Encoding& encoding) { return &encoding - block_encodings().data(); }
 };

@@ -52,12 +52,17 @@ class BlockMultiplier {
 
  private:
   void multiply_strips(const Share& share, Range strips, size_t piece_inputs) const;
+  void multiply_widened(const Share& share, Range strips) const;
+  // For one of the strips that `laid` has of these inputs, and all of the share's tokens.
+  BlockProduct product_for(const Share& share, Range strips, size_t strip, Range inputs,
+                           const Product& laid) const;
 
   const Kernels& kernels_;
   const Weight& weight_;
   Companions companions_;
   const BlockLayout& layout_;
   BlockKernels::Multiply multiply_;
+  WinogradKernels winograd_{};
 };
 
 // 4- and 8-bit codes in ordered groups of a multiple of 16 meet int16 inputs; all others are turned into f32.

@@ -3,6 +3,7 @@
 #include "backend/cpu/kernels/avx512_lanes.h"
 #include "backend/cpu/kernels/block_product.h"
 #include "backend/cpu/kernels/integer_product.h"
+#include "backend/cpu/kernels/winograd_product.h"
 
 namespace snug::cpu {
 namespace {
@@ -11,6 +12,16 @@ struct VnniLanes : Avx512Lanes {
   SNUG_INLINE static Words add_dots(Words sums, Words a, Words b) {
     return bits_as<Words>(
         _mm512_dpwssd_epi32(bits_as<__m512i>(sums), bits_as<__m512i>(a), bits_as<__m512i>(b)));
+  }
+
+  // add_dots(sums, a + b, c + d), added as shorts. Left to itself, GCC does all the additions first, and
+  // spills.
+  SNUG_INLINE static void add_dots_of_sums(Words& sums, Words a, Words b, Words c, Words d) {
+    Words left;
+    Words right;
+    __asm__ volatile("vpaddw %3, %4, %1\n\tvpaddw %5, %6, %2\n\tvpdpwssd %2, %1, %0"
+                     : "+v"(sums), "=&v"(left), "=&v"(right)
+                     : "v"(a), "v"(b), "v"(c), "v"(d));
   }
 };
 
@@ -21,6 +32,8 @@ Kernels avx512_vnni_kernels() {
   kernels.name = "avx512_vnni";
   kernels.codes.multiply_integers = multiply_integers<VnniLanes>;
   kernels.blocks.multiply = block_multipliers<VnniLanes>(blocks::All{});
+  // Zen has twice as many vector adders as multipliers. Intel's cores have no more.
+  if (__builtin_cpu_is("amd")) kernels.blocks.winograd = winograd_kernels<VnniLanes>(blocks::All{});
   return kernels;
 }
 

@@ -6,13 +6,16 @@
 // Getting inputs and scales ready for the products with block formats.
 //
 // Integer codes meet inputs rounded to int16. A staged run holds those in the order that unpacking leaves the
-// codes in, then their scale, and then what the format's zero or offset needs of their sum.
+// codes in, and then its RunFigures.
 namespace snug::cpu {
 
 template <typename Lanes>
 struct ByteFormat : F32Format<Lanes> {
   static constexpr size_t kElementBytes = 1;
 };
+
+// Winograd's inner product adds a code of up to 255 to each input.
+inline constexpr float kLargestInput = 32767 - 255;
 
 template <typename Lanes, size_t kRunInputs>
 void stage_runs(const BlockLayout& layout, const float* x, size_t inputs, std::byte* staged) {
@@ -22,7 +25,8 @@ void stage_runs(const BlockLayout& layout, const float* x, size_t inputs, std::b
   const bool has_offsets = layout.has_offsets;
   const auto zero = static_cast<int32_t>(layout.zero);
   float last_run[kRunInputs] = {};
-  for (size_t first = 0; first < inputs; first += kRunInputs, x += kRunInputs, staged += 2 * kRunInputs + 8) {
+  for (size_t first = 0; first < inputs;
+       first += kRunInputs, x += kRunInputs, staged += 2 * kRunInputs + sizeof(RunFigures)) {
     if (inputs - first < kRunInputs)
       x = static_cast<float*>(std::memcpy(last_run, x, (inputs - first) * sizeof(float)));
     Floats magnitudes{};
@@ -30,9 +34,9 @@ void stage_runs(const BlockLayout& layout, const float* x, size_t inputs, std::b
     for (size_t at = 0; at < kRunInputs; at += Lanes::kCount)
       magnitudes = larger(magnitudes, larger(load<Floats>(x + at), -load<Floats>(x + at)));
     const float largest = largest_lane<Lanes>(magnitudes);
-    const float inverse = largest > 1e-30F ? 32767 / largest : 0;
+    const float inverse = largest > 1e-30F ? kLargestInput / largest : 0;
     Floats sums{};
-    uint16_t rounded[kRunInputs];
+    int16_t rounded[kRunInputs];
     SNUG_UNROLL
     for (size_t at = 0; at < kRunInputs; at += Lanes::kCount) {
       // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
@@ -49,11 +53,13 @@ void stage_runs(const BlockLayout& layout, const float* x, size_t inputs, std::b
     }
     // A NaN among the inputs reaches the sum, and by way of that the scale.
     const float sum = sum_of_lanes<Lanes>(sums);
-    const float scale = largest * (1.0F / 32767) + sum * 0;
-    store(scale, staged + 2 * kRunInputs);
+    const float scale = largest * (1 / kLargestInput) + sum * 0;
     const int32_t whole_sum = bits_as<int32_t>(sum + 0x1.8p23F) & 0x7fffff;
-    store(has_offsets ? bits_as<int32_t>(scale * sum) : (0x400000 - whole_sum) * zero,
-          staged + 2 * kRunInputs + 4);
+    const auto from_zero = static_cast<uint32_t>((0x400000 - whole_sum) * zero);
+    uint32_t halves_dot = 0;
+    for (size_t i = 0; i < kRunInputs / 2; ++i) halves_dot += rounded[i] * rounded[kRunInputs / 2 + i];
+    store(RunFigures{scale, has_offsets ? bits_as<uint32_t>(scale * sum) : from_zero, from_zero - halves_dot},
+          staged + 2 * kRunInputs);
   }
 }
 

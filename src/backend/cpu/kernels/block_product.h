@@ -51,34 +51,47 @@ struct RunTokens {
 // A run is summed in several chains, so that no multiplication waits for the one before.
 inline constexpr size_t kRunChains = 4;
 
+// A vector of rows' figures for one run.
+template <typename Lanes>
+struct RunScales {
+  typename Lanes::Floats scale;
+  typename Lanes::Floats offset;
+};
+
+// Two of a run's codes, one in each half of a word.
+template <typename Format, typename Lanes>
+SNUG_INLINE typename Lanes::Words unpack_pair(StripBlock<Lanes> block, uint32_t run, uint32_t pair) {
+  using Words = typename Lanes::Words;
+  const Words codes = Format::codes(block, run, pair / 2 * 4);
+  return pair % 2 == 0 ? codes & 0x00ff00ffU : bits_as<Words>(bits_as<typename Lanes::Shorts>(codes) >> 8);
+}
+
 // For one token, each pair of codes is used as soon as it is unpacked: a whole run overflows 16 registers.
 template <typename Lanes, typename Format, bool kIsOneToken>
-SNUG_INLINE void multiply_code_run(StripBlock<Lanes> block, uint32_t run, typename Lanes::Floats scale,
+SNUG_INLINE void multiply_code_run(StripBlock<Lanes> block, uint32_t run, const RunScales<Lanes>& scales,
                                    RunTokens tokens) {
   using Floats = typename Lanes::Floats;
   using Words = typename Lanes::Words;
   constexpr size_t kPairs = Format::kLayout.run_inputs / 2;
   constexpr size_t kChains = kIsOneToken ? 1 : kPairs / kRunChains;
-  const auto unpack = [&](uint32_t pair) SNUG_INLINE_LAMBDA {
-    const Words codes = Format::codes(block, run, pair / 2 * 4);
-    return pair % 2 == 0 ? codes & 0x00ff00ffU : bits_as<Words>(bits_as<typename Lanes::Shorts>(codes) >> 8);
-  };
   Words pairs[kPairs];
   if constexpr (!kIsOneToken) {
     SNUG_UNROLL
-    for (uint32_t pair = 0; pair < kPairs; ++pair) pairs[pair] = unpack(pair);
+    for (uint32_t pair = 0; pair < kPairs; ++pair) pairs[pair] = unpack_pair<Format>(block, run, pair);
   }
+  const Floats scale = scales.scale;
   Floats offset{};
-  if constexpr (Format::kLayout.has_offsets) offset = Format::offset(block, run);
+  if constexpr (Format::kLayout.has_offsets) offset = scales.offset;
   do {
-    const Words from_sum = load<uint32_t>(tokens.x + 4 * kPairs + 4) | Words{};
+    const Words from_sum = load<uint32_t>(tokens.x + 4 * kPairs + offsetof(RunFigures, from_sum)) | Words{};
     Words dots[kChains] = {Format::kLayout.has_offsets ? Words{} : from_sum};
     SNUG_UNROLL
     for (uint32_t turn = 0; turn < kPairs; ++turn) {
       // Most formats keep the two halves of a run in the same bytes.
       const uint32_t pair = kIsOneToken ? turn / 4 * 2 + turn % 2 + turn / 2 % 2 * (kPairs / 2) : turn;
-      dots[turn % kChains] = Lanes::add_dots(dots[turn % kChains], kIsOneToken ? unpack(pair) : pairs[pair],
-                                             load<uint32_t>(tokens.x + 4 * pair) | Words{});
+      dots[turn % kChains] = Lanes::add_dots(
+          dots[turn % kChains], kIsOneToken ? unpack_pair<Format>(block, run, pair) : pairs[pair],
+          load<uint32_t>(tokens.x + 4 * pair) | Words{});
     }
     SNUG_UNROLL
     for (size_t chain = 1; chain < kChains; ++chain) dots[0] += dots[chain];
@@ -113,13 +126,14 @@ SNUG_INLINE void multiply_float_run(StripBlock<Lanes> block, typename Lanes::Flo
   } while (tokens.sums < tokens.sums_end);
 }
 
-// Calls visit(block, run, scale, index, row) for each vector of rows of each run. `index` counts the runs.
+// Calls visit(block, run, scales, index, row) for each vector of rows of each run. `index` counts the runs.
 template <typename Lanes, typename Format, typename Visit>
 SNUG_INLINE void for_each_run(const BlockProduct& product, Visit visit) {
   using Floats = typename Lanes::Floats;
   constexpr uint32_t kBytes = Format::kLayout.bytes;
   constexpr uint32_t kRuns = Format::kLayout.inputs / Format::kLayout.run_inputs;
   constexpr size_t kRunBytes = kBytes * kStripRows / kRuns;
+  constexpr size_t kShareBytes = kBytes * Lanes::kCount / kRuns;
   // After this many blocks, one starts on a word again.
   constexpr uint32_t kPeriod = kBytes % 4 == 0 ? 1 : kBytes % 2 == 0 ? 2 : 4;
   const std::byte* steps = product.strip;
@@ -131,20 +145,28 @@ SNUG_INLINE void for_each_run(const BlockProduct& product, Visit visit) {
     SNUG_UNROLL
     for (uint32_t phase = 0; phase < kPeriod; ++phase) {
       if (index == end) break;
-      for (uint32_t run = 0; run < kRuns; ++run, ++index) {
+      SNUG_NO_UNROLL
+      for (size_t row = 0; row < kStripRows; row += Lanes::kCount) {
+        const StripBlock<Lanes> block{steps + 4 * row, phase * kBytes};
+        // All at once, since a block's runs share most of that work.
+        RunScales<Lanes> of_runs[kRuns];
         SNUG_UNROLL
-        for (size_t at = 0; at < kRunBytes; at += kStepBytes)
-          __builtin_prefetch(ahead + index * kRunBytes + at);
-        SNUG_NO_UNROLL
-        for (size_t row = 0; row < kStripRows; row += Lanes::kCount) {
-          const StripBlock<Lanes> block{steps + 4 * row, phase * kBytes};
+        for (uint32_t run = 0; run < kRuns; ++run) {
           if constexpr (Format::kLayout.has_scales_outside) {
-            visit(block, run, load<Floats>(scales + row) * Format::kUnit, index, row);
+            of_runs[run].scale = load<Floats>(scales + row) * Format::kUnit;
           } else {
-            visit(block, run, Format::scale(block, run), index, row);
+            of_runs[run].scale = Format::scale(block, run);
           }
+          if constexpr (Format::kLayout.has_offsets) of_runs[run].offset = Format::offset(block, run);
+        }
+        for (uint32_t run = 0; run < kRuns; ++run) {
+          SNUG_UNROLL
+          for (size_t at = 0; at < kShareBytes; at += kStepBytes)
+            __builtin_prefetch(ahead + index * kRunBytes + row * kBytes + run * kShareBytes + at);
+          visit(block, run, of_runs[run], index + run, row);
         }
       }
+      index += kRuns;
       if (Format::kLayout.has_scales_outside && --blocks_left_in_group == 0) {
         scales += kStripRows;
         blocks_left_in_group = product.group_blocks;
@@ -171,12 +193,13 @@ void multiply_blocks(const BlockProduct& product) {
   }
   const RunTokens all{product.x, product.x_stride_bytes, sums, sums + product.tokens * kStripRows};
   for_each_run<Lanes, Format>(product, [all](StripBlock<Lanes> block, [[maybe_unused]] uint32_t run,
-                                             Floats scale, size_t index, size_t row) SNUG_INLINE_LAMBDA {
+                                             const RunScales<Lanes>& scales, size_t index,
+                                             size_t row) SNUG_INLINE_LAMBDA {
     const RunTokens tokens{all.x + index * kStagedBytes, all.x_stride_bytes, all.sums + row, all.sums_end};
     if constexpr (Format::kLayout.is_float) {
-      multiply_float_run<Lanes, Format>(block, scale, tokens);
+      multiply_float_run<Lanes, Format>(block, scales.scale, tokens);
     } else {
-      multiply_code_run<Lanes, Format, kIsOneToken>(block, run, scale, tokens);
+      multiply_code_run<Lanes, Format, kIsOneToken>(block, run, scales, tokens);
     }
   });
   for (size_t token = 0; token < product.tokens; ++token)
@@ -189,15 +212,15 @@ void dequantise_blocks(const BlockProduct& product) {
   using Floats = typename Lanes::Floats;
   float* const out = product.out;
   for_each_run<Lanes, Format>(product, [out](StripBlock<Lanes> block, [[maybe_unused]] uint32_t run,
-                                             Floats scale, size_t index, size_t row) SNUG_INLINE_LAMBDA {
+                                             const RunScales<Lanes>& scales, size_t index,
+                                             size_t row) SNUG_INLINE_LAMBDA {
     constexpr uint32_t kInputs = Format::kLayout.run_inputs;
     float* const to = out + index * kInputs * kStripRows + row;
     if constexpr (Format::kLayout.is_float) {
       SNUG_UNROLL
-      for (uint32_t i = 0; i < kInputs; ++i) store(scale * Format::value(block, i), to + i * kStripRows);
+      for (uint32_t i = 0; i < kInputs; ++i)
+        store(scales.scale * Format::value(block, i), to + i * kStripRows);
     } else {
-      Floats offset{};
-      if constexpr (Format::kLayout.has_offsets) offset = Format::offset(block, run);
       typename Lanes::Words codes[kInputs / 4];
       SNUG_UNROLL
       for (uint32_t i = 0; i < kInputs; i += 4) codes[i / 4] = Format::codes(block, run, i);
@@ -207,8 +230,8 @@ void dequantise_blocks(const BlockProduct& product) {
         for (uint32_t byte = 0; byte < 4; ++byte) {
           const uint32_t input = Format::kLayout.is_interleaved ? i / 8 * 8 + 2 * byte + i / 4 % 2 : i + byte;
           const Floats weight =
-              scale * to_floats<Lanes>((codes[i / 4] >> (8 * byte) & 255U) - Format::kLayout.zero);
-          store(Format::kLayout.has_offsets ? weight + offset : weight, to + input * kStripRows);
+              scales.scale * to_floats<Lanes>((codes[i / 4] >> (8 * byte) & 255U) - Format::kLayout.zero);
+          store(Format::kLayout.has_offsets ? weight + scales.offset : weight, to + input * kStripRows);
         }
       }
     }
