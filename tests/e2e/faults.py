@@ -29,11 +29,11 @@ def each_fault(run, folder, calls, kind, lasts=False, step=1):
 
 
 def answer_of(finished):
-    """The tokens and their log-probabilities; or None after an error that says what went wrong."""
+    """The tokens and log-probabilities, or an embedding. None after an error that says what went wrong."""
     assert finished.returncode in (0, 1), finished.stderr
     printed = json.loads(finished.stdout)
     if finished.returncode == 0:
-        return printed["tokens"], printed["logprobs"]
+        return printed.get("embedding") or (printed["tokens"], printed["logprobs"])
     assert re.fullmatch(
         r"/.+: (Input/output error|No space left on device)\. [A-Z].+", printed["error"]["message"]
     )

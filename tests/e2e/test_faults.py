@@ -10,16 +10,21 @@ from contextlib import closing
 import pytest
 
 import gguf_files
+import tiny_vision_models
 from checkpoints import save_as_bin
 from disk import evict
 from faults import answer_of, each_fault, faulty
 from mock_hub import MODEL, MockHub
+from peft_adapters import ALL, save_adapter
+from pooling_models import save_embedder
 from reference import Reference
 from serving import serve
 from sizes import MIB
+from synthetic_tokenizer import write_tokenizer
 from test_archives import cached_files, pack
+from test_budget_sweep import NEWER, SHAPES
 from test_hub import FILES, WEIGHTS, User, sharded_files
-from tiny_models import edit_json, prompt
+from tiny_models import edit_json, prompt, save
 
 RUN = ("--max-new-tokens", 3, "--seed", 1, "--json", "--threads", 1, "--device", "cpu")
 COMPLETION = {"prompt": prompt(20), "max_tokens": 3, "temperature": 0, "logprobs": 0}
@@ -46,6 +51,11 @@ def as_it_is(folder):
     return folder
 
 
+def at_the_floor(snug, *command):
+    floor_bytes = json.loads(snug(*command, "--ram", "12MiB").stdout)["error"]["min_ram_bytes"]
+    return lambda env=None: snug(*command, "--ram", floor_bytes, env=env)
+
+
 @pytest.fixture
 def starved(snug, with_tokenizer, tmp_path):
     """starved(variant, wrap, *options) gives run(environment), which answers a text at the floor."""
@@ -54,9 +64,7 @@ def starved(snug, with_tokenizer, tmp_path):
         folder = shutil.copytree(with_tokenizer(variant, "f16"), tmp_path / "model")
         # If either file were taken to be absent, the answer would differ.
         edit_json(folder / "generation_config.json", do_sample=True, temperature=0.7, repetition_penalty=1.5)
-        command = ("run", wrap(folder), "Some text.", *RUN, *options)
-        floor_bytes = json.loads(snug(*command, "--ram", "12MiB").stdout)["error"]["min_ram_bytes"]
-        return lambda env=None: snug(*command, "--ram", floor_bytes, env=env)
+        return at_the_floor(snug, "run", wrap(folder), "Some text.", *RUN, *options)
 
     return prepare
 
@@ -77,11 +85,53 @@ def starved(snug, with_tokenizer, tmp_path):
     ],
 )
 def test_each_read_fails_in_turn(starved, tmp_path, variant, wrap, options, step, lasts):
-    run = starved(variant, wrap, *options)
-    answers = [answer_of(finished) for finished in each_fault(run, tmp_path, "read", "error", lasts, step)]
+    sweep_reads(starved(variant, wrap, *options), tmp_path, lasts, step)
+
+
+def sweep_reads(run, folder, lasts, step):
+    answers = [answer_of(finished) for finished in each_fault(run, folder, "read", "error", lasts, step)]
     expected = answer_of(run())
     assert None in answers
     assert all(answer in (None, expected) for answer in answers)
+
+
+def of_family(name):
+    def prepare(top):
+        save(SHAPES[name], top / "model", "bf16")
+        return top / "model", "--token-ids", ",".join(map(str, prompt(30))), *RUN
+
+    return pytest.param(prepare, 7, id=name)
+
+
+def with_an_adapter(top):
+    save(SHAPES["llama"], top / "model")
+    write_tokenizer(top / "model", SHAPES["llama"].config["vocab_size"])
+    save_adapter(top / "model", top / "adapter", **ALL, r=32, use_dora=True, modules_to_save=["lm_head"])
+    # If either file were taken to be absent, the answer would differ.
+    (top / "adapter" / "chat_template.jinja").write_text("Now: {{ messages[0].content }}")
+    (top / "adapter" / "generation_config.json").write_text('{"repetition_penalty": 1.5}')
+    return top / "adapter", "Some text.", *RUN
+
+
+def with_an_image(top):
+    (top / "model").mkdir()
+    tiny_vision_models.picture(56, 40).save(top / "image.png")
+    return tiny_vision_models.save("larger-tower", top / "model"), "What?", "--image", top / "image.png", *RUN
+
+
+def an_embedder(top):
+    prompts = {"query": "query: "}
+    model = save_embedder(top / "model", "bert", has_layers=True, prompts=prompts, intermediate_size=8192)
+    return model, "Some text.", "--json", "--threads", 1, "--device", "cpu"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lasts", [False, True])
+@pytest.mark.parametrize(
+    ("prepare", "step"), [*map(of_family, NEWER), (with_an_adapter, 1), (with_an_image, 5), (an_embedder, 1)]
+)
+def test_each_read_of_other_families_and_parts_fails_in_turn(snug, tmp_path, prepare, step, lasts):
+    sweep_reads(at_the_floor(snug, "run", *prepare(tmp_path)), tmp_path, lasts, step)
 
 
 @pytest.mark.parametrize("kind", ["short", "interrupted", "no-direct", "no-direct-flag"])
