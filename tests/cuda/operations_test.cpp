@@ -50,6 +50,9 @@ class MadeUp {
   void check(uint32_t token_count, float tolerance) {
     constexpr uint32_t kLast = 7;
     ASSERT_EQ(model.stages.back().result().width, model.vocabulary_size);
+    // A head has room for only the logit rows, so the graph cannot be one.
+    model.stages.emplace_back(model.vocabulary_size);
+    add(Scale{1}, {model.stages.back().input()}, model.vocabulary_size);
     ASSERT_EQ(why_unsupported(model), "");
     const Workload workload{.context_tokens = token_count, .logit_rows = kLast, .pass_rows = token_count};
     Random random(3);
@@ -124,7 +127,6 @@ TEST(Operations, OnStreamsAgreeWithTheProcessor) {
 
 struct CacheCase {
   const char* name;
-  const char* dtype;
   const char* path;
   bool is_q8;
   float tolerance;
@@ -148,7 +150,7 @@ class Sparse : public testing::TestWithParam<CacheCase> {
 TEST_P(Sparse, CompressedKeysAndAWindowAgreeWithTheProcessor) {
   constexpr uint32_t kHeads = 17;
   constexpr uint32_t kColumns = 40;
-  MadeUp graph(GetParam().dtype, 9 + 2 * kHeads * kColumns);
+  MadeUp graph("float16", 9 + 2 * kHeads * kColumns);
   graph.model.ropes.push_back({.frequencies = {0.5F, 0.01F}, .pairs_neighbours = true});
   const StateSlot window =
       graph.state({.heads = 1, .head_width = kColumns, .window = 122, .latent_width = kColumns});
@@ -170,7 +172,7 @@ TEST_P(Sparse, CompressedKeysAndAWindowAgreeWithTheProcessor) {
 // As Qwen4's, with heads so wide that two blocks share them.
 TEST_P(Sparse, ChosenRunsAndATailAgreeWithTheProcessor) {
   constexpr uint32_t kColumns = 520;
-  MadeUp graph(GetParam().dtype, 2 + 2 * kColumns);
+  MadeUp graph("float16", 2 + 2 * kColumns);
   const StateSlot cache = graph.state({.heads = 2, .head_width = kColumns});
   const StateSlot recent = graph.state({.heads = 1, .head_width = 8, .window = 4, .latent_width = 8});
   const StateSlot groups = graph.state({.heads = 1, .head_width = 8, .latent_width = 8, .group_tokens = 4});
@@ -186,7 +188,7 @@ TEST_P(Sparse, ChosenRunsAndATailAgreeWithTheProcessor) {
 
 // As DeepSeek-V3.2's. Equal tokens have equal keys, so the last to be chosen is one of many.
 TEST_P(Sparse, TiesGoToTheLowerNumber) {
-  MadeUp graph(GetParam().dtype, 70 + 2 * 20);
+  MadeUp graph("float16", 70 + 2 * 20);
   const StateSlot keys = graph.state({.heads = 1, .head_width = 24, .latent_width = 20});
   graph.add(KvWrite{keys}, {graph.columns(0, 24)}, 0);
   const Value queries = graph.columns(100, 2 * 24);
@@ -194,10 +196,10 @@ TEST_P(Sparse, TiesGoToTheLowerNumber) {
   check(graph, chosen, graph.add(AttendSparsely{keys, 1}, {queries, chosen}, 2 * 20), 133);
 }
 
+// tests/e2e has an f32 cache against transformers.
 INSTANTIATE_TEST_SUITE_P(Caches, Sparse,
-                         testing::Values(CacheCase{"F32", "float32", "90", false, 1e-4F},
-                                         CacheCase{"F16", "float16", "90", false, 3e-3F},
-                                         CacheCase{"Q8OnTuring", "float16", "75", true, 1e-2F}),
+                         testing::Values(CacheCase{"F16", "90", false, 3e-3F},
+                                         CacheCase{"Q8OnTuring", "75", true, 1e-2F}),
                          testing::PrintToStringParamName());
 
 }  // namespace

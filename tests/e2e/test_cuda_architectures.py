@@ -1,5 +1,7 @@
 """Every architecture runs wholly on snug's own CUDA kernels. test_cuda.py has those of tiny_models.py."""
 
+from dataclasses import replace
+
 import pytest
 
 import test_deepseek_models
@@ -9,7 +11,8 @@ import test_hybrid_models
 import test_llama_models
 import test_qwen_models
 import test_sparse_models
-from cuda_kernels import PATHS, PROMPT, bits, check_against_transformers, on_gpu
+from cuda_kernels import PATHS, PROMPT, bits, check_against_transformers, emulated_only, on_gpu
+from sizes import MIB
 from tiny_models import save
 
 pytestmark = pytest.mark.gpu
@@ -28,7 +31,7 @@ VARIANTS = {
     for family, tests in FAMILIES.items()
     for name, variant in tests.VARIANTS.items()
 }
-USUAL = ["gemma4/small", "streams/v4"]
+USUAL = ["streams/v4"]
 
 
 @pytest.mark.parametrize(
@@ -55,3 +58,13 @@ def test_no_setting_changes_a_bit_of_sparse_attention(cuda, tmp_path, name):
         return on_gpu(cuda.generate(tmp_path, PROMPT[:30] * 2, 8, *sampling, *options, temperature=0.7))
 
     assert bits(run("--prefill-chunk", 7, "--speculate", "lookup")) == bits(run("--speculate", "off"))
+
+
+@pytest.mark.slow
+@emulated_only
+def test_a_table_too_large_for_vram_is_read_by_the_processor(cuda, tmp_path):
+    small = VARIANTS["gemma4/small"]
+    # Its per-layer embeddings take 27 MiB.
+    save(replace(small, config=small.config | {"vocab_size_per_layer_input": 100_000}), tmp_path)
+    result = check_against_transformers(cuda, tmp_path, "f32", "90", "--vram", 20 * MIB)
+    assert result["memory"]["gpus"][0]["weights_bytes"] < 8 * MIB
