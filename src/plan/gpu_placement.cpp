@@ -167,7 +167,7 @@ class Placer {
     }
   }
 
-  // Nothing, if no GPU can take them. The bias for choosing is left to the host, which chooses.
+  // Nothing, if no GPU can take them.
   void add_experts(uint32_t index, std::vector<WeightId>& weights) const {
     const Mixture& mixture = model_.mixtures[index];
     if (mixture.adapted || plan_.refused_mixtures.contains(index) ||
@@ -178,6 +178,12 @@ class Placer {
     }
     for (const std::optional<WeightId> bias : {mixture.gate_bias, mixture.up_bias, mixture.down_bias}) {
       if (bias) weights.push_back(*bias);
+    }
+    // Other back ends leave the choosing to the host.
+    if (!plan_.costs->traits().finishes_passes) return;
+    const Routing& routing = mixture.routing;
+    for (const std::optional<WeightId> id : {routing.choice_bias, routing.scales, routing.table}) {
+      if (id) weights.push_back(*id);
     }
   }
 

@@ -94,8 +94,8 @@ class ProgramWriter {
     if (linear != nullptr && linear->weight == plan_.sliced_head) return add_sliced_head(step);
     append(step, site);
     // What the disk should read next is only known after these.
-    is_closed_ = std::holds_alternative<MixtureOfExperts>(operation.action) ||
-                 std::holds_alternative<LinearByHead>(operation.action);
+    is_closed_ = is_any_of<MixtureOfExperts, LinearByHead>(operation.action) &&
+                 (site == kHost || !finishes_passes_ || plan_.mixtures_on_host(model_) > 0);
   }
 
   // The GPUs and the processor each make their own logits, at the same time.

@@ -38,11 +38,11 @@ USUAL = [
     ("phi3-longrope", "bf16", "80"),
     ("gemma2", "f16", "80"),
     ("gemma3", "bf16", "75"),
+    ("deepseek", "f32", "90"),
 ]
-UNSUPPORTED = ("mixtral", "qwen3-moe", "gpt-oss", "deepseek", "qwen3.5")
 OTHERS = [
     pytest.param(variant, dtype, PATHS[(number + shift) % 3], marks=pytest.mark.slow)
-    for number, variant in enumerate(name for name in VARIANTS if not name.startswith(UNSUPPORTED))
+    for number, variant in enumerate(VARIANTS)
     for shift, dtype in enumerate(["f32", "f16", "bf16"])
     if (variant, dtype) != ("t5-v1.1-overflowing", "f16")  # Its weights do not fit that.
 ]
@@ -193,7 +193,7 @@ def test_a_pruned_model_is_planned_again_unpacked(cuda, editable):
 @pytest.mark.parametrize(
     ("variant", "options", "why"),
     [
-        ("mixtral", (), "they have no mixture of experts"),
+        ("larger-mixture", ("--vram", "20MiB"), "they need all the matrices in VRAM"),
         ("larger-llama", ("--vram", "20MiB"), "they need all the matrices in VRAM"),
     ],
 )

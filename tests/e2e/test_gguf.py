@@ -70,6 +70,23 @@ def with_joined_projections(keys, tensors):
     tensors["blk.3.nextn.enorm.weight"] = torch.ones(64)
 
 
+def write_in_exact_blocks(variant, change, folder):
+    """Its reference and its file."""
+    reference = reference_for(variant, folder)
+    with torch.no_grad():  # Q8_0 holds these exactly.
+        for values in (values for values in reference.model.parameters() if values.dim() > 1):
+            values.copy_((values * 128).round().clamp(-127, 127) / 128)
+    keys, tensors = contents(reference.model, folder)
+    if change:
+        change(keys, tensors)
+    for name, values in tensors.items():
+        if values.dim() > 1 and values.shape[-1] % 32 == 0 and name.endswith("weight"):
+            codes = (values * 128).to(torch.int8).unflatten(-1, (-1, 32))
+            scales = torch.full((*codes.shape[:-1], 1), 1 / 128, dtype=torch.float16).view(torch.int8)
+            tensors[name] = torch.cat([scales, codes], -1).flatten(-2).numpy().view(np.uint8), Type.Q8_0
+    return reference, write(folder / "m.gguf", keys, tensors)
+
+
 @pytest.mark.parametrize(
     ("variant", "change"),
     [
@@ -80,19 +97,8 @@ def with_joined_projections(keys, tensors):
     ],
 )
 def test_stacked_and_cut_matrices_in_blocks(snug, tmp_path, variant, change):
-    reference = reference_for(variant, tmp_path)
-    with torch.no_grad():  # Q8_0 holds these exactly.
-        for values in (values for values in reference.model.parameters() if values.dim() > 1):
-            values.copy_((values * 128).round().clamp(-127, 127) / 128)
-    keys, tensors = contents(reference.model, tmp_path)
-    if change:
-        change(keys, tensors)
-    for name, values in tensors.items():
-        if values.dim() > 1 and values.shape[-1] % 32 == 0 and name.endswith("weight"):
-            codes = (values * 128).to(torch.int8).unflatten(-1, (-1, 32))
-            scales = torch.full((*codes.shape[:-1], 1), 1 / 128, dtype=torch.float16).view(torch.int8)
-            tensors[name] = torch.cat([scales, codes], -1).flatten(-2).numpy().view(np.uint8), Type.Q8_0
-    reference.check(answer_of(snug, write(tmp_path / "m.gguf", keys, tensors)), "quantised", greedy=False)
+    reference, path = write_in_exact_blocks(variant, change, tmp_path)
+    reference.check(answer_of(snug, path), "quantised", greedy=False)
 
 
 def test_mixed_encodings_in_parts(snug, tiny, tmp_path):

@@ -1,7 +1,6 @@
 // Plans under snug's own CUDA kernels, on true shapes.
 
-#include <gmock/gmock.h>
-
+#include "backend/cuda/costs/steps.h"
 #include "backend/cuda/costs/table.h"
 #include "plan/speculation.h"
 #include "support/random.h"
@@ -69,10 +68,32 @@ TEST(CudaPlan, HoldsEveryBudget) {
   }
 }
 
-TEST(CudaPlan, NamesWhatTheKernelsLack) {
-  EXPECT_THAT(why_unsupported(describe_shape(kCodeLlama34bGptq)), testing::HasSubstr("weights in"));
-  EXPECT_THAT(why_unsupported(describe_shape(kMixture30b)), testing::HasSubstr("experts"));
-  EXPECT_THAT(why_unsupported(describe_shape(kHybrid27b)), testing::HasSubstr("recurrent"));
+TEST(CudaPlan, AMixtureIsOneRunWithTwoMatricesForEachLayersExperts) {
+  const ModelDescription model = describe_shape(kMixture30b);
+  ASSERT_EQ(why_unsupported(model), "");
+  const GpuPlan plan = make_plan(request_for(model, {{80 * kGiB}}), 8 * kGiB)->models[0].gpu;
+  const Matrices matrices(model, {});
+  // Besides: attention's two and the router; the embedding and the head.
+  EXPECT_EQ(matrices.all.size(), 48 * 5 + 2U);
+  EXPECT_EQ(lower(model, matrices, Programs(model, plan), 0, {512, 1}, true).runs.size(), 1U);
+  EXPECT_NEAR(
+      8.0 * static_cast<double>(plan.gpus[0].weight_bytes) / static_cast<double>(model.parameter_count()),
+      12.3, 0.15);
+}
+
+TEST(CudaPlan, ExpertsLieWithTheirLayersOnSeveralGpusOrElseOverflow) {
+  const ModelDescription model = describe_shape(kDeepSeekV3);
+  ASSERT_EQ(why_unsupported(model), "");
+  const auto plan_for = [&](uint64_t bytes) {
+    return make_plan(request_for(model, std::vector<GpuBudget>(8, {bytes})), 64 * kGiB)->models[0].gpu;
+  };
+  const GpuPlan ample = plan_for(139 * kGiB);
+  ASSERT_FALSE(ample.overflows(model));
+  for (const GpuShare& share : ample.gpus) EXPECT_LE(share.planned_bytes(), share.budget_bytes);
+  // The embedding and three dense layers come first.
+  for (size_t index = 0; index < model.mixtures.size(); ++index)
+    EXPECT_EQ(ample.site_of(model.mixtures[index]), ample.stage_sites[4 + index]);
+  EXPECT_GT(plan_for(80 * kGiB).mixtures_on_host(model), 0U);
 }
 
 }  // namespace

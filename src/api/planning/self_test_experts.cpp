@@ -2,6 +2,27 @@
 
 namespace snug {
 
-std::vector<SelfTestCase> expert_cases() { return {}; }
+std::vector<SelfTestCase> expert_cases() {
+  // In f32, so that rounding does not change a choice. The first layer meets all the rows.
+  return {{"with experts",
+           {{"model_type", "deepseek_v3"},
+            {"dtype", "float32"},
+            {"hidden_size", 32},
+            {"num_hidden_layers", 2},
+            {"first_k_dense_replace", 0},
+            {"num_attention_heads", 2},
+            {"q_lora_rank", 16},
+            {"kv_lora_rank", 16},
+            {"qk_nope_head_dim", 16},
+            {"qk_rope_head_dim", 8},
+            {"v_head_dim", 16},
+            {"n_routed_experts", 4},
+            {"n_group", 2},
+            {"topk_group", 1},
+            {"num_experts_per_tok", 2},
+            {"moe_intermediate_size", 16},
+            {"vocab_size", 48}},
+           {12, 1}}};
+}
 
 }  // namespace snug

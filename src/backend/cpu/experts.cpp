@@ -10,7 +10,6 @@
 #include "backend/cpu/linear.h"
 #include "backend/cpu/routing.h"
 #include "backend/cpu/tile_view.h"
-#include "base/error.h"
 
 namespace snug::cpu {
 namespace {
@@ -51,14 +50,9 @@ void list_experts(const Weight& table, const Tile& line, size_t expert_count,
                   std::span<ChosenExpert> chosen) {
   std::array<float, Routing::kMostListed> numbers{};
   TileView(table, line).read_row(numbers.data());
-  for (size_t rank = 0; rank < chosen.size(); ++rank) {
-    if (numbers[rank] < 0 || numbers[rank] >= static_cast<float>(expert_count)) {
-      refuse(
-          "the tensor '{}' sends the token {} to the expert {}, but there are {}. Download the model again.",
-          table.name, line.first_line, numbers[rank], expert_count);
-    }
+  check_listed_experts(table, line.first_line, std::span(numbers).first(chosen.size()), expert_count);
+  for (size_t rank = 0; rank < chosen.size(); ++rank)
     chosen[rank].expert = static_cast<uint32_t>(numbers[rank]);
-  }
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backend/cpu/scalars.h"
+#include "base/error.h"
 
 namespace snug::cpu {
 namespace {
@@ -65,6 +66,15 @@ void choose_experts(const Routing& routing, std::span<const float> scores, const
   bring_best_forward(candidates, merits, chosen.size());
   for (size_t rank = 0; rank < chosen.size(); ++rank) chosen[rank].expert = candidates[rank];
   weigh_experts(routing, scores, chosen);
+}
+
+void check_listed_experts(const Weight& table, uint32_t token, std::span<const float> numbers,
+                          size_t expert_count) {
+  for (const float number : numbers) {
+    if (number >= 0 && number < static_cast<float>(expert_count)) continue;
+    refuse("the tensor '{}' sends the token {} to the expert {}, but there are {}. Download the model again.",
+           table.name, token, number, expert_count);
+  }
 }
 
 void weigh_experts(const Routing& routing, std::span<const float> scores, std::span<ChosenExpert> chosen) {

@@ -12,7 +12,7 @@ namespace snug::cuda {
 namespace {
 
 // Kernels find the true numbers of rows on the GPU, so one graph serves every pass within its limits.
-std::vector<RowLimits> classes_within(RowLimits all) {
+std::vector<RowLimits> classes_within(RowLimits all, bool has_experts) {
   std::vector<RowLimits> classes;
   const auto add = [&](uint32_t rows) {
     // A long prompt wants few logits, and a crowd or a text that is scored wants many.
@@ -20,6 +20,10 @@ std::vector<RowLimits> classes_within(RowLimits all) {
     if (rows > kMostSplitTokens && logit_rows > kRowClasses[0]) classes.push_back({rows, kRowClasses[0]});
     classes.push_back({rows, logit_rows});
   };
+  // A row that is absent would still start blocks for all its experts.
+  for (const uint32_t rows : {1, 4}) {
+    if (has_experts && rows < all.rows) add(rows);
+  }
   for (const uint32_t rows : kRowClasses) {
     if (rows < all.rows) add(rows);
   }
@@ -92,7 +96,7 @@ void Executor::record() {
   recordings_.clear();
   for (const LoweredRun& run : home_->lowered.runs) {
     std::vector<Recording>& own = recordings_.emplace_back();
-    std::vector<RowLimits> classes = classes_within(home_->layout.limits);
+    std::vector<RowLimits> classes = classes_within(home_->layout.limits, !model_.mixtures.empty());
     // A tower has dozens of runs, and nearly all their passes are long.
     if (model_.vision && run.part == Part::encoder) classes = {home_->layout.limits};
     for (const RowLimits most : classes)

@@ -44,8 +44,8 @@ Target Launcher::target(BufferId id) const {
   std::byte* const data = home.slots[buffer.slot];
   if (buffer.format == Format::floats) return {data, nullptr, buffer.width, Format::floats};
   const uint64_t halves = staged_plane_halves(buffer, home.layout.limits);
-  const bool is_wide =
-      tuning.tiling_for(most.of(buffer)) == Tiling::wide && buffer.format != Format::f16_pair;
+  const bool is_wide = buffer.slots.members == 0 && tuning.tiling_for(most.of(buffer)) == Tiling::wide &&
+                       buffer.format != Format::f16_pair;
   return {data,
           reinterpret_cast<float*>(data + 2 * halves * staged_plane_count(buffer.format)),
           static_cast<uint32_t>(ceil_div(buffer.width, kStepInputs)),

@@ -2,6 +2,7 @@
 
 #include "backend/accelerator.h"
 #include "backend/cuda/code_loader.h"
+#include "backend/cuda/stack_loader.h"
 #include "backend/low_rank_factors.h"
 
 namespace snug::cuda {
@@ -49,6 +50,7 @@ class Loader {
       residence_.spare = residence_.spare.subspan(matrix.plane_bytes());
     }
     load(bad);
+    load_tables(courier_, residence_, source_);
   }
 
  private:
@@ -110,6 +112,11 @@ class Loader {
     device_.clear(flag, sizeof(uint32_t));
     if (held.bias != nullptr) load_bias(matrix, held);
 
+    if (matrix.is_transposed) {
+      load_transposed(device_, courier_, residence_, source_, matrix, planes);
+      report(model_.weights[matrix.bands[0].weight].stored_bytes());
+      return true;
+    }
     if (is_coded(matrix.form)) {
       CodeLoader codes(device_, courier_, residence_, source_, matrix, planes);
       for (const WeightId id : matrix.weights()) codes.load(id, [&](uint64_t bytes) { report(bytes); });

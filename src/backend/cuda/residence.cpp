@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "backend/cuda/costs/stacks.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 
@@ -45,6 +46,7 @@ void Residence::allocate(Device& device) {
     ask(planes.tops, tops);
     ask(planes.fixes, fixes);
     ask(held[index].bias, bias);
+    ask(held[index].table, table_bytes(matrices.all[index]));
   }
   const std::vector<bool> is_plain = find_plain_weights(model);
   for (WeightId id = 0; id < vectors.size(); ++id)

@@ -14,6 +14,7 @@ struct Residence {
   struct HeldMatrix {
     Matrix planes{};
     float* bias = nullptr;
+    Matrix* table = nullptr;  // Of a stack's members.
   };
 
   // Pinned RAM.

@@ -16,12 +16,19 @@ class Lowerer;
 
 using BufferId = uint32_t;
 
+// For grouped products, each row is copied for so many of a stack's members. See kernels/experts.h.
+struct Slots {
+  uint32_t copies = 1;
+  uint32_t members = 0;  // 0 for plain rows.
+};
+
 // Rows that pass from one step to others.
 struct Buffer {
   Format format = Format::floats;
   uint32_t width = 0;
   bool is_narrow = false;  // It has only the logit rows.
-  uint32_t slot = 0;       // Of scratch memory, which buffers share if they are never needed at once.
+  Slots slots;
+  uint32_t slot = 0;  // Of scratch memory, which buffers share if they are never needed at once.
 };
 
 // `width` columns of a buffer of floats: from `first` on, `count` of every `period`.

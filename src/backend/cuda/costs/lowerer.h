@@ -57,7 +57,7 @@ class Lowerer {
   BufferId staged(Id value, Format format);
 
   // These are for the step that is emitted next, during which no two of their buffers share memory.
-  BufferId new_buffer(Format format, uint32_t width);
+  BufferId new_buffer(Format format, uint32_t width, Slots slots = {});
   BufferId define(Id value, Format format);
   BufferId use(BufferId buffer);
   View use(const View& view);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cuda/costs/lowerer.h"
+#include "backend/cuda/kernels/experts.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 
@@ -14,6 +15,13 @@ template <typename Action>
 concept Lowerable = requires(Lowerer& lowerer, const Action& action) { lower(lowerer, action); };
 
 }  // namespace
+
+uint32_t RowLimits::of(const Buffer& buffer) const {
+  const uint32_t copies = (buffer.is_narrow ? logit_rows : rows) * buffer.slots.copies;
+  // Each member's slots start on a multiple of 8, and a product reads on past the last.
+  return buffer.slots.members == 0 ? copies
+                                   : copies + 7 * std::min(copies, buffer.slots.members) + kMostGroupRows;
+}
 
 void Lowerer::add(const Program& program, Site site, uint32_t tower_stage) {
   flow_.emplace(model, program, site);
@@ -70,8 +78,8 @@ Format Lowerer::piecewise_format(Id value) const {
              : Format::floats;
 }
 
-BufferId Lowerer::new_buffer(Format format, uint32_t width) {
-  result_.buffers.push_back({format, width, node().is_narrow});
+BufferId Lowerer::new_buffer(Format format, uint32_t width, Slots slots) {
+  result_.buffers.push_back({format, width, node().is_narrow, slots});
   lifetimes_.push_back({now_, now_});
   return static_cast<BufferId>(lifetimes_.size() - 1);
 }

@@ -12,7 +12,7 @@ struct RowLimits {
   uint32_t rows = 0;
   uint32_t logit_rows = 0;
 
-  [[nodiscard]] uint32_t of(const Buffer& buffer) const { return buffer.is_narrow ? logit_rows : rows; }
+  [[nodiscard]] uint32_t of(const Buffer& buffer) const;
 };
 
 // A staged buffer has whole blocks of tokens: its planes, and then its scales.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/costs/stacks.h"
 #include "base/arithmetic.h"
 
 namespace snug::cuda {
@@ -178,6 +179,11 @@ std::array<uint64_t, FusedMatrix::kBuffers> FusedMatrix::buffer_bytes() const {
 
 void Matrices::add(const ModelDescription& model, const Packable& packable, FusedMatrix matrix) {
   const Weight& first = model.weights[matrix.bands[0].weight];
+  if (matrix.is_transposed) {
+    matrix.inputs = matrix.bands[0].outputs;
+    matrix.form = form_of(*first.encoding).value_or(Form::f32);
+    return all.push_back(std::move(matrix));
+  }
   matrix.inputs = first.inputs;
   if (const std::optional<CodedForm> coded = coded_form_of(first)) {
     matrix.coded = *coded;
@@ -227,6 +233,7 @@ Matrices::Matrices(const ModelDescription& model, const Packable& packable)
         add_dense(fuser.stack_from(step, by_weight));
     }
   }
+  for (FusedMatrix& stack : make_stacks(model)) add(model, packable, std::move(stack));
   for (WeightId id = 0; id < model.weights.size(); ++id) {
     const uint32_t rows = model.weights[id].outputs;
     if (uses[id] > 0 && by_weight[id] == kNone)

@@ -37,8 +37,11 @@ struct FusedMatrix {
   Form form = Form::bf16;
   uint32_t rows = 0;
   uint32_t inputs = 0;
-  CodedForm coded;           // If it is quantised.
-  uint64_t table_words = 0;  // Before its lists.
+  // These two are for a stack: see stacks.h. Its mixture says how it is gated.
+  uint32_t members = 0;
+  bool is_transposed = false;  // Then a band's outputs are the matrix's inputs.
+  CodedForm coded;             // If it is quantised.
+  uint64_t table_words = 0;    // Before its lists.
   // Whether its product has room to reorder its inputs, and whether it does: see CodeLoader.
   bool may_sort = false;
   bool is_sorted = false;

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "backend/cuda/costs/lowerer.h"
+#include "encoding/integers.h"
 
 namespace snug::cuda {
 namespace {
@@ -49,7 +50,7 @@ void lower(Lowerer& lowerer, const Linear& action) {
 std::string why_not_products(const ModelDescription& model) {
   for (const Weight& weight : model.weights) {
     if (weight.role == WeightRole::vector || weight.role == WeightRole::companion) continue;
-    if (!form_of(*weight.encoding) && !coded_form_of(weight))
+    if (!form_of(*weight.encoding) && !coded_form_of(weight) && !holds_integers(*weight.encoding))
       return fmt::format("they do not read weights in {}", weight.encoding->name);
     if (weight.outputs > kMostRows / 3 && weight.outputs > model.vocabulary_size && !weight.adapter)
       return "a matrix has too many rows for them";

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/cpu/costs/state_costs.h"
+#include "backend/cuda/costs/stacks.h"
 #include "backend/cuda/costs/steps.h"
 #include "base/arithmetic.h"
 
@@ -72,6 +73,13 @@ std::vector<bool> find_plain_weights(const ModelDescription& model) {
         found[id] = model.weights[id].role == WeightRole::vector;
     }
   }
+  for (const Mixture& mixture : model.mixtures) {
+    for (const std::optional<WeightId> id :
+         {mixture.gate_bias, mixture.up_bias, mixture.down_bias, mixture.routing.choice_bias,
+          mixture.routing.scales, mixture.routing.table}) {
+      if (id) found[*id] = true;
+    }
+  }
   for_each_adapted_layer(model, [&](const AdaptedLayer& layer, const Operation& operation) {
     for (const WeightId id : layer.weights()) found[id] = suits_gpus(operation.action);
   });
@@ -87,7 +95,8 @@ bool Table::has_operation(const Operation::Action& action) const { return !is_le
 std::vector<uint64_t> Table::bytes_by_weight(const ModelDescription& model) const {
   std::vector<uint64_t> bytes(model.weights.size());
   for (const FusedMatrix& matrix : Matrices(model, packable_).all)
-    bytes[matrix.bands[0].weight] = aligned_total(matrix.buffer_bytes());
+    bytes[matrix.bands[0].weight] +=
+        aligned_total(matrix.buffer_bytes()) + round_up(table_bytes(matrix), kAlignmentBytes);
   const std::vector<bool> is_plain = find_plain_weights(model);
   for (WeightId id = 0; id < bytes.size(); ++id) {
     if (is_plain[id]) bytes[id] = round_up(plain_bytes(model.weights[id]), kAlignmentBytes);

@@ -13,8 +13,8 @@ std::string why_unsupported(const ModelDescription& model);
 
 // One layer's state. Its pages are as large as the processor's.
 uint64_t layer_bytes(const ModelDescription& model, const StateKind& kind, uint32_t pages);
-// Those that kernels read as plain floats: vectors, and adapters' matrices. A product's bias is part of its
-// matrix.
+// Those that kernels read as plain floats: vectors, adapters' matrices and routing tables. A product's bias
+// is part of its matrix.
 std::vector<bool> find_plain_weights(const ModelDescription& model);
 uint64_t plain_bytes(const Weight& weight);
 
@@ -31,6 +31,10 @@ class Table final : public GpuCosts {
     return {.finishes_passes = true, .operation_seconds = 1e-6};
   }
   [[nodiscard]] bool has_operation(const Operation::Action& action) const override;
+  [[nodiscard]] bool takes_experts(const ModelDescription& /*model*/,
+                                   const Mixture& /*mixture*/) const override {
+    return true;
+  }
   [[nodiscard]] std::vector<uint64_t> bytes_by_weight(const ModelDescription& model) const override;
   [[nodiscard]] std::vector<uint64_t> layer_state_bytes(const ModelDescription& model,
                                                         const Workload& workload,
