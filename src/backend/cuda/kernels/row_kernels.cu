@@ -1,7 +1,7 @@
 // The small kernels that work on one token's row.
 
 #include "backend/cuda/kernels/row_kernels.h"
-#include "backend/cuda/kernels/rows.h"
+#include "backend/cuda/kernels/whole_rows.h"
 
 namespace snug::cuda {
 namespace {
@@ -22,22 +22,6 @@ SNUG_KERNEL(kBeginThreads, 1) begin(SNUG_ARGUMENTS BeginArguments in) {
   }
 }
 
-// Calls visit(column, term(column)) for a thread's columns. Several terms are worked out before any is
-// visited, so that their reads are in flight together.
-template <typename Term, typename Visit>
-SNUG_DEVICE void for_each_column(uint32_t width, const Term& term, const Visit& visit) {
-  constexpr uint32_t kAtOnce = 8;
-  for (uint32_t first = thread_number(); first < width; first += kAtOnce * kNormThreads) {
-    float terms[kAtOnce];
-    SNUG_UNROLL
-    for (uint32_t i = 0; i < kAtOnce; ++i) terms[i] = term(smaller(first + i * kNormThreads, width - 1));
-    SNUG_UNROLL
-    for (uint32_t i = 0; i < kAtOnce; ++i) {
-      if (first + i * kNormThreads < width) visit(first + i * kNormThreads, terms[i]);
-    }
-  }
-}
-
 // Gathers, norms, adds and stages, or does any of those. Its sources have no gaps.
 SNUG_KERNEL(kNormThreads, 1) norm(SNUG_ARGUMENTS NormArguments in) {
   const uint32_t row = block_x();
@@ -51,7 +35,7 @@ SNUG_KERNEL(kNormThreads, 1) norm(SNUG_ARGUMENTS NormArguments in) {
       first;
   const auto mean_of = [&](const auto& term) {
     float sum = 0;
-    for_each_column(in.width, term, [&](uint32_t /*column*/, float value) { sum += value; });
+    for_each_column<kNormThreads>(in.width, term, [&](uint32_t /*column*/, float value) { sum += value; });
     return across_block<kNormThreads>(sum, Sum()) / static_cast<float>(in.width);
   };
   float mean = 0;
@@ -67,23 +51,7 @@ SNUG_KERNEL(kNormThreads, 1) norm(SNUG_ARGUMENTS NormArguments in) {
         in.addend.data != nullptr ? in.addend.data[size_t{row} * in.addend.stride + first + column] : 0;
     return (x[column] - mean) * factor * scale + bias + addend;
   };
-
-  if (in.out.format == Format::f16 || in.out.format == Format::f16_pair) {
-    uint32_t top = 0;
-    for_each_column(in.width, result,
-                    [&](uint32_t /*column*/, float value) { top = larger(top, exponent_of(value)); });
-    top = across_block<kNormThreads>(top, Highest());
-    if (thread_number() == 0) in.out.scales[row] = scale_out_of_f16(top);
-    for_each_column(in.width, result, [&](uint32_t column, float value) {
-      write_f16(in.out, row, column, value * scale_into_f16(top));
-    });
-  } else {
-    for_each_column(in.width, result,
-                    [&](uint32_t column, float value) { write(in.out, row, first + column, value); });
-  }
-  const uint32_t padding = in.width + thread_number();
-  if (in.out.format != Format::floats && padding < in.out.stride * kStepInputs)
-    write_f16(in.out, row, padding, 0);
+  write_row<kNormThreads>(in.out, row, first, in.width, result);
 }
 
 SNUG_DEVICE float mapped(const MapArguments& in, uint32_t row, uint32_t column, float number) {
