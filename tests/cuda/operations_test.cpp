@@ -1,5 +1,9 @@
 // Operations in made-up graphs, whose results are the logits, against the processor's.
 
+#include <numeric>
+
+#include "backend/cuda/device.h"
+#include "backend/cuda/kernels/sparse_kernels.h"
 #include "cuda/rig.h"
 #include "support/support.h"
 
@@ -123,6 +127,47 @@ TEST(Operations, OnStreamsAgreeWithTheProcessor) {
   all = graph.join(all, weigh(3, 3));
   finish_rows(graph, graph.join(all, weigh(kMany, (2 + kMany) * kMany)));
   graph.check(9, 1e-4F);
+}
+
+// A whole pass with so many keys would take the emulator minutes.
+TEST(Indexer, ChoosesAsAStableSortDoesAmongManyKeys) {
+  constexpr uint32_t kKeys = 9001;
+  constexpr uint32_t kCount = 2048;
+  struct Memory {
+    PassHeader pass;
+    RowInfo rows[2];
+    uint32_t ranks[kKeys];
+    float chosen[2][kCount];
+  };
+  const std::unique_ptr<Device> device = open_device(0);
+  std::byte* const place = device->allocate(std::array<uint64_t, 1>{sizeof(Memory)})[0];
+  std::byte* const pinned = device->allocate_pinned(sizeof(Memory)).data();
+  auto* const there = reinterpret_cast<Memory*>(place);
+  Memory& here = *new (pinned) Memory{{.rows = 2, .row_infos = there->rows}, {{}, {.position = kKeys - 1}}};
+  // Each byte has few values, so that each decides something, and many ranks are equal.
+  Random random(5);
+  for (uint32_t& rank : here.ranks) {
+    for (int byte = 0; byte < 4; ++byte) rank = rank << 8 | static_cast<uint32_t>(85 * random.below(4));
+  }
+  device->upload(place, pinned, sizeof(Memory));
+  device->launch({choose_keys_kernel(), 1, 1,
+                  ChooseKeysArguments{.pass = &there->pass,
+                                      .cache = {.group_tokens = 1},
+                                      .count = kCount,
+                                      .first_row = 1,
+                                      .ranks = there->ranks,
+                                      .most_keys = kKeys,
+                                      .out = {there->chosen, nullptr, kCount, Format::floats}}});
+  device->download(pinned, place, sizeof(Memory));
+  device->set_mark(0);
+  device->wait(0);
+
+  std::vector<uint32_t> best(kKeys);
+  std::iota(best.begin(), best.end(), 0);
+  std::ranges::stable_sort(best, std::greater(), [&](uint32_t number) { return here.ranks[number]; });
+  best.resize(kCount);
+  std::ranges::sort(best);
+  EXPECT_EQ(std::vector<uint32_t>(here.chosen[1], here.chosen[1] + kCount), best);
 }
 
 struct CacheCase {

@@ -170,18 +170,34 @@ struct ChoiceRoom {
   uint32_t above[kChooseWarps], level[kChooseWarps];
 };
 
-// A radix select, a byte at a time from the highest.
-SNUG_DEVICE Bar find_bar(const uint32_t* ranks, uint32_t seen, uint32_t wanted, ChoiceRoom& room) {
+// Calls visit(number, rank) on all of a warp's lanes, for 32 keys at a time. The last may lie beyond `end`.
+// Several ranks are read before any is visited, so that their reads are in flight together.
+template <typename Visit>
+SNUG_DEVICE void for_each_rank(const uint32_t* ranks, uint32_t start, uint32_t end, const Visit& visit) {
+  constexpr uint32_t kAtOnce = 8;
+  for (uint32_t first = start; first < end; first += kAtOnce * 32) {
+    uint32_t own[kAtOnce];
+    SNUG_UNROLL
+    for (uint32_t i = 0; i < kAtOnce; ++i) own[i] = ranks[smaller(first + 32 * i + lane_number(), end - 1)];
+    SNUG_UNROLL
+    for (uint32_t i = 0; i < kAtOnce; ++i) {
+      if (first + 32 * i < end) visit(first + 32 * i + lane_number(), own[i]);
+    }
+  }
+}
+
+// A radix select, a byte at a time from the highest. Each warp has a run of the keys.
+SNUG_DEVICE Bar find_bar(const uint32_t* ranks, uint32_t start, uint32_t end, uint32_t wanted,
+                         ChoiceRoom& room) {
   Bar bar{0, wanted};
   const uint32_t digit = thread_number();
   for (int shift = 24; shift >= 0; shift -= 8) {
     if (digit < kDigits) room.counts[digit] = 0;
     sync_block();
-    SNUG_UNROLL_BY(4)
-    for (uint32_t number = thread_number(); number < seen; number += kChooseWarps * 32) {
-      const uint32_t known = (ranks[number] ^ bar.rank) >> shift;
-      if (known < kDigits) atomic_add(&room.counts[known], 1);
-    }
+    for_each_rank(ranks, start, end, [&](uint32_t number, uint32_t rank) {
+      const uint32_t known = (rank ^ bar.rank) >> shift;
+      if (number < end && known < kDigits) atomic_add(&room.counts[known], 1);
+    });
     sync_block();
     if (digit < kDigits && room.counts[digit] != 0) {
       uint32_t higher = 0;
@@ -206,30 +222,21 @@ SNUG_KERNEL(kChooseWarps * 32, 1) choose_keys(SNUG_ARGUMENTS ChooseKeysArguments
   }
   const uint32_t* const ranks = in.ranks + size_t{block_x()} * in.most_keys;
   ChoiceRoom& room = *reinterpret_cast<ChoiceRoom*>(shared_memory());
-  const Bar bar = find_bar(ranks, seen, in.count, room);
-
-  // Each warp goes through a run of the keys twice: to count them, and then to write those that are chosen.
   const uint32_t share = (seen + kChooseWarps * 32 - 1) / (kChooseWarps * 32) * 32;
-  const uint32_t end = smaller((warp_number() + 1) * share, seen);
+  const uint32_t start = warp_number() * share;
+  const uint32_t end = smaller(start + share, seen);
+  const Bar bar = find_bar(ranks, start, end, in.count, room);
+
+  // A warp learns from the counts of those before it where its own choices start.
   uint32_t above = 0;
   uint32_t level = 0;
-  const auto go_through = [&](bool writes) {
-    for (uint32_t first = warp_number() * share; first < end; first += 32) {
-      const uint32_t number = first + lane_number();
-      const bool is_above = number < end && ranks[number] > bar.rank;
-      const bool is_level = number < end && ranks[number] == bar.rank;
-      const uint32_t all_above = ballot(is_above);
-      const uint32_t all_level = ballot(is_level);
-      const uint32_t earlier = (1U << lane_number()) - 1;
-      const uint32_t ties = level + bit_count(all_level & earlier);
-      if (writes && (is_above || (is_level && ties < bar.ties)))
-        write(in.out, row, above + bit_count(all_above & earlier) + smaller(ties, bar.ties),
-              static_cast<float>(number));
-      above += bit_count(all_above);
-      level += bit_count(all_level);
-    }
-  };
-  go_through(false);
+  for_each_rank(ranks, start, end, [&](uint32_t number, uint32_t rank) {
+    above += number < end && rank > bar.rank ? 1 : 0;
+    level += number < end && rank == bar.rank ? 1 : 0;
+  });
+  const auto add = [](uint32_t a, uint32_t b) { return a + b; };
+  above = across_lanes(above, add);
+  level = across_lanes(level, add);
   if (lane_number() == 0) {
     room.above[warp_number()] = above;
     room.level[warp_number()] = level;
@@ -240,7 +247,19 @@ SNUG_KERNEL(kChooseWarps * 32, 1) choose_keys(SNUG_ARGUMENTS ChooseKeysArguments
     above += room.above[warp];
     level += room.level[warp];
   }
-  go_through(true);
+  for_each_rank(ranks, start, end, [&](uint32_t number, uint32_t rank) {
+    const bool is_above = number < end && rank > bar.rank;
+    const bool is_level = number < end && rank == bar.rank;
+    const uint32_t all_above = ballot(is_above);
+    const uint32_t all_level = ballot(is_level);
+    const uint32_t earlier = (1U << lane_number()) - 1;
+    const uint32_t ties = level + bit_count(all_level & earlier);
+    if (is_above || (is_level && ties < bar.ties))
+      write(in.out, row, above + bit_count(all_above & earlier) + smaller(ties, bar.ties),
+            static_cast<float>(number));
+    above += bit_count(all_above);
+    level += bit_count(all_level);
+  });
 }
 
 template <CacheForm kForm>
