@@ -74,7 +74,8 @@ void compress(Device& device, const Compress& action, const CompressInputs& inpu
       if (inputs.norm != nullptr)
         device.kernels().norm(key, inputs.norm, nullptr, groups.kind->head_width, action.epsilon, false, key);
       if (inputs.rope != nullptr) {
-        find_rotations(*inputs.rope, group * tokens, segment.is_long, room.key.data());
+        find_rotations(
+            *inputs.rope, [&](size_t /*pair*/) { return group * tokens; }, segment.is_long, room.key.data());
         rotate(*inputs.rope, room.key.data(), key + action.first_rotated);
       }
       groups.store(key, groups.key(segment, 0, group));

@@ -1,9 +1,9 @@
 #include "backend/cpu/executor.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
+#include "backend/cpu/rotation.h"
 #include "base/error.h"
 #include "graph/image_geometry.h"
 
@@ -81,15 +81,10 @@ void Executor::compute_rotations() {
       if (model_.vision && (index >= model_.vision->first_rope) != (part_ == Part::encoder)) continue;
       const Rope& rope = model_.ropes[index];
       float* const to = rotations_.data() + row * rotation_offsets_.back() + rotation_offsets_[index];
-      const size_t pairs = rope.frequencies.size();
-      const std::vector<float>& frequencies =
-          notes_[row].is_long && !rope.long_frequencies.empty() ? rope.long_frequencies : rope.frequencies;
-      for (size_t pair = 0; pair < pairs; ++pair) {
-        const float angle =
-            static_cast<float>(coordinates[rope.axes.empty() ? 0 : rope.axes[pair]]) * frequencies[pair];
-        to[pair] = std::cos(angle) * rope.magnitude;
-        to[pairs + pair] = std::sin(angle) * rope.magnitude;
-      }
+      const auto position_of = [&](size_t pair) {
+        return coordinates[rope.axes.empty() ? 0 : rope.axes[pair]];
+      };
+      find_rotations(rope, position_of, notes_[row].is_long, to);
     }
   });
   has_rotations_ = true;

@@ -1,17 +1,19 @@
 #pragma once
 
 #include <cmath>
+#include <concepts>
 
 #include "graph/description.h"
 
 namespace snug::cpu {
 
-// A cosine for each pair of columns, and then a sine for each.
-inline void find_rotations(const Rope& rope, size_t position, bool is_long, float* to) {
+// A cosine for each pair of columns, and then a sine for each. position_of(pair) may differ between them.
+template <std::invocable<size_t> PositionOf>
+void find_rotations(const Rope& rope, const PositionOf& position_of, bool is_long, float* to) {
   const std::vector<float>& frequencies =
       is_long && !rope.long_frequencies.empty() ? rope.long_frequencies : rope.frequencies;
   for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-    const float angle = static_cast<float>(position) * frequencies[pair];
+    const float angle = static_cast<float>(position_of(pair)) * frequencies[pair];
     to[pair] = std::cos(angle) * rope.magnitude;
     to[frequencies.size() + pair] = std::sin(angle) * rope.magnitude;
   }
