@@ -137,13 +137,18 @@ def test_experts_with_modules_of_their_own(snug, tiny, tmp_path):
 
 @pytest.mark.parametrize(
     "variant",
-    ["llama-gqa", *map(slow, ["neox", "bloom", "gpt2", "gemma3", "qwen3.5", "t5", "phi3", "mixtral"])],
+    [
+        "llama-gqa",
+        *map(slow, ["neox", "bloom-six-heads", "gpt2", "gemma3", "qwen3.5", "t5-v1.1", "phi3", "mixtral"]),
+    ],
 )
 def test_over_a_gguf_file(snug, tmp_path, variant):
     base = tmp_path / "base"
     save(gguf_files.VARIANTS[variant], base)
     settings = (
-        ALL if variant == "mixtral" else DORA | {"bias": "all" if variant in ("neox", "bloom") else "none"}
+        ALL
+        if variant == "mixtral"
+        else DORA | {"bias": "all" if variant in ("neox", "bloom-six-heads") else "none"}
     )
     reference = save_adapter(base, tmp_path / "adapter", **settings)
     path = gguf_files.write(tmp_path / "m.gguf", *gguf_files.contents(Reference(base).model, base))
@@ -316,7 +321,9 @@ def test_an_adapter_changes_the_vision_tower(snug, tmp_path, name):
     with serve([snug.path, "serve", base, *options]) as server:
         for model, folder in (("base", base), ("tuned", merged)):
             parts = image_part(saved(image, "PNG")), text_part("A")
-            answer = ask(server, *parts, model=model, logprobs=True, top_logprobs=5).json()
+            response = ask(server, *parts, model=model, logprobs=True, top_logprobs=5)
+            assert response.status == 200, response.text
+            answer = response.json()
             tops = [top["logprob"] for top in answer["choices"][0]["logprobs"]["content"][0]["top_logprobs"]]
             _, logprobs = tiny_vision_models.reference_logprobs(folder, [image, "A"], [0])
             assert tops == pytest.approx(logprobs[0].topk(5).values.tolist(), abs=2e-3)

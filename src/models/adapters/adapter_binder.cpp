@@ -212,8 +212,10 @@ std::optional<LowRank> AdapterBinder::bind_low_rank_table(const Module& module, 
 void AdapterBinder::check_leftovers(const ModelDescription& model, bool base_is_gguf) const {
   for (const auto& entry : files_.checkpoint.tensors) {
     const std::string name = common_name(unwrapped(entry.first));
-    const bool is_unheard = name.starts_with("audio_tower.") || name.starts_with("embed_audio.");
-    if (used_.contains(&entry) || is_unheard || (!model.vision && is_of_tower(name))) continue;
+    // No language model reads what SigLIP's own head makes of an image.
+    const bool is_idle = name.starts_with("audio_tower.") || name.starts_with("embed_audio.") ||
+                         name.starts_with("vision_tower.head.");
+    if (used_.contains(&entry) || is_idle || (!model.vision && is_of_tower(name))) continue;
     const bool is_head = name.starts_with("score.") || name.starts_with("classifier.");
     refuse_tensor(
         &entry,
