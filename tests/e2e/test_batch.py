@@ -361,6 +361,22 @@ def test_texts_and_images_beyond_the_budget_are_left(model, batch, output, tmp_p
     assert check_what_is_left(batch, output, lines, ["held whole", "long"], of=seer) == {"damaged"}
 
 
+@pytest.mark.slow
+def test_a_small_gpu_leaves_no_text(output, tmp_path):
+    """More RAM would not help a line that was left so that the cache fits in VRAM."""
+    import pooling_models
+
+    sizes = {"max_position_embeddings": 8192, "head_dim": 128, "num_key_value_heads": 2}
+    embedder = pooling_models.save_transformer(tmp_path / "embedder", "qwen3", **sizes)
+    edit_json(embedder / "tokenizer_config.json", model_max_length=8192)
+    summary = Snug(TEST_BUILD / "snug-emulated").json(
+        *("batch", embedder, "-", "--output", output, "--vram", "40MiB"),
+        stdin=line("a", "/v1/embeddings", input=[7, 8], user="a" * 5000),
+        env={"SNUG_BACKEND": "cuda"},
+    )
+    assert summary["context_tokens"] == 8192
+
+
 def assert_as_served(snug, results, requests, *options):
     def lasting(body):
         return {name: value for name, value in body.items() if name not in ("id", "created", "usage")}

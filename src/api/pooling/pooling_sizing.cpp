@@ -44,7 +44,11 @@ class PoolingSizer {
   [[nodiscard]] PlanRequest best(uint32_t context, uint32_t shortest, uint32_t most_rows = kMostRows) const {
     const std::optional<uint32_t> asked_rows = sizing_.options.prefill_chunk;
     uint32_t rows = asked_rows.value_or(std::min(kUsualPassRows, most_rows));
-    while (context > shortest && !suits(context, rows)) context = std::max(context / 2, shortest);
+    // Only RAM may cost a batch some of its texts, since more of that is what its user is told to give.
+    const std::optional<Backlog>& backlog = sizing_.options.backlog;
+    const auto spares_vram = [&] { return !backlog || backlog->longest_tokens <= context / 2; };
+    while (context > shortest && !suits(context, rows, spares_vram()))
+      context = std::max(context / 2, shortest);
     if (asked_rows) return request(context, rows);
     while (rows > kFewestPassRows && !make_plan(request(context, rows), budget_bytes_)) rows /= 2;
     while (rows < most_rows && pays_to_grow(context, rows) && suits(context, 2 * rows)) rows *= 2;
@@ -60,14 +64,15 @@ class PoolingSizer {
     return request;
   }
 
-  [[nodiscard]] bool suits(uint32_t context, uint32_t rows) const {
+  [[nodiscard]] bool suits(uint32_t context, uint32_t rows, bool spares_vram = true) const {
     const std::optional<Plan> plan = make_plan(request(context, rows), budget_bytes_);
     if (!plan) return false;
     const ModelPlan& placed = plan->models[0];
     const uint64_t buffer_bytes = placed.state_bytes + placed.scratch.arena_bytes();
     uint64_t vram_bytes = 0;
     for (const GpuShare& share : placed.gpu.gpus) vram_bytes += share.budget_bytes;
-    if (sizing_.model.stored_bytes() < vram_bytes && placed.gpu.overflows(sizing_.model)) return false;
+    if (spares_vram && sizing_.model.stored_bytes() < vram_bytes && placed.gpu.overflows(sizing_.model))
+      return false;
     if (placed.streamed_bytes_per_pass > 0) return buffer_bytes <= budget_bytes_ / 10;
     // What a side model leaves goes to the first.
     return !sizing_.options.is_side_model || buffer_bytes <= budget_bytes_ / 4;
