@@ -136,7 +136,9 @@ Mixer scan(SelectiveScan action, uint32_t heads, uint32_t width) {
     own.biases = numbers(model, heads);
     own.skips = numbers(model, heads);
     const Value mixed = project(model, x, heads * width + 2 * action.groups * action.state_width);
-    return model.append(own, {mixed, project(model, x, heads)}, heads * width);
+    // The gates have gaps, and are still wanted once only the logit rows are left.
+    const Value gates = model.select(project(model, x, 2 * heads * width), 1, 1, 2);
+    return model.gate(model.append(own, {mixed, project(model, x, heads)}, heads * width), gates);
   };
 }
 

@@ -63,7 +63,6 @@ struct alignas(16) Four {
   float numbers[4];
 };
 
-SNUG_DEVICE float logistic(float x) { return 1 / (1 + expf(-x)); }
 SNUG_DEVICE float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 SNUG_DEVICE float decay_of(float exponent) { return exponent < -40 ? 0 : expf(exponent); }
 
