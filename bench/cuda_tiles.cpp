@@ -1,6 +1,7 @@
-// Usage: cuda_tiles CONFIG.json
+// Usage: cuda_tiles CONFIG.json [BLOCKS]
 // Times whole passes of that model under every tiling of the products, and prints the fastest table as
-// SNUG_CUDA_TILES takes it. No weights are loaded, so the times only rank the tilings.
+// SNUG_CUDA_TILES takes it. No weights are loaded, so the times only rank the tilings. The config may name a
+// quantisation. BLOCKS, such as Q4_K, gives the matrices one of GGUF's instead.
 
 #include <fmt/core.h>
 
@@ -33,11 +34,27 @@ std::vector<double> time_passes(const ModelDescription& model, std::span<const u
   return seconds;
 }
 
-void sweep(const std::string& path) {
+void use_blocks(ModelDescription& model, std::string_view name) {
+  const auto encoding = std::ranges::find(block_encodings(), name, &Encoding::name);
+  if (encoding == block_encodings().end() || !ggml_type_of(*encoding))
+    refuse("'{}' is not one of GGUF's blocks. Give one such as Q4_0, Q6_K or MXFP4.", name);
+  for (Weight& weight : model.weights) {
+    if (weight.role == WeightRole::matrix && !weight.groups && weight.inputs % encoding->block_inputs() == 0)
+      weight.encoding = &*encoding;
+  }
+}
+
+void sweep(const std::string& path, std::string_view blocks) {
   Reporter silent;
-  const ModelDescription model = describe_model(Config::read(path), nullptr, silent);
+  ModelDescription model = describe_model(Config::read(path), nullptr, silent);
+  if (!blocks.empty()) use_blocks(model, blocks);
   if (const std::string lack = why_unsupported(model); !lack.empty())
     refuse("{}: the kernels cannot run it: {}.", path, lack);
+  for (const FusedMatrix& matrix : Matrices(model, {}).all) {
+    if (matrix.is_sorted || (matrix.coded.has_lists && matrix.form == Form::general))
+      refuse("{}: its groups cannot be found without its weights. Give groups of 128, with no act-order.",
+             path);
+  }
   // The smallest class is nearly always one token.
   std::vector<uint32_t> sizes(kRowClasses.begin(), kRowClasses.end());
   sizes.front() = 1;
@@ -64,8 +81,8 @@ void sweep(const std::string& path) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 2) snug::refuse("give the path of a config.json.");
-    snug::cuda::sweep(argv[1]);
+    if (argc != 2 && argc != 3) snug::refuse("give the path of a config.json, and perhaps a kind of blocks.");
+    snug::cuda::sweep(argv[1], argc == 3 ? argv[2] : "");
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "cuda_tiles: %s\n", error.what());

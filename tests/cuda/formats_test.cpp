@@ -101,14 +101,20 @@ TEST_F(Formats, GroupsGiveTheProcessorsAnswer) {
 // As real quantisers leave them.
 TEST_F(Formats, SortsTheInputsOfBandsThatShareAnOrder) {
   use_settings(R"("quant_method": "gptq", "bits": 4, "group_size": 32, "desc_act": true)");
-  const std::vector<float> scattered = logits(kTokens);
   std::map<uint32_t, uint64_t> first_by_length;
   for (Weight& weight : tiny.description.weights) {
     if (weight.name.ends_with("g_idx"))
       weight.offset_bytes = first_by_length.try_emplace(weight.inputs, weight.offset_bytes).first->second;
   }
   check({"many", "wide"});
-  EXPECT_GT(largest_difference(logits(kTokens), scattered), 10 * kTolerance);
+  // With no room to sort, groups are looked up, and so the same products are summed in another order.
+  const std::vector<float> sorted = logits(kTokens);
+  for (Weight& weight : tiny.description.weights) {
+    if (weight.groups) weight.groups->said_reordered = false;
+  }
+  const float difference = largest_difference(logits(kTokens), sorted);
+  EXPECT_GT(difference, 0);
+  EXPECT_LT(difference, kTolerance);
 }
 
 TEST_F(Formats, RoundsAsTheProcessorDoes) {

@@ -12,6 +12,11 @@ namespace {
 constexpr size_t kMostBands = 3;
 constexpr uint64_t kNestedLevels = 256;
 
+// After the last of these, a pass goes on with only its logit rows.
+bool reads_state(const Operation::Action& action) {
+  return slot_of(action).has_value() && !is_any_of<KvWrite, Compress>(action);
+}
+
 class StageFuser {
  public:
   StageFuser(const ModelDescription& model, const Graph& stage, const std::vector<uint32_t>& weight_uses)
@@ -54,11 +59,11 @@ class StageFuser {
     return matrix;
   }
 
-  // That product, and those of the same input that follow it before any attention and are not yet taken.
+  // That product, and those of the same input that follow it before any state is read and are not yet taken.
   [[nodiscard]] FusedMatrix stack_from(uint32_t step, const std::vector<uint32_t>& taken) const {
     const Operation& first = operations_[step];
     FusedMatrix matrix{.bands = {band_of(first, 0)}, .rows = first.output.width};
-    for (++step; step < operations_.size() && !std::holds_alternative<Attend>(operations_[step].action) &&
+    for (++step; step < operations_.size() && !reads_state(operations_[step].action) &&
                  matrix.bands.size() < kMostBands;
          ++step) {
       const Operation& next = operations_[step];

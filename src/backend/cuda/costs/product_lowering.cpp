@@ -48,7 +48,14 @@ void lower(Lowerer& lowerer, const Linear& action) {
 }
 
 std::string why_not_products(const ModelDescription& model) {
+  std::set<const Weight*> left_to_processor;
+  const auto leave = [&](const auto& /*action*/, const Operation& operation) {
+    for (const WeightId id : weights_of(operation.action)) left_to_processor.insert(&model.weights[id]);
+  };
+  for_each_action<LookupNgrams>(model, leave);
+  for_each_action<PatchPositions>(model, leave);
   for (const Weight& weight : model.weights) {
+    if (left_to_processor.contains(&weight)) continue;
     if (weight.role == WeightRole::vector || weight.role == WeightRole::companion) continue;
     if (!form_of(*weight.encoding) && !coded_form_of(weight) && !holds_integers(*weight.encoding))
       return fmt::format("they do not read weights in {}", weight.encoding->name);

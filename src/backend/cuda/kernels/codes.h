@@ -48,18 +48,35 @@ SNUG_DEVICE bool shares_offsets(const Coding& coding) {
 template <Form kForm>
   requires(is_coded(kForm))
 struct StoredStep<kForm> {
-  Vector first;    // The plane of four bits, or words 0 to 3 of eight.
-  Vector second;   // Words 4 to 7. Or the planes of two bits, in x and y, and of one.
-  uint32_t units;  // These two are not for `general`,
-  uint32_t factors;
-  uint32_t tile, step;  // and these only for it.
+  Vector first;   // The plane of four bits, or words 0 to 3 of eight.
+  Vector second;  // Words 4 to 7. Or the planes of two bits, in x and y, and of one.
+  uint32_t units, factors;
+  uint32_t tile, step;
 
   SNUG_DEVICE void load(const Matrix& matrix, uint32_t own_tile, uint32_t own_step) {
     tile = own_tile;
     step = own_step;
-    if (kForm == Form::general && matrix.coding.kind == Coding::Kind::blocks) return prefetch_blocks(matrix);
-    load_codes(matrix);
-    if (kForm != Form::general) load_numbers(matrix);
+    if constexpr (kForm == Form::general) {
+      fetch_ahead(matrix);
+    } else {
+      load_codes(matrix);
+      load_numbers(matrix);
+    }
+  }
+
+  SNUG_DEVICE void load_codes(const Matrix& matrix) {
+    const uint32_t bits = kForm == Form::nibbles || kForm == Form::levels ? 4 : matrix.coding.bits;
+    const Vector* const start = codes(matrix, bits);
+    const auto* const words = reinterpret_cast<const uint32_t*>(start);
+    if constexpr (kForm == Form::nibbles || kForm == Form::levels) {
+      first = load_once(start + lane_number());
+      return;
+    }
+    first = second = {};
+    load_once_if(bits >= 4, first, start + lane_number());
+    load_once_if(bits == 8, second, start + 32 + lane_number());
+    load_once_if((bits & 2) != 0, second.x, second.y, words + two_bits_start(bits) / 4 + 2 * lane_number());
+    load_once_if((bits & 1) != 0, second.z, words + one_bit_start(bits) / 4 + lane_number());
   }
 
   // Of the tile's first row.
@@ -76,27 +93,21 @@ struct StoredStep<kForm> {
   }
 
  private:
-  // This block and the next, since their bytes are read only when they are needed.
-  SNUG_DEVICE void prefetch_blocks(const Matrix& matrix) const {
-    const uint32_t words = (step + 4 < matrix.steps ? 2 : 1) * matrix.coding.block_words * kTileRows;
-    if (step % 2 == 0 && lane_number() * 32 < words)
-      prefetch(reinterpret_cast<const std::byte*>(block(matrix) + lane_number() * 32));
+  // `general` has no registers to spare, and so reads its bytes only when it needs them. This brings them to
+  // the second cache: a step of codes, or a block and the next.
+  SNUG_DEVICE void fetch_ahead(const Matrix& matrix) const {
+    const Coding& coding = matrix.coding;
+    const bool has_blocks = coding.kind == Coding::Kind::blocks;
+    const uint32_t blocks = step % 2 != 0 ? 0 : step + 4 < matrix.steps ? 2 : 1;
+    if (lane_number() * 32 >= (has_blocks ? blocks * coding.block_words * kTileRows : coding.bits * 32))
+      return;
+    const void* const start =
+        has_blocks ? static_cast<const void*>(block(matrix)) : codes(matrix, coding.bits);
+    prefetch(static_cast<const std::byte*>(start) + lane_number() * 128);
   }
 
-  SNUG_DEVICE void load_codes(const Matrix& matrix) {
-    const uint32_t bits = kForm == Form::nibbles || kForm == Form::levels ? 4 : matrix.coding.bits;
-    const Vector* const start =
-        matrix.high + size_t{tile} * matrix.steps * bits * 8 + size_t{step} * (bits * 8);
-    const auto* const words = reinterpret_cast<const uint32_t*>(start);
-    if constexpr (kForm == Form::nibbles || kForm == Form::levels) {
-      first = load_once(start + lane_number());
-      return;
-    }
-    first = second = {};
-    load_once_if(bits >= 4, first, start + lane_number());
-    load_once_if(bits == 8, second, start + 32 + lane_number());
-    load_once_if((bits & 2) != 0, second.x, second.y, words + two_bits_start(bits) / 4 + 2 * lane_number());
-    load_once_if((bits & 1) != 0, second.z, words + one_bit_start(bits) / 4 + lane_number());
+  [[nodiscard]] SNUG_DEVICE const Vector* codes(const Matrix& matrix, uint32_t bits) const {
+    return matrix.high + size_t{tile} * matrix.steps * bits * 8 + size_t{step} * (bits * 8);
   }
 
   SNUG_DEVICE void load_numbers(const Matrix& matrix) {
@@ -132,7 +143,9 @@ struct Operands<kForm, true> {
     const Coding& coding = matrix.coding;
     if constexpr (kForm == Form::general) {
       if (coding.kind == Coding::Kind::blocks) return unpack_blocks(stored, tops, matrix);
-      unpack_bytes(stored, coding);
+      StoredStep<kForm> loaded{.tile = stored.tile, .step = stored.step};
+      loaded.load_codes(matrix);
+      unpack_bytes(loaded, coding);
       scale_each(stored, tops, matrix);
     } else {
       uint32_t factors = integer_pair(permute_bytes(stored.factors, 0, 0x4140), kFactorZero);

@@ -95,6 +95,8 @@ struct Product {
   // On a multiprocessor. For one group of tokens, a second keeps the memory busy while the first starts or
   // ends.
   static constexpr int kBlocksAtOnce = kQuads == 1 && kForm != Form::f32 ? 2 : 1;
+  // One group's inputs are read a step ahead, where there are registers for them.
+  static constexpr bool kReadsAhead = kGroups == 1 && kForm != Form::general;
   static constexpr int kPlanes = kForm == Form::f32 ? 2 : 1;
   static_assert(kIsSplit ? kQuads <= kWarps : kAhead <= 2, "a slice has an even number of steps");
 
@@ -180,12 +182,12 @@ struct Product {
     const uint32_t rows = own.rows;
     if (rows == 0) return;
 
-    // One group's inputs are read a step ahead. A lane with no token reads the first's, which costs nothing.
+    // A lane with no token reads the first's, which costs nothing.
     const bool is_token = kGroups > 1 || group * 8 + lane_number() / 4 < rows;
     const Vector* const inputs = static_cast<const Vector*>(in.x.data) + size_t{group} * in.x.stride * 64 +
                                  (is_token ? lane_number() : lane_number() % 4);
     Inputs next_x;
-    if constexpr (kGroups == 1) load_inputs(in.x, inputs, smaller(first, end - 1), next_x);
+    if constexpr (kReadsAhead) load_inputs(in.x, inputs, smaller(first, end - 1), next_x);
     // Each warp's sums so far. In registers they would leave no room for the inputs.
     Quad* const parts = reinterpret_cast<Quad*>(shared_memory()) + lane_number();
     const auto part = [&](uint32_t of_warp, uint32_t quad) -> Quad& {
@@ -200,7 +202,7 @@ struct Product {
           const uint32_t step = lot + d;
           if (step >= slice_end) break;
           Inputs x[kGroups];
-          if constexpr (kGroups == 1) {
+          if constexpr (kReadsAhead) {
             SNUG_UNROLL
             for (int i = 0; i < 2 * kPlanes; ++i) x[0][i / 2][i % 2] = next_x[i / 2][i % 2];
             load_inputs(in.x, inputs, smaller(step + 1, end - 1), next_x);
