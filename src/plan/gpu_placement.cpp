@@ -46,11 +46,12 @@ Needs needs_of(const ModelDescription& model, std::span<const Operation> operati
 
 class Placer {
  public:
-  Placer(const ModelDescription& model, std::vector<uint64_t> room_bytes, GpuPlan& plan)
+  Placer(const ModelDescription& model, const std::vector<uint64_t>& bytes_by_weight,
+         std::vector<uint64_t> room_bytes, GpuPlan& plan)
       : model_(model),
         plan_(plan),
         free_bytes_(std::move(room_bytes)),
-        bytes_by_weight_(plan.costs->bytes_by_weight(model)),
+        bytes_by_weight_(bytes_by_weight),
         layer_bytes_(plan.costs->layer_state_bytes(model, plan.workload, plan.pass_rows)),
         stays_on_host_(model.weights.size()) {
     plan.weight_sites.assign(model.weights.size(), kHost);
@@ -218,7 +219,7 @@ class Placer {
   const ModelDescription& model_;
   GpuPlan& plan_;
   std::vector<uint64_t> free_bytes_;
-  std::vector<uint64_t> bytes_by_weight_;
+  const std::vector<uint64_t>& bytes_by_weight_;
   std::vector<uint64_t> layer_bytes_;  // By kind of state.
   size_t last_gpu_ = 0;
   // To the host, by a stage that only the processor can execute, or by being sliced.
@@ -228,9 +229,9 @@ class Placer {
 
 }  // namespace
 
-void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& room_bytes,
-                   ExpertPlace experts, GpuPlan& plan) {
-  Placer placer(model, room_bytes, plan);
+void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& bytes_by_weight,
+                   const std::vector<uint64_t>& room_bytes, ExpertPlace experts, GpuPlan& plan) {
+  Placer placer(model, bytes_by_weight, room_bytes, plan);
   const size_t decoder = model.encoder_stages.size();
   const size_t draft = model.first_draft_stage();
   if (plan.holds_copy) placer.place_stages(draft, model.stage_count(), false);

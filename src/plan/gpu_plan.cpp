@@ -18,6 +18,7 @@ class GpuPlanner {
       : model_(model),
         workload_(workload),
         request_(request),
+        bytes_by_weight_(request.costs->bytes_by_weight(model)),
         largest_(static_cast<Site>(std::ranges::max_element(request.gpus, {}, &GpuBudget::bytes) -
                                    request.gpus.begin())),
         reserve_bytes_(reserve_bytes) {
@@ -48,9 +49,8 @@ class GpuPlanner {
   // Spares placing tens of thousands of them, only to find that they overflow.
   [[nodiscard]] bool may_hold_all_experts() const {
     if (model_.mixtures.empty()) return true;
-    const std::vector<uint64_t> bytes = request_.costs->bytes_by_weight(model_);
     uint64_t least_bytes = 0;
-    for (const Mixture& mixture : model_.mixtures) least_bytes += least_bytes_of(mixture, bytes);
+    for (const Mixture& mixture : model_.mixtures) least_bytes += least_bytes_of(mixture, bytes_by_weight_);
     for (const GpuBudget& gpu : request_.gpus) least_bytes -= std::min(least_bytes, gpu.bytes);
     return least_bytes == 0;
   }
@@ -101,7 +101,7 @@ class GpuPlanner {
       const uint64_t room = share.budget_bytes - std::min(share.budget_bytes, fixed_bytes);
       room_bytes.push_back(std::min(room, static_cast<uint64_t>(static_cast<double>(room) * fraction)));
     }
-    place_on_gpus(model_, room_bytes, experts, plan);
+    place_on_gpus(model_, bytes_by_weight_, room_bytes, experts, plan);
   }
 
   // Where there is room to spare, each GPU is left the same fraction of it.
@@ -144,6 +144,7 @@ class GpuPlanner {
   const ModelDescription& model_;
   const Workload& workload_;
   const GpuRequest& request_;
+  std::vector<uint64_t> bytes_by_weight_;
   Site largest_;
   uint64_t reserve_bytes_;  // Left free on each GPU, for buffers that depend on the placement.
   uint32_t stream_from_rows_ = GpuPlan::kNever;

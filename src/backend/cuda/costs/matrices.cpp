@@ -240,9 +240,9 @@ Matrices::Matrices(const ModelDescription& model, const Packable& packable)
   }
   for (FusedMatrix& stack : make_stacks(model)) add(model, packable, std::move(stack));
   for (WeightId id = 0; id < model.weights.size(); ++id) {
+    if (uses[id] == 0 || by_weight[id] != kNone) continue;
     const uint32_t rows = model.weights[id].outputs;
-    if (uses[id] > 0 && by_weight[id] == kNone)
-      add(model, packable, {.bands = {{.weight = id, .outputs = rows}}, .rows = rows});
+    add(model, packable, {.bands = {{.weight = id, .outputs = rows}}, .rows = rows});
   }
 }
 

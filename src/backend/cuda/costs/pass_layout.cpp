@@ -110,7 +110,13 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
   }
   // It holds any line of a tensor, and any row of a value.
   uint64_t useful_bytes = 0;
-  for (const Weight& weight : model.weights) {
+  for (WeightId id = 0; id < model.weights.size(); ++id) {
+    const Weight& weight = model.weights[id];
+    if (weight.mixture) {
+      // A layer's experts are alike, and there may be tens of thousands.
+      const std::vector<Expert>& experts = model.mixtures[*weight.mixture].experts;
+      if (id + 1 == experts[0].end_weight) id = experts.back().end_weight - 1;
+    }
     if (weight.adapter && weight.inputs == 1) continue;
     bytes[transfer] =
         std::max<uint64_t>(bytes[transfer], std::max(weight.inputs, weight.outputs) * sizeof(float));

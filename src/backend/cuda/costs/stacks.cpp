@@ -12,6 +12,7 @@ template <typename Visit>
 FusedMatrix stack(uint32_t members, uint64_t rows_each, const Visit& visit) {
   const auto rows = static_cast<uint32_t>(round_up(rows_each, kTileRows));
   FusedMatrix matrix{.rows = members * rows, .members = members};
+  matrix.bands.reserve(size_t{2} * members);
   for (uint32_t member = 0; member < members; ++member) {
     visit(member, [&](WeightId weight, uint32_t first_output, uint32_t outputs, uint32_t first_row) {
       matrix.bands.push_back({weight, std::nullopt, first_output, outputs, member * rows + first_row});
