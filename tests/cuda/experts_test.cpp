@@ -118,27 +118,26 @@ WeightId add_table(TinyModel& tiny, uint32_t end) {
       numbers);
 }
 
-// Gives each expert a matrix with new values.
-void replace(TinyModel& tiny, Mixture& mixture, WeightId Expert::* part, uint32_t outputs,
-             const Encoding& encoding, bool input_major = false) {
-  Random random(outputs);
-  for (const Expert& expert : mixture.experts) {
-    Weight& weight = tiny.description.weights[expert.*part];
-    weight.outputs = outputs;
-    weight.encoding = &encoding;
-    weight.input_major = input_major;
-    std::vector<std::byte>& file = tiny.files[weight.file];
-    weight.offset_bytes = file.size();
-    file.resize(file.size() + weight.stored_bytes());
-    for (uint64_t index = 0; index < uint64_t{outputs} * weight.inputs; ++index)
-      store_number(encoding, random.within(0.25F), &file[weight.offset_bytes + encoding.bytes_for(index)]);
-  }
+// Gives it new values.
+void refill(TinyModel& tiny, Weight& weight, const Encoding& encoding) {
+  std::vector<std::byte>& file = tiny.files[weight.file];
+  Random random(file.size());
+  weight.encoding = &encoding;
+  weight.offset_bytes = file.size();
+  file.resize(file.size() + weight.stored_bytes());
+  for (uint64_t index = 0; index < uint64_t{weight.outputs} * weight.inputs; ++index)
+    store_number(encoding, random.within(0.25F), &file[weight.offset_bytes + encoding.bytes_for(index)]);
 }
 
 void fuse(TinyModel& tiny, Mixture& mixture, Mixture::Fusion fusion, bool input_major) {
   mixture.fusion = fusion;
-  for (Expert& expert : mixture.experts) expert.up = expert.gate;
-  if (mixture.is_fused()) replace(tiny, mixture, &Expert::gate, 2 * kInner, kF32, input_major);
+  for (Expert& expert : mixture.experts) {
+    expert.up = expert.gate;
+    Weight& both = tiny.description.weights[expert.gate];
+    both.outputs *= mixture.is_fused() ? 2 : 1;
+    both.input_major = input_major;
+    refill(tiny, both, kF32);
+  }
 }
 
 void add_biases(TinyModel& tiny, Mixture& mixture) {
@@ -165,10 +164,19 @@ constexpr Variant kVariants[] = {
     {"PackedAndGatedInTheProduct", "90",
      R"("dtype": "bfloat16", "moe_intermediate_size": 64, "hidden_size": 320)", route_by_table, 0.05F},
     {"PackedOnTuring", "75", R"("dtype": "bfloat16")", route_by_table, 0.05F},
+    {"OnePacksBadly", "80", R"("dtype": "bfloat16")",
+     [](TinyModel& tiny, Mixture& mixture) {
+       route_by_table(tiny, mixture);
+       if (&mixture != &tiny.description.mixtures[0]) return;
+       const Weight& pruned = tiny.description.weights[mixture.experts[3].up];
+       for (uint64_t at = 0; at < pruned.stored_bytes(); at += 4)
+         store_number(kBf16, 1e-12F, &tiny.files[pruned.file][pruned.offset_bytes + at]);
+     },
+     0.05F},
     {"GateAndUpStoredDifferently", "80", R"("dtype": "bfloat16")",
      [](TinyModel& tiny, Mixture& mixture) {
        route_by_table(tiny, mixture);
-       replace(tiny, mixture, &Expert::up, kInner, kF32);
+       for (const Expert& expert : mixture.experts) refill(tiny, tiny.description.weights[expert.up], kF32);
        add_biases(tiny, mixture);
      },
      0.05F},
