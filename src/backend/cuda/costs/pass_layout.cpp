@@ -117,7 +117,8 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
       const std::vector<Expert>& experts = model.mixtures[*weight.mixture].experts;
       if (id + 1 == experts[0].end_weight) id = experts.back().end_weight - 1;
     }
-    if (weight.adapter && weight.inputs == 1) continue;
+    // A companion is described as one row, but is sent by the lines of its matrix.
+    if ((weight.adapter && weight.inputs == 1) || weight.role == WeightRole::companion) continue;
     bytes[transfer] =
         std::max<uint64_t>(bytes[transfer], std::max(weight.inputs, weight.outputs) * sizeof(float));
     useful_bytes = std::max(useful_bytes, weight.stored_bytes());
