@@ -116,9 +116,9 @@ void launch(Launcher& launcher, const AttendStep& step) {
   }
   const uint64_t sequences = std::min(launcher.rows(), launcher.home.layout.sequences);
   (layout.has_latent_kernel ? add_latent_kernel : add_usual_kernels)(launcher, layout, sequences, arguments);
-  launcher.add(merge_kernel(),
-               std::min<uint64_t>(launcher.rows(), std::max<uint64_t>(sequences, kAlwaysSplitRows)),
-               uint64_t{arguments.cache.heads} * layout.group, arguments);
+  launcher.add(
+      merge_kernel(), std::min<uint64_t>(launcher.rows(), std::max<uint64_t>(sequences, kAlwaysSplitRows)),
+      ceil_div(arguments.cache.value_width, kPieceColumns) * arguments.cache.heads * layout.group, arguments);
 }
 
 }  // namespace snug::cuda

@@ -350,32 +350,32 @@ SNUG_KERNEL(kPieceColumns, 1) merge_spans(SNUG_ARGUMENTS AttentionArguments in) 
   const AttentionWork& work = in.pass->attention[in.cache.kind];
   const uint32_t width = in.cache.value_width;
   const uint32_t count = work.merge.count;
+  const uint32_t head = block_y() % (in.cache.heads * in.group);
+  const uint32_t column = block_y() / (in.cache.heads * in.group) * kPieceColumns + thread_number();
   if (count == 0 && block_x() == 0) wait_for_previous_kernel();
   for (uint32_t index = block_x(); index < count; index += grid_x()) {
     const AttentionItem item = work.merge.items[index];
     const Sight sight = work.sights[item.sequence];
     if (index == block_x()) wait_for_previous_kernel();
-    for (uint32_t column = thread_number(); column < width; column += kPieceColumns) {
-      Weights all;
-      float sum = 0;
-      for (uint32_t first = 0; first < sight.spans; first += kAtOnce) {
-        Weights weights[kAtOnce];
-        float sums[kAtOnce];
-        SNUG_UNROLL
-        for (uint32_t i = 0; i < kAtOnce; ++i) {
-          const float* const partial = partial_of(in, sight, item.first, block_y(),
-                                                  sight.first_span + smaller(first + i, sight.spans - 1));
-          weights[i] = {partial[width], partial[width + 1]};
-          sums[i] = partial[column];
-        }
-        SNUG_UNROLL
-        for (uint32_t i = 0; i < kAtOnce; ++i) {
-          if (first + i < sight.spans) sum = Merge(all, weights[i])(sum, sums[i]);
-        }
+    if (column >= width) continue;
+    Weights all;
+    float sum = 0;
+    for (uint32_t first = 0; first < sight.spans; first += kAtOnce) {
+      Weights weights[kAtOnce];
+      float sums[kAtOnce];
+      SNUG_UNROLL
+      for (uint32_t i = 0; i < kAtOnce; ++i) {
+        const float* const partial =
+            partial_of(in, sight, item.first, head, sight.first_span + smaller(first + i, sight.spans - 1));
+        weights[i] = {partial[width], partial[width + 1]};
+        sums[i] = partial[column];
       }
-      write_attended(in, sight.first_row + item.first, block_y(), column,
-                     sum * closing_factor(in, block_y(), all));
+      SNUG_UNROLL
+      for (uint32_t i = 0; i < kAtOnce; ++i) {
+        if (first + i < sight.spans) sum = Merge(all, weights[i])(sum, sums[i]);
+      }
     }
+    write_attended(in, sight.first_row + item.first, head, column, sum * closing_factor(in, head, all));
   }
 }
 

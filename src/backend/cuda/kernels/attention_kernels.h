@@ -94,6 +94,7 @@ Kernel<HeadsArguments> heads_kernel();  // Rows by blocks of all the streams' he
 Kernel<AttentionArguments> attention_kernel(const AttentionArguments& arguments, bool is_split);
 // For both lists of items at once. Not for f32.
 Kernel<AttentionArguments> latent_attention_kernel(CacheForm form);
-Kernel<AttentionArguments> merge_kernel();  // Any number for the items, by the queries' heads.
+// Any number for the items, by the queries' heads and their pieces.
+Kernel<AttentionArguments> merge_kernel();
 
 }  // namespace snug::cuda
