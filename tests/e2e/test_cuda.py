@@ -39,14 +39,21 @@ USUAL = [
     ("gemma2", "f16", "80"),
     ("gemma3", "bf16", "75"),
 ]
-# The first's weights do not fit that type. In the others, two of a router's scores for the prompt differ by
-# under 0.001, so 16-bit inputs may choose the other expert.
-LEFT_OUT = [("t5-v1.1-overflowing", "f16"), ("gpt-oss", "bf16"), ("qwen3.5-moe", "bf16")]
+# Two of a router's scores for the prompt differ by under 0.001, so 16-bit inputs may choose the other expert.
+NEAR_TIES = [("gpt-oss", "bf16"), ("qwen3.5-moe", "bf16")]
 OTHERS = [
-    pytest.param(variant, dtype, PATHS[(number + shift) % 3], marks=pytest.mark.slow)
+    pytest.param(
+        variant,
+        dtype,
+        PATHS[(number + shift) % 3],
+        marks=[
+            pytest.mark.slow,
+            pytest.mark.xfail((variant, dtype) in NEAR_TIES, reason="a near tie exceeds the tolerance"),
+        ],
+    )
     for number, variant in enumerate(VARIANTS)
     for shift, dtype in enumerate(["f32", "f16", "bf16"])
-    if (variant, dtype) not in LEFT_OUT
+    if (variant, dtype) != ("t5-v1.1-overflowing", "f16")  # Its weights do not fit that.
 ]
 
 
