@@ -420,7 +420,7 @@ TEST_F(Products, OfBlocksMatchTheReference) {
 }
 
 // Winograd's inner product adds codes to inputs in 16 bits.
-TEST_F(Products, OfTheLargestCodesAndInputsDoNotOverflow) {
+TEST_F(Products, OfBlocksByTheLargestInputsDoNotOverflow) {
   for (const Encoding* encoding : ggml_blocks()) {
     const Matrix matrix = block_matrix(*encoding, 32, 512, random);
     const TestRows x(15, 512, random, 1);

@@ -123,7 +123,8 @@ Matrix tiles_of(const FusedMatrix& matrix, const Matrix& planes, uint32_t first_
   const std::array<uint64_t, FusedMatrix::kBuffers> bytes = matrix.buffer_bytes();
   Matrix part = planes;
   const auto skip = [&]<typename Item>(Item*& plane, size_t buffer) {
-    plane += bytes[buffer] / planes.tiles * first_tile / sizeof(Item);
+    const uint64_t items = bytes[buffer] / planes.tiles * first_tile / sizeof(Item);
+    plane += items;
   };
   skip(part.high, 0);
   skip(part.low, 1);
