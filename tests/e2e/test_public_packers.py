@@ -1,15 +1,17 @@
-"""Checkpoints packed by AutoGPTQ and AutoRound, so that a layout that we misread alike twice is caught."""
+"""Checkpoints packed by AutoGPTQ, AutoRound and ModelOpt, to catch a layout that we misread alike twice."""
 
 import importlib
 import importlib.util
 import sys
 import types
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 
 from packing import Packing, dequantised
+from quantisers import Quantiser, projections
 from reference import Reference
 from tiny_models import QUANTISED, prompt, save
 
@@ -39,7 +41,7 @@ def load(monkeypatch):
     monkeypatch.setitem(sys.modules, "autogptq_cuda_64", None)
     yield load_module
     for name in set(sys.modules) - known:
-        if name.startswith(("auto_round", "auto_gptq")):
+        if name.startswith(("auto_round", "auto_gptq", "modelopt")):
             del sys.modules[name]
 
 
@@ -91,3 +93,28 @@ def test_auto_round_awq(snug, load, tmp_path, group_size):
         return kind.from_linear(linear(matrix), 4, matrix.group_size, scales=scales, zeros=zeros).state_dict()
 
     check(snug, tmp_path, Packing("awq", group_size=group_size, packer=pack))
+
+
+@pytest.mark.parametrize("algorithm", ["NVFP4", "FP8"])
+def test_modelopt(snug, load, tiny, monkeypatch, tmp_path, algorithm):
+    package = "modelopt.torch.quantization"
+    # Packing uses none of these, which need more libraries.
+    for name in ("modelopt.torch.utils", "modelopt.torch.utils.network", f"{package}.config"):
+        monkeypatch.setitem(sys.modules, name, mock.MagicMock())
+    utils = load(f"{package}.utils.core_utils")
+    vars(sys.modules[f"{package}.utils"]).update({k: v for k, v in vars(utils).items() if k[0] != "_"})
+    load(f"{package}.backends.utils")
+
+    def to_nvfp4(weight):
+        codes, scales, factor = load(f"{package}.qtensor.nvfp4_tensor").NVFP4QTensor.quantize(weight, 16)
+        plain = codes.dequantize(torch.float32, scale=scales, double_scale=factor, block_sizes={-1: 16})
+        return {"weight": codes._quantized_data, "weight_scale": scales, "weight_scale_2": factor}, plain
+
+    def to_fp8(weight):
+        codes, scale = load(f"{package}.qtensor.fp8_tensor").FP8QTensor.quantize(weight.float())
+        return {"weight": codes._quantized_data, "weight_scale": scale}, codes.dequantize(scale=scale)
+
+    settings = {"quant_method": "modelopt", "quant_algo": algorithm}
+    quantiser = Quantiser(settings, projections(to_nvfp4 if algorithm == "NVFP4" else to_fp8))
+    packed, plain = quantiser.apply(tiny("llama-gqa", "f16"), tmp_path)
+    Reference(plain).check(snug.generate(packed, prompt(40), 8), "f16")
