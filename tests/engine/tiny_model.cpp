@@ -60,7 +60,7 @@ TinyModel::TinyModel(ModelDescription model, uint64_t seed) : description(std::m
     std::vector<std::byte>& file = files[weight.file];
     weight.offset_bytes = file.size() + random.below(8);
     file.resize(weight.offset_bytes + weight.stored_bytes());
-    fill_at_random(weight, &file[weight.offset_bytes], random);
+    fill_at_random(weight, file.data() + weight.offset_bytes, random);
   }
   for (const Weight& weight : description.weights) {
     if (!weight.groups || !weight.groups->indices) continue;
