@@ -141,7 +141,9 @@ class Checker:
         print(self.run([_HERE / "bin/cuda_test", "--gtest_brief=1"]).splitlines()[-1])
 
     def sanitizer(self) -> None:
-        own = _HERE / "sanitizer/compute-sanitizer"
+        if (packed := _HERE / "sanitizer.tar.gz").exists():
+            self.run(["tar", "-xzf", packed, "-C", self.scratch])
+        own = self.scratch / "compute-sanitizer"
         tool = shutil.which("compute-sanitizer") or (own if own.exists() else None)
         _require(self.is_emulated or tool is not None, "there is no compute-sanitizer")
         tests = [_HERE / "bin/cuda_test", "--gtest_brief=1", "--gtest_filter=*UsualHeads:*BreaksTies*"]
