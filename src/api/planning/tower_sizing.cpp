@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "api/requests/prompt_images.h"
 #include "backend/cpu/costs/state_costs.h"
@@ -170,9 +171,14 @@ uint64_t add_room_for_clients_images(PlanRequest& request, const TowerDemand& to
     };
     while (asked_bytes > 0 && starts_streaming()) asked_bytes = round_down(asked_bytes / 2, kMiB);
   }
-  const uint64_t added_bytes = std::min(
+  uint64_t added_bytes = std::min(
       std::max(planned ? above(planned->plan.peak_bytes) / 4 * 3 : 0, asked_bytes), kMostImageRoomBytes);
   request.held_bytes += added_bytes;
+  // The smallest budget is rounded up to whole MiB, so it can pass a budget that the plan's peak does not.
+  while (added_bytes > 0 && smallest_budget_bytes(request, options.speculate) > budget_bytes) {
+    const uint64_t fewer_bytes = round_down(added_bytes / 2, kMiB);
+    request.held_bytes -= std::exchange(added_bytes, fewer_bytes) - fewer_bytes;
+  }
   return added_bytes;
 }
 
