@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "api/requests/prompt_images.h"
 #include "backend/cpu/costs/state_costs.h"
@@ -158,7 +157,9 @@ uint64_t add_room_for_clients_images(PlanRequest& request, const TowerDemand& to
   constexpr uint64_t kMostAskedBytes = 192 * kMiB;
   constexpr uint64_t kPhotoBytes = 64 * kMiB;  // Lets a body hold a JPEG of about 4 MB.
   const std::optional<SpeculativePlan> planned = make_plan(request, options.speculate, budget_bytes);
-  const auto above = [&](uint64_t bytes) { return budget_bytes - std::min(budget_bytes, bytes); };
+  // A plan needs its peak rounded up to whole MiB, so the budget's last fraction is no room.
+  const uint64_t usable_bytes = round_down(budget_bytes, kMiB);
+  const auto above = [&](uint64_t bytes) { return usable_bytes - std::min(usable_bytes, bytes); };
   uint64_t asked_bytes =
       std::min(above(smallest_budget_bytes(request, options.speculate)) / 4, kMostAskedBytes);
   if (!insists_on_images(options) && planned) {
@@ -171,14 +172,9 @@ uint64_t add_room_for_clients_images(PlanRequest& request, const TowerDemand& to
     };
     while (asked_bytes > 0 && starts_streaming()) asked_bytes = round_down(asked_bytes / 2, kMiB);
   }
-  uint64_t added_bytes = std::min(
+  const uint64_t added_bytes = std::min(
       std::max(planned ? above(planned->plan.peak_bytes) / 4 * 3 : 0, asked_bytes), kMostImageRoomBytes);
   request.held_bytes += added_bytes;
-  // The smallest budget is rounded up to whole MiB, so it can pass a budget that the plan's peak does not.
-  while (added_bytes > 0 && smallest_budget_bytes(request, options.speculate) > budget_bytes) {
-    const uint64_t fewer_bytes = round_down(added_bytes / 2, kMiB);
-    request.held_bytes -= std::exchange(added_bytes, fewer_bytes) - fewer_bytes;
-  }
   return added_bytes;
 }
 
