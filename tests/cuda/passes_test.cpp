@@ -51,21 +51,10 @@ class Passes : public testing::TestWithParam<Shape> {
 };
 
 TEST_P(Passes, AgreeWithTheProcessorAndHaveTheSameBitsOnSeveralGpus) {
-  const std::vector<float> expected = play(tiny, tiny.plan(100, kScriptWorkload), {});
   const float tolerance = &tiny.description.main_encoding() == &kF32 ? 1e-4F : 0.05F;
   const Rig one(tiny, kScriptWorkload);
   ASSERT_EQ(Programs(tiny.description, one.plan.gpu).for_pass(Part::decoder, 1, 1).runs.size(), 1U);
-  const std::vector<float> found = play(tiny, one.plan, one.gpus);
-  EXPECT_LE(largest_difference(found, expected), tolerance);
-
-  const Rig three(tiny, kScriptWorkload, {0.6, 0.6, 0.6});
-  ASSERT_GE(three.owned.size(), 2U);
-  ASSERT_FALSE(three.plan.gpu.overflows(tiny.description));
-  EXPECT_EQ(largest_difference(play(tiny, three.plan, three.gpus), found), 0);
-
-  const Rig beside_ram(tiny, kScriptWorkload, {0.6});
-  ASSERT_TRUE(beside_ram.plan.gpu.is_used() && beside_ram.plan.gpu.overflows(tiny.description));
-  EXPECT_LE(largest_difference(play(tiny, beside_ram.plan, beside_ram.gpus), expected), tolerance);
+  expect_agreement_in_every_placement(tiny, one, tolerance);
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, Passes, testing::ValuesIn(kShapes), testing::PrintToStringParamName());

@@ -1,9 +1,12 @@
 #include "cuda/rig.h"
 
+#include <gtest/gtest.h>
+
 #include <cmath>
 #include <cstdlib>
 
 #include "backend/cuda/driver.h"
+#include "engine/pass_script.h"
 
 namespace snug::cuda {
 
@@ -71,6 +74,21 @@ float largest_difference(std::span<const float> found, std::span<const float> ex
   for (size_t i = 0; i < std::min(found.size(), expected.size()); ++i)
     largest = std::isnan(found[i]) ? INFINITY : std::max(largest, std::abs(found[i] - expected[i]));
   return largest;
+}
+
+void expect_agreement_in_every_placement(TinyModel& tiny, const Rig& one, float tolerance) {
+  const std::vector<float> expected = play(tiny, tiny.plan(100, kScriptWorkload), {});
+  const std::vector<float> found = play(tiny, one.plan, one.gpus);
+  EXPECT_LE(largest_difference(found, expected), tolerance);
+
+  const Rig three(tiny, kScriptWorkload, {0.6, 0.6, 0.6});
+  ASSERT_GE(three.owned.size(), 2U);
+  ASSERT_FALSE(three.plan.gpu.overflows(tiny.description));
+  EXPECT_EQ(largest_difference(play(tiny, three.plan, three.gpus), found), 0);
+
+  const Rig beside_ram(tiny, kScriptWorkload, {0.6});
+  ASSERT_TRUE(beside_ram.plan.gpu.is_used() && beside_ram.plan.gpu.overflows(tiny.description));
+  EXPECT_LE(largest_difference(play(tiny, beside_ram.plan, beside_ram.gpus), expected), tolerance);
 }
 
 }  // namespace snug::cuda

@@ -42,4 +42,8 @@ std::vector<float> logits_after(TinyModel& tiny, const ModelPlan& plan,
 
 float largest_difference(std::span<const float> found, std::span<const float> expected);
 
+// Plays the script on one GPU, on several and beside RAM. The first two must have the same bits, and all
+// must agree with the processor.
+void expect_agreement_in_every_placement(TinyModel& tiny, const Rig& one, float tolerance);
+
 }  // namespace snug::cuda

@@ -240,20 +240,7 @@ TEST(StatesByLayers, HaveTheSameBitsOnSeveralGpusAndAgreeBesideRam) {
   for (const StateCase& test : {StateCase{"SharedCaches", shared_caches()}, StateCase{"Hybrid", hybrid()}}) {
     SCOPED_TRACE(test.name);
     TinyModel tiny(describe(test, 3), 3);
-    const std::vector<float> expected = play(tiny, tiny.plan(100, kScriptWorkload), {});
-    const Rig one(tiny, kScriptWorkload);
-    const std::vector<float> found = play(tiny, one.plan, one.gpus);
-    EXPECT_LE(largest_difference(found, expected), tolerance_for(test));
-
-    const Rig three(tiny, kScriptWorkload, {0.6, 0.6, 0.6});
-    ASSERT_GE(three.owned.size(), 2U);
-    ASSERT_FALSE(three.plan.gpu.overflows(tiny.description));
-    EXPECT_EQ(largest_difference(play(tiny, three.plan, three.gpus), found), 0);
-
-    const Rig beside_ram(tiny, kScriptWorkload, {0.6});
-    ASSERT_TRUE(beside_ram.plan.gpu.is_used() && beside_ram.plan.gpu.overflows(tiny.description));
-    EXPECT_LE(largest_difference(play(tiny, beside_ram.plan, beside_ram.gpus), expected),
-              tolerance_for(test));
+    expect_agreement_in_every_placement(tiny, Rig(tiny, kScriptWorkload), tolerance_for(test));
   }
 }
 
