@@ -37,7 +37,10 @@ class OwnDriver final : public gpu::Driver {
   [[nodiscard]] Facts facts() const override { return {GpuApi::cuda, true, is_emulated()}; }
 
   [[nodiscard]] gpu::DriverReport find_gpus(const gpu::Search& search) const override {
-    static_cast<void>(Tuning({}));  // A wrong setting is the user's to mend, and no fault of a GPU.
+    // A wrong setting is the user's to mend, and no fault of a GPU.
+    static_cast<void>(Tuning({}));
+    peer_link_setting();
+    stand_in_count();
     suggest_sizes(search.vram_bytes);
     gpu::DriverReport report = gpu::probe_in_child(GpuApi::cuda, [&](size_t first, const gpu::ProbeLog& log) {
       const std::vector<Properties> all = list_devices();

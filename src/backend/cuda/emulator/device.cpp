@@ -1,42 +1,40 @@
-// A model of a GPU. Work is done as late as the waits allow, so a missing wait gives a wrong answer. Memory
-// starts as NaNs, is closed to the host, and has gaps between buffers that AddressSanitizer watches.
+// A model of a GPU. Work is done as late as the waits allow, so a missing wait gives a wrong answer. VRAM is
+// closed to the host, and to devices that have not enabled it as a peer.
 //
-// SNUG_CUDA_PATH gives its generation, SNUG_EMULATOR_SEED the order of blocks and threads, and
-// SNUG_EMULATOR_FAULT one of: old_gpu, full, lost_blocks, or a number of graphs after which it fails.
+// SNUG_CUDA_PATH gives its generation, SNUG_EMULATOR_SEED the order of streams, blocks and threads, and
+// SNUG_EMULATOR_FAULT one of: old_gpu, full, lost_blocks, no_pinning, or a number of graphs after which it
+// fails. SNUG_EMULATOR_FAULTY_GPU gives that fault to one device alone.
 
 #include "backend/cuda/device.h"
 
-#include <sys/mman.h>
-
+#include <deque>
 #include <mutex>
-#include <numeric>
-#include <utility>
-#include <variant>
 
-#include "backend/cuda/emulator/block.h"
+#include "backend/cuda/emulator/engine.h"
 #include "base/arithmetic.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/string_util.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(start, bytes) static_cast<void>(0)
-#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) static_cast<void>(0)
-#endif
-
 namespace snug::cuda {
 namespace {
+
+using namespace emulator;
 
 std::optional<uint64_t> number_in(const char* variable) {
   return parse_unsigned(environment_variable(variable).value_or(""));
 }
-bool has_fault(std::string_view name) { return environment_variable("SNUG_EMULATOR_FAULT") == name; }
 
-uint32_t emulated_generation() {
-  return has_fault("old_gpu") ? 70 : static_cast<uint32_t>(number_in("SNUG_CUDA_PATH").value_or(90));
+std::string fault_of(size_t number) {
+  if (number_in("SNUG_EMULATOR_FAULTY_GPU").value_or(number) != number) return "";
+  return environment_variable("SNUG_EMULATOR_FAULT").value_or("");
 }
+
+uint32_t generation_of(size_t number) {
+  return fault_of(number) == "old_gpu" ? 70 : static_cast<uint32_t>(number_in("SNUG_CUDA_PATH").value_or(90));
+}
+
+PeerLink emulated_link() { return peer_link_setting().value_or(PeerLink::pcie); }
 
 // What all the devices share.
 struct Machine {
@@ -47,9 +45,8 @@ struct Machine {
 
   std::mutex mutex;
   std::vector<Gpu> gpus = {{4 * kGiB}};
-  std::minstd_rand random{static_cast<uint32_t>(number_in("SNUG_EMULATOR_SEED").value_or(1))};
-  Block block{random};
-  Block early_block{random};  // Of the next kernel.
+  std::vector<const Mapping*> pinned;
+  Engine engine{static_cast<uint32_t>(number_in("SNUG_EMULATOR_SEED").value_or(1))};
 };
 
 Machine& machine() {
@@ -59,109 +56,174 @@ Machine& machine() {
 
 class EmulatedDevice final : public Device {
  public:
-  explicit EmulatedDevice(size_t number) : number_(number) {}
+  explicit EmulatedDevice(size_t number) : number_(number), fault_(fault_of(number)) {
+    card_.generation = generation_of(number);
+    card_.loses_blocks = fault_ == "lost_blocks";
+    card_.graphs_left = parse_unsigned(fault_).value_or(UINT64_MAX);
+    card_.reachable = {&card_};
+    make_marks();
+    const std::lock_guard lock(all_.mutex);
+    all_.engine.cards.push_back(&card_);
+    for (Queue& stream : streams_) all_.engine.streams.push_back(&stream);
+  }
   EmulatedDevice(const EmulatedDevice&) = delete;
   EmulatedDevice& operator=(const EmulatedDevice&) = delete;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): the engine only ever ends the program.
   ~EmulatedDevice() override {
-    if (mapping_.empty()) return;
-    ASAN_UNPOISON_MEMORY_REGION(mapping_.data(), mapping_.size());
-    munmap(mapping_.data(), mapping_.size());
-    machine().gpus[number_].used_bytes -= counted_bytes_;
+    const std::lock_guard lock(all_.mutex);
+    Engine& engine = all_.engine;
+    // Nobody could tell whether a lone device's last work was done.
+    for (Queue* const stream : engine.streams) {
+      if (engine.cards.size() > 1) engine.work_until(stream->end());
+    }
+    for (Queue& stream : streams_) std::erase(engine.streams, &stream);
+    std::erase(engine.cards, &card_);
+    for (Card* const other : engine.cards) std::erase(other->reachable, &card_);
+    for (const Mapping& mapping : pinned_) std::erase(all_.pinned, &mapping);
+    if (counted_bytes_ > 0) all_.gpus[number_].used_bytes -= counted_bytes_;
   }
 
   Memory memory() override {
-    const Machine::Gpu& gpu = machine().gpus[number_];
+    const Machine::Gpu& gpu = all_.gpus[number_];
     return {gpu.total_bytes - gpu.used_bytes, gpu.total_bytes};
   }
 
   std::vector<std::byte*> allocate(std::span<const uint64_t> sizes) override {
-    SNUG_CHECK(mapping_.empty());
+    const std::lock_guard lock(all_.mutex);
+    SNUG_CHECK(!card_.vram);
     uint64_t bytes = 0;
     for (const uint64_t size : sizes) bytes += round_up(size, kAlignmentBytes);
-    const uint64_t mapped_bytes = bytes + (sizes.size() + 1) * kAlignmentBytes;
-    void* const start = bytes > memory().free_bytes ? MAP_FAILED
-                                                    : mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE,
-                                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) throw DeviceError("out of memory", true);
-    machine().gpus[number_].used_bytes += counted_bytes_ = bytes;
-    mapping_ = {static_cast<std::byte*>(start), mapped_bytes};
-    madvise(start, mapped_bytes, MADV_HUGEPAGE);
-    std::memset(start, 0xff, mapped_bytes);
-    ASAN_POISON_MEMORY_REGION(start, mapped_bytes);
+    if (bytes > memory().free_bytes) throw DeviceError("out of memory", true);
+    card_.vram.emplace(sizes).set_open(false);
+    all_.gpus[number_].used_bytes += counted_bytes_ = bytes;
     std::vector<std::byte*> places;
-    std::byte* next = mapping_.data() + kAlignmentBytes;
-    for (const uint64_t size : sizes) {
-      ASAN_UNPOISON_MEMORY_REGION(next, size);
-      buffers_.emplace_back(next, size);
-      places.push_back(std::exchange(next, next + round_up(size, kAlignmentBytes) + kAlignmentBytes));
-    }
-    protect(PROT_NONE);
+    for (const std::span<std::byte> buffer : card_.vram->buffers()) places.push_back(buffer.data());
     return places;
   }
 
   std::span<std::byte> allocate_pinned(uint64_t bytes) override {
-    SNUG_CHECK(pinned_.empty());
-    pinned_.assign(bytes, std::byte{0xff});
-    return pinned_;
+    SNUG_CHECK(!has_staging_);
+    has_staging_ = true;
+    return pin(bytes);
   }
+  std::span<std::byte> allocate_mapped(uint64_t bytes) override {
+    return fault_ == "no_pinning" || bytes == 0 ? std::span<std::byte>() : pin(bytes);
+  }
+
+  bool enable_peer(Device& peer) override {
+    if (emulated_link() == PeerLink::none) return &peer == this;
+    const std::lock_guard lock(all_.mutex);
+    card_.reachable.push_back(&static_cast<EmulatedDevice&>(peer).card_);
+    return true;
+  }
+  std::optional<double> measure_link_bytes_per_second() override { return std::nullopt; }
 
   void clear(std::byte* device, uint64_t bytes) override {
-    enqueue(Copy{in_buffer(device, bytes), nullptr, bytes});
+    const auto lock = enter();
+    SNUG_CHECK(card_.vram && card_.vram->holds(device, bytes));
+    queue_of(Stream::compute).work.emplace_back(Copy{device, nullptr, bytes});
   }
-  void upload(std::byte* device, const std::byte* pinned, uint64_t bytes) override {
-    enqueue(Copy{in_buffer(device, bytes), in_pinned(pinned, bytes), bytes});
+  void copy(Stream stream, const Copy& copy) override {
+    const auto lock = enter();
+    queue_of(stream).work.emplace_back(checked(copy));
   }
-  void download(std::byte* pinned, const std::byte* device, uint64_t bytes) override {
-    enqueue(Copy{in_pinned(pinned, bytes), in_buffer(device, bytes), bytes});
+  void launch(Stream stream, const Launch& launch) override {
+    const auto lock = enter();
+    queue_of(stream).work.emplace_back(Queue::Kernel{checked(launch)});
   }
-  void launch(const Launch& launch) override { enqueue(checked(launch)); }
 
-  GraphId record(std::span<const Launch> launches, bool overlaps) override {
-    Graph& graph = graphs_.emplace_back(Graph{{}, overlaps});
-    for (const Launch& launch : launches) graph.launches.push_back(checked(launch));
+  GraphId record(std::span<const GraphNode> nodes, bool overlaps) override {
+    const auto lock = enter();
+    Queue::Graph graph{{}, {&card_}};
+    std::vector<const Queue*> named;  // By branch.
+    std::vector<Queue::Point> ends;   // By node.
+    for (const GraphNode& node : nodes) {
+      EmulatedDevice& owner = node.device != nullptr ? static_cast<EmulatedDevice&>(*node.device) : *this;
+      const size_t index = std::ranges::find(named, &owner.queue_of(node.stream)) - named.begin();
+      if (index == named.size()) {
+        named.push_back(&owner.queue_of(node.stream));
+        graph.branches.push_back(std::make_unique<Queue>(owner.card_));
+        if (std::ranges::count(graph.cards, &owner.card_) == 0) graph.cards.push_back(&owner.card_);
+      }
+      Queue& branch = *graph.branches[index];
+      for (const uint32_t earlier : node.after) {
+        SNUG_CHECK(earlier < ends.size());
+        branch.work.emplace_back(ends[earlier]);
+      }
+      if (const auto* const kernel = std::get_if<Launch>(&node.work)) {
+        branch.work.emplace_back(Queue::Kernel{owner.checked(*kernel), true, overlaps});
+      } else {
+        branch.work.emplace_back(owner.checked(std::get<Copy>(node.work)));
+      }
+      ends.push_back(branch.end());
+    }
+    graphs_.push_back(std::move(graph));
     return static_cast<GraphId>(graphs_.size() - 1);
   }
-  void replay(GraphId graph) override { enqueue(graph); }
+  void replay(GraphId graph) override {
+    const auto lock = enter();
+    queue_of(Stream::compute).work.emplace_back(&graphs_.at(graph));
+  }
   void forget_graphs() override {
-    work_until(done_ + queue_.size());
+    const auto lock = enter();
+    work_until(queue_of(Stream::compute).end());
     graphs_.clear();
   }
 
-  void set_mark(uint32_t mark) override { marks_.at(mark) = done_ + queue_.size(); }
-  void wait(uint32_t mark) override { work_until(marks_.at(mark)); }
+  Event make_event() override { return {&events_.emplace_back(OwnEvent{this, {}})}; }
+  void signal(Stream stream, Event event) override {
+    const std::lock_guard lock(all_.mutex);
+    SNUG_CHECK(own(event).maker == this);
+    own(event).point = queue_of(stream).end();
+  }
+  void wait(Stream stream, Event event) override {
+    const auto lock = enter();
+    if (!own(event).point.is_reached()) queue_of(stream).work.emplace_back(own(event).point);
+  }
+  void wait(Event event) override {
+    const auto lock = enter();
+    work_until(own(event).point);
+  }
+  bool has_happened(Event event) override {
+    const auto lock = enter();
+    if (!own(event).point.is_reached() && all_.engine.toss_coin()) work_until(own(event).point);
+    return own(event).point.is_reached();
+  }
 
  private:
-  struct Copy {
-    std::byte* to;
-    const std::byte* from;  // Null for zeros.
-    uint64_t bytes;
+  struct OwnEvent {
+    const EmulatedDevice* maker;
+    Queue::Point point;
   };
 
-  struct Graph {
-    std::vector<Launch> launches;
-    bool overlaps;
-  };
+  static OwnEvent& own(Event event) { return *static_cast<OwnEvent*>(event.handle); }
+  Queue& queue_of(Stream stream) { return streams_[static_cast<size_t>(stream)]; }
 
-  using Work = std::variant<Copy, Launch, GraphId>;
+  std::span<std::byte> pin(uint64_t bytes) {
+    const std::lock_guard lock(all_.mutex);
+    all_.pinned.push_back(&pinned_.emplace_back(std::array{bytes}));
+    return pinned_.back().buffers()[0];
+  }
 
-  static bool holds(std::span<const std::byte> whole, const std::byte* part, uint64_t bytes) {
-    return part >= whole.data() && part + bytes <= whole.data() + whole.size();
-  }
-  template <typename Byte>
-  Byte* in_buffer(Byte* device, uint64_t bytes) const {
-    SNUG_CHECK(std::ranges::any_of(
-        buffers_, [&](std::span<const std::byte> buffer) { return holds(buffer, device, bytes); }));
-    return device;
-  }
-  template <typename Byte>
-  Byte* in_pinned(Byte* pinned, uint64_t bytes) const {
-    SNUG_CHECK(holds(pinned_, pinned, bytes));
-    return pinned;
+  [[nodiscard]] Copy checked(const Copy& copy) const {
+    const auto is_vram = [&](const std::byte* start) {
+      return std::ranges::any_of(card_.reachable, [&](const Card* card) {
+        return card->vram && card->vram->holds(start, copy.bytes);
+      });
+    };
+    const auto is_pinned = [&](const std::byte* start) {
+      return std::ranges::any_of(all_.pinned,
+                                 [&](const Mapping* ram) { return ram->holds(start, copy.bytes); });
+    };
+    SNUG_CHECK(is_vram(copy.to) ? is_vram(copy.from) || is_pinned(copy.from)
+                                : is_pinned(copy.to) && is_vram(copy.from));
+    SNUG_CHECK(copy.to + copy.bytes <= copy.from || copy.from + copy.bytes <= copy.to);
+    return copy;
   }
 
   [[nodiscard]] Launch checked(const Launch& launch) const {
-    const uint64_t most_shared_bytes = (generation_ < 80 ? 64 : 99) * kKiB;
+    const uint64_t most_shared_bytes = (card_.generation < 80 ? 64 : 99) * kKiB;
     if (launch.grid[0] == 0 || launch.grid[0] > INT32_MAX || launch.grid[1] == 0 || launch.grid[1] > 65535 ||
         launch.kernel.shared_bytes > most_shared_bytes)
       throw DeviceError("invalid configuration argument");
@@ -169,90 +231,28 @@ class EmulatedDevice final : public Device {
   }
 
   void throw_if_broken() const {
-    if (graphs_left_ == 0) throw DeviceError("an illegal memory access was encountered");
+    if (card_.is_broken()) throw DeviceError("an illegal memory access was encountered");
   }
-  void enqueue(const Work& work) {
+  [[nodiscard]] std::unique_lock<std::mutex> enter() const {
+    std::unique_lock lock(all_.mutex);
     throw_if_broken();
-    queue_.push_back(work);
+    return lock;
   }
-  void protect(int access) {
-    SNUG_CHECK(mapping_.empty() || mprotect(mapping_.data(), mapping_.size(), access) == 0);
-  }
-
-  void work_until(uint64_t count) {
-    if (count > done_) {
-      const std::lock_guard lock(machine().mutex);
-      const auto end = queue_.begin() + static_cast<ptrdiff_t>(count - done_);
-      protect(PROT_READ | PROT_WRITE);
-      for (auto work = queue_.begin(); work != end && graphs_left_ > 0; ++work)
-        std::visit([&](const auto& own) { execute(own); }, *work);
-      protect(PROT_NONE);
-      queue_.erase(queue_.begin(), end);
-      done_ = count;
-    }
+  void work_until(Queue::Point point) {
+    all_.engine.work_until(point);
     throw_if_broken();
   }
 
-  static void execute(const Copy& copy) {
-    if (copy.from == nullptr) {
-      std::memset(copy.to, 0, copy.bytes);
-    } else {
-      std::memcpy(copy.to, copy.from, copy.bytes);
-    }
-  }
-
-  void execute(const Launch& launch) { run_blocks(launch, std::nullopt); }
-
-  // Where launches overlap, one block of each kernel starts before the kernel in front of it.
-  void execute(GraphId id) {
-    if (--graphs_left_ == 0) return;
-    const Graph& graph = graphs_[id];
-    Block& early = machine().early_block;
-    std::optional<uint32_t> started;
-    for (size_t index = 0; index < graph.launches.size(); ++index) {
-      const Launch& launch = graph.launches[index];
-      if (started) early.finish();
-      const bool has_waited = started && early.has_waited();
-      const std::optional<uint32_t> skipped = std::exchange(started, std::nullopt);
-      if (graph.overlaps && index + 1 < graph.launches.size()) {
-        const Launch& next = graph.launches[index + 1];
-        // Later blocks of the first number often have no work.
-        started = machine().random() % next.grid[1] * next.grid[0];
-        early.start(next, *started, generation_, true);
-      }
-      if (!run_blocks(launch, skipped) && !has_waited)
-        kernel_fault("none of its blocks waits for the kernel before it");
-    }
-  }
-
-  // Returns whether any waited for the previous kernel.
-  bool run_blocks(const Launch& launch, std::optional<uint32_t> skipped) {
-    Machine& all = machine();
-    const uint64_t count = uint64_t{launch.grid[0]} * launch.grid[1];
-    uint64_t stride = 2 + all.random() % count;
-    while (std::gcd(stride, count) != 1) ++stride;
-    bool has_waited = false;
-    for (uint64_t index = 0, number = all.random() % count; index < count;
-         ++index, number = (number + stride) % count) {
-      if (number == skipped || (loses_blocks_ && number == 1)) continue;
-      all.block.start(launch, static_cast<uint32_t>(number), generation_, false);
-      has_waited = has_waited || all.block.has_waited();
-    }
-    return has_waited;
-  }
-
+  Machine& all_ = machine();
   size_t number_;
-  uint32_t generation_ = emulated_generation();
-  bool loses_blocks_ = has_fault("lost_blocks");
-  uint64_t graphs_left_ = number_in("SNUG_EMULATOR_FAULT").value_or(UINT64_MAX);
-  std::span<std::byte> mapping_;
+  std::string fault_;
+  Card card_;
+  std::array<Queue, 2> streams_{Queue(card_), Queue(card_)};
   uint64_t counted_bytes_ = 0;
-  std::vector<std::span<std::byte>> buffers_;
-  std::vector<std::byte> pinned_;
-  std::vector<Graph> graphs_;
-  std::vector<Work> queue_;
-  uint64_t done_ = 0;
-  std::array<uint64_t, kMarks> marks_{};
+  bool has_staging_ = false;
+  std::deque<Mapping> pinned_;
+  std::deque<Queue::Graph> graphs_;
+  std::deque<OwnEvent> events_;
 };
 
 }  // namespace
@@ -267,16 +267,20 @@ void suggest_sizes(std::span<const uint64_t> sizes) {
 }
 
 std::vector<Properties> list_devices() {
-  const uint32_t generation = emulated_generation();
-  return std::vector<Properties>(machine().gpus.size(),
-                                 {fmt::format("Emulated GPU {}.{}", generation / 10, generation % 10), "",
-                                  generation, 2, 0, generation >= 90});
+  const size_t count = machine().gpus.size();
+  std::vector<Properties> all;
+  for (size_t number = 0; number < count; ++number) {
+    const uint32_t generation = generation_of(number);
+    all.push_back({fmt::format("Emulated GPU {}.{}", generation / 10, generation % 10), "", generation, 2, 0,
+                   generation >= 90, std::vector(count, emulated_link())});
+  }
+  return all;
 }
 
 std::optional<uint64_t> free_bytes_before_start(const Properties& /*device*/) { return std::nullopt; }
 
 std::unique_ptr<Device> open_device(size_t number) {
-  if (has_fault("full")) throw DeviceError("out of memory", true);
+  if (fault_of(number) == "full") throw DeviceError("out of memory", true);
   return std::make_unique<EmulatedDevice>(number);
 }
 

@@ -1,46 +1,63 @@
 // A real GPU, through the CUDA runtime. That is linked statically, and loads the driver on first use.
 
-#include "backend/cuda/device.h"
+#include <sys/mman.h>
 
-#include <cuda_runtime_api.h>
-#include <dlfcn.h>
-#include <fmt/core.h>
-
+#include <mutex>
 #include <utility>
 
+#include "backend/cuda/nvidia/runtime.h"
 #include "base/arithmetic.h"
+#include "base/byte_size.h"
+#include "base/stopwatch.h"
 
 namespace snug::cuda {
 namespace {
 
-constexpr int kMajor = CUDART_VERSION / 1000;
-constexpr int kOldestDriver = kMajor == 12 ? 525 : 580;
-// From this version on, graphs keep the edges that let launches overlap.
-constexpr int kOverlappingVersion = 12030;
+using namespace nvidia;
 
-void check(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Unless it is one that lasts, it must not be reported again.
-  throw DeviceError(cudaGetErrorString(status), status == cudaErrorMemoryAllocation);
+// Of every open device. One's work may use another's memory.
+struct OpenStreams {
+  std::mutex mutex;
+  std::vector<Lane> lanes;
+};
+
+OpenStreams& open_streams() {
+  static auto* const only = new OpenStreams();
+  return *only;
 }
+
+cudaEvent_t own(Event event) { return static_cast<cudaEvent_t>(event.handle); }
 
 class NvidiaDevice final : public Device {
  public:
-  explicit NvidiaDevice(int number) : number_(number) {}
+  // With `sharers`, so many devices divide the GPU's memory between them.
+  NvidiaDevice(int number, uint32_t sharers) : number_(number), sharers_(sharers) {}
   NvidiaDevice(const NvidiaDevice&) = delete;
   NvidiaDevice& operator=(const NvidiaDevice&) = delete;
 
   ~NvidiaDevice() override {
-    if (stream_ == nullptr) return;
-    cudaSetDevice(number_);
-    cudaStreamSynchronize(stream_);
-    for (cudaGraphExec_t graph : graphs_) cudaGraphExecDestroy(graph);
-    for (cudaEvent_t mark : marks_) {
-      if (mark != nullptr) cudaEventDestroy(mark);
+    if (streams_[0] == nullptr) return;
+    {
+      OpenStreams& open = open_streams();
+      const std::lock_guard lock(open.mutex);
+      for (const Lane& other : open.lanes) {
+        cudaSetDevice(other.gpu);
+        cudaStreamSynchronize(other.stream);
+      }
+      std::erase_if(open.lanes, [&](Lane other) { return std::ranges::count(streams_, other.stream) > 0; });
     }
+    cudaSetDevice(number_);
+    for (cudaGraphExec_t graph : graphs_) cudaGraphExecDestroy(graph);
+    for (cudaEvent_t event : events_) cudaEventDestroy(event);
     cudaFree(memory_);
-    cudaFreeHost(pinned_);
-    cudaStreamDestroy(stream_);
+    for (void* const pinned : pinned_) cudaFreeHost(pinned);
+    for (const std::span<std::byte> pages : registered_) {
+      cudaHostUnregister(pages.data());
+      munmap(pages.data(), pages.size());
+    }
+    for (cudaStream_t stream : streams_) {
+      if (stream != nullptr) cudaStreamDestroy(stream);
+    }
     cudaGetLastError();
   }
 
@@ -51,8 +68,14 @@ class NvidiaDevice final : public Device {
     if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
       throw DeviceError("this snug has no kernels for its generation, so build again on this machine");
     check(status);
-    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
-    for (cudaEvent_t& mark : marks_) check(cudaEventCreateWithFlags(&mark, cudaEventDisableTiming));
+    for (cudaStream_t& stream : streams_) {
+      check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+      const std::lock_guard lock(open_streams().mutex);
+      open_streams().lanes.push_back({number_, stream});
+    }
+    make_marks();
+    // The first answer is what stand-ins divide, so it must come before any of them allocates.
+    static_cast<void>(memory());
   }
 
   Memory memory() override {
@@ -60,7 +83,9 @@ class NvidiaDevice final : public Device {
     size_t total_bytes = 0;
     choose();
     check(cudaMemGetInfo(&free_bytes, &total_bytes));
-    return {free_bytes, total_bytes};
+    if (sharers_ == 0) return {free_bytes, total_bytes};
+    static const uint64_t share_bytes = free_bytes / sharers_;
+    return {share_bytes - std::min(share_bytes, allocated_bytes_), total_bytes / sharers_};
   }
 
   // As one block, since the driver rounds each up to 2 MiB.
@@ -69,6 +94,7 @@ class NvidiaDevice final : public Device {
     for (const uint64_t size : sizes) bytes += round_up(size, kAlignmentBytes);
     choose();
     check(cudaMalloc(&memory_, bytes));
+    allocated_bytes_ = bytes;
     std::vector<std::byte*> buffers;
     auto* next = static_cast<std::byte*>(memory_);
     for (const uint64_t size : sizes)
@@ -78,151 +104,138 @@ class NvidiaDevice final : public Device {
 
   std::span<std::byte> allocate_pinned(uint64_t bytes) override {
     choose();
-    check(cudaHostAlloc(&pinned_, bytes, cudaHostAllocDefault));
-    return {static_cast<std::byte*>(pinned_), bytes};
+    check(pin_new(bytes));
+    return {static_cast<std::byte*>(pinned_.back()), bytes};
+  }
+
+  // Our own pages cost just what was asked, and may be huge ones. Under WSL2 kernels would see them at
+  // another address, so there the driver allocates.
+  std::span<std::byte> allocate_mapped(uint64_t bytes) override {
+    if (bytes == 0) return {};
+    choose();
+    int keeps_address = 0;
+    check(cudaDeviceGetAttribute(&keeps_address, cudaDevAttrCanUseHostPointerForRegisteredMem, number_));
+    if (keeps_address == 0) {
+      if (!succeeds(pin_new(bytes))) return {};
+      return {static_cast<std::byte*>(pinned_.back()), bytes};
+    }
+    void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return {};
+    madvise(start, bytes, MADV_HUGEPAGE);
+    if (succeeds(cudaHostRegister(start, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped)))
+      return registered_.emplace_back(static_cast<std::byte*>(start), bytes);
+    munmap(start, bytes);
+    return {};
+  }
+
+  bool enable_peer(Device& peer) override {
+    const int other = static_cast<NvidiaDevice&>(peer).number_;
+    if (link_between(number_, other) == PeerLink::none) return &peer == this;
+    if (other == number_) return true;
+    choose();
+    const cudaError_t status = cudaDeviceEnablePeerAccess(other, 0);
+    return succeeds(status) || status == cudaErrorPeerAccessAlreadyEnabled;
+  }
+
+  // The best of several tries, since a link that has been idle starts slowly.
+  std::optional<double> measure_link_bytes_per_second() override {
+    constexpr uint64_t kBytes = 8 * kMiB;
+    constexpr int kTries = 8;
+    using Buffer = std::unique_ptr<void, decltype(&cudaFree)>;
+    choose();
+    void* start = nullptr;
+    if (!succeeds(cudaMalloc(&start, kBytes))) return std::nullopt;
+    const Buffer to(start, cudaFree);
+    if (!succeeds(cudaHostAlloc(&start, kBytes, cudaHostAllocDefault))) return std::nullopt;
+    const Buffer from(start, cudaFreeHost);
+    double best = 0;
+    for (int attempt = 0; attempt < kTries; ++attempt) {
+      const Stopwatch stopwatch;
+      copy(Stream::copy, {static_cast<std::byte*>(to.get()), static_cast<std::byte*>(from.get()), kBytes});
+      check(cudaStreamSynchronize(lane(Stream::copy).stream));
+      best = std::max(best, static_cast<double>(kBytes) / stopwatch.seconds());
+    }
+    return best;
   }
 
   void clear(std::byte* device, uint64_t bytes) override {
-    check(cudaMemsetAsync(device, 0, bytes, stream()));
+    check(cudaMemsetAsync(device, 0, bytes, lane(Stream::compute).chosen()));
   }
-  void upload(std::byte* device, const std::byte* pinned, uint64_t bytes) override {
-    check(cudaMemcpyAsync(device, pinned, bytes, cudaMemcpyHostToDevice, stream()));
-  }
-  void download(std::byte* pinned, const std::byte* device, uint64_t bytes) override {
-    check(cudaMemcpyAsync(pinned, device, bytes, cudaMemcpyDeviceToHost, stream()));
-  }
-  void launch(const Launch& launch) override {
-    choose();
-    check(make_room_for(launch.kernel));
-    check(enqueue(launch, false));
+  void copy(Stream stream, const Copy& copy) override { lane(stream).enqueue(copy); }
+  void launch(Stream stream, const Launch& launch) override {
+    lane(stream).make_room_for(launch.kernel);
+    lane(stream).enqueue(launch, false);
   }
 
-  GraphId record(std::span<const Launch> launches, bool overlaps) override {
-    choose();
-    for (const Launch& launch : launches) check(make_room_for(launch.kernel));
-    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal));
-    cudaError_t status = cudaSuccess;
-    for (size_t index = 0; index < launches.size() && status == cudaSuccess; ++index)
-      status = enqueue(launches[index], overlaps && index > 0);
-    cudaGraph_t graph = nullptr;
-    const cudaError_t ending = cudaStreamEndCapture(stream_, &graph);
-    if (status == cudaSuccess) status = ending;
-    cudaGraphExec_t ready = nullptr;
-    if (status == cudaSuccess) status = cudaGraphInstantiate(&ready, graph, 0);
-    if (graph != nullptr) cudaGraphDestroy(graph);
-    check(status);
-    graphs_.push_back(ready);
-    check(cudaGraphUpload(ready, stream_));
+  GraphId record(std::span<const GraphNode> nodes, bool overlaps) override {
+    std::vector<Lane> lanes;
+    lanes.reserve(nodes.size());
+    for (const GraphNode& node : nodes)
+      lanes.push_back(
+          (node.device != nullptr ? static_cast<NvidiaDevice*>(node.device) : this)->lane(node.stream));
+    graphs_.push_back(capture_graph(lane(Stream::compute), nodes, lanes, overlaps));
+    check(cudaGraphUpload(graphs_.back(), lane(Stream::compute).chosen()));
     return static_cast<GraphId>(graphs_.size() - 1);
   }
-  void replay(GraphId graph) override { check(cudaGraphLaunch(graphs_[graph], stream())); }
+  void replay(GraphId graph) override {
+    check(cudaGraphLaunch(graphs_[graph], lane(Stream::compute).chosen()));
+  }
   void forget_graphs() override {
-    check(cudaStreamSynchronize(stream()));
+    check(cudaStreamSynchronize(lane(Stream::compute).chosen()));
     for (; !graphs_.empty(); graphs_.pop_back()) cudaGraphExecDestroy(graphs_.back());
   }
 
-  void set_mark(uint32_t mark) override { check(cudaEventRecord(marks_[mark], stream())); }
-  void wait(uint32_t mark) override {
+  Event make_event() override {
     choose();
-    check(cudaEventSynchronize(marks_[mark]));
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    return {events_.emplace_back(event)};
+  }
+  void signal(Stream stream, Event event) override {
+    check(cudaEventRecord(own(event), lane(stream).chosen()));
+  }
+  void wait(Stream stream, Event event) override {
+    check(cudaStreamWaitEvent(lane(stream).chosen(), own(event), 0));
+  }
+  void wait(Event event) override {
+    choose();
+    check(cudaEventSynchronize(own(event)));
+  }
+  bool has_happened(Event event) override {
+    choose();
+    const cudaError_t status = cudaEventQuery(own(event));
+    if (status != cudaErrorNotReady) check(status);
+    return succeeds(status);
   }
 
  private:
   // The runtime's current device belongs to the calling thread.
   void choose() const { check(cudaSetDevice(number_)); }
-  [[nodiscard]] cudaStream_t stream() const {
-    choose();
-    return stream_;
-  }
+  [[nodiscard]] Lane lane(Stream stream) const { return {number_, streams_[static_cast<size_t>(stream)]}; }
 
-  // More than 48 KiB must be asked for. This also loads the kernel, which capturing must not wait for.
-  static cudaError_t make_room_for(const KernelEntry& kernel) {
-    return cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                static_cast<int>(kernel.shared_bytes));
-  }
-
-  [[nodiscard]] cudaError_t enqueue(const Launch& launch, bool overlaps) const {
-    cudaLaunchAttribute overlap{};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t config{};
-    config.gridDim = {launch.grid[0], launch.grid[1], 1};
-    config.blockDim = {launch.kernel.threads, 1, 1};
-    config.dynamicSmemBytes = launch.kernel.shared_bytes;
-    config.stream = stream_;
-    config.attrs = &overlap;
-    config.numAttrs = overlaps ? 1 : 0;
-    void* arguments = const_cast<std::byte*>(launch.arguments.data());
-    return cudaLaunchKernelExC(&config, launch.kernel.function, &arguments);
+  cudaError_t pin_new(uint64_t bytes) {
+    void* start = nullptr;
+    const cudaError_t status = cudaHostAlloc(&start, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
+    if (status == cudaSuccess) pinned_.push_back(start);
+    return status;
   }
 
   int number_;
-  cudaStream_t stream_ = nullptr;
-  std::array<cudaEvent_t, kMarks> marks_{};
+  uint32_t sharers_;
+  std::array<cudaStream_t, 2> streams_{};
+  std::vector<cudaEvent_t> events_;
   std::vector<cudaGraphExec_t> graphs_;
   void* memory_ = nullptr;
-  void* pinned_ = nullptr;
+  uint64_t allocated_bytes_ = 0;
+  std::vector<void*> pinned_;                     // By the driver.
+  std::vector<std::span<std::byte>> registered_;  // Ours.
 };
 
 }  // namespace
 
-bool is_emulated() { return false; }
-
-void suggest_sizes(std::span<const uint64_t> /*sizes*/) {}
-
-std::vector<Properties> list_devices() {
-  int version = 0;
-  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0)
-    throw DeviceError("NVIDIA's driver was not found. Check 'nvidia-smi'; in Docker, pass '--gpus all'");
-  if (version / 1000 < kMajor) {
-    throw DeviceError(fmt::format(
-        "the driver is for CUDA {}.{}, and this snug needs CUDA {}. Update the driver to {} or later{}",
-        version / 1000, version % 1000 / 10, kMajor, kOldestDriver,
-        kMajor > 12 ? ", or build with CUDA 12" : ""));
-  }
-  int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    throw DeviceError(
-        fmt::format("CUDA does not list it ({}). Check 'nvidia-smi'; in Docker, pass '--gpus all'",
-                    cudaGetErrorString(status)));
-  }
-  std::vector<Properties> all;
-  for (int number = 0; number < count; ++number) {
-    cudaDeviceProp known{};
-    check(cudaGetDeviceProperties(&known, number));
-    int kilohertz = 0;
-    check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, number));
-    all.push_back(
-        {known.name,
-         fmt::format("{:04x}:{:02x}:{:02x}.0", known.pciDomainID, known.pciBusID, known.pciDeviceID),
-         static_cast<uint32_t>(10 * known.major + known.minor),
-         static_cast<uint32_t>(known.multiProcessorCount), 2e3 * kilohertz * known.memoryBusWidth / 8,
-         known.major >= 9 && version >= kOverlappingVersion});
-  }
-  return all;
-}
-
-// The management library comes with the driver, and has no context of its own.
-std::optional<uint64_t> free_bytes_before_start(const Properties& device) {
-  struct Report {
-    unsigned long long total, free, used;
-  };
-  void* const library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) return std::nullopt;
-  const auto start = reinterpret_cast<int (*)()>(dlsym(library, "nvmlInit_v2"));
-  const auto find =
-      reinterpret_cast<int (*)(const char*, void**)>(dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2"));
-  const auto ask = reinterpret_cast<int (*)(void*, Report*)>(dlsym(library, "nvmlDeviceGetMemoryInfo"));
-  void* handle = nullptr;
-  Report report{};
-  if (start == nullptr || find == nullptr || ask == nullptr || start() != 0 ||
-      find(device.pci_address.c_str(), &handle) != 0 || ask(handle, &report) != 0)
-    return std::nullopt;
-  return report.free;
-}
-
 std::unique_ptr<Device> open_device(size_t number) {
-  auto device = std::make_unique<NvidiaDevice>(static_cast<int>(number));
+  const uint32_t sharers = stand_in_count();
+  auto device = std::make_unique<NvidiaDevice>(sharers > 0 ? 0 : static_cast<int>(number), sharers);
   device->start();
   return device;
 }

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "backend/cuda/device.h"
+
+// What the files that call the CUDA runtime share.
+namespace snug::cuda::nvidia {
+
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Unless it is one that lasts, it must not be reported again.
+  throw DeviceError(cudaGetErrorString(status), status == cudaErrorMemoryAllocation);
+}
+
+// For a call whose failure is an answer.
+inline bool succeeds(cudaError_t status) {
+  if (status != cudaSuccess) cudaGetLastError();
+  return status == cudaSuccess;
+}
+
+// A stream, and CUDA's number for its GPU.
+struct Lane {
+  // Also makes that GPU the calling thread's current one.
+  [[nodiscard]] cudaStream_t chosen() const {
+    check(cudaSetDevice(gpu));
+    return stream;
+  }
+  // More than 48 KiB must be asked for. This also loads the kernel, which capturing must not wait for.
+  void make_room_for(const KernelEntry& kernel) const;
+  void enqueue(const Launch& launch, bool overlaps) const;
+  void enqueue(const Copy& copy) const;
+
+  int gpu = 0;
+  cudaStream_t stream = nullptr;
+};
+
+// `lanes` has each node's. The graph is for `origin`.
+cudaGraphExec_t capture_graph(Lane origin, std::span<const GraphNode> nodes, std::span<const Lane> lanes,
+                              bool overlaps);
+
+// By CUDA's numbers, and within SNUG_CUDA_PEERS.
+PeerLink link_between(int from, int to);
+
+}  // namespace snug::cuda::nvidia
