@@ -22,6 +22,9 @@ struct WiderThanPlanned : std::runtime_error {
   std::shared_ptr<const GpuCosts> costs;
 };
 
+// The system will not pin the RAM that the plan maps. Plan again without.
+struct PinningRefused : std::exception {};
+
 // What a GPU cannot execute.
 struct Refusals {
   std::set<size_t> stages;

@@ -11,6 +11,7 @@ namespace snug {
 
 struct GpuBudget;
 struct GpuPlan;
+struct GpuRequest;
 
 // Where something lives or runs: the number of a GPU, or the processor and its RAM.
 using Site = int32_t;
@@ -27,6 +28,7 @@ class GpuCosts {
     // Whether it samples, and drops the rows that need no logits, without the host.
     bool finishes_passes = false;
     double operation_seconds = 0;  // What an operation takes, however small.
+    bool has_tiers = false;        // Whether it can multiply by weights that lie in RAM or on the disk.
   };
 
   // Of one matrix that is streamed to the GPU.
@@ -48,6 +50,10 @@ class GpuCosts {
                            GpuPlan& plan) const = 0;
   // Corrects that once they are. It may then be more.
   virtual void settle_buffers(const ModelDescription& /*model*/, GpuPlan& /*plan*/) const {}
+  // In place of that, for a plan that has given the GPUs more than they hold: moves the excess to RAM and to
+  // the disk. A share that still exceeds its budget is then as small as it can be.
+  virtual void add_tiers(const ModelDescription& /*model*/, const GpuRequest& /*request*/,
+                         GpuPlan& /*plan*/) const {}
 
   // One that it lacks runs on the processor, with all that shares its state.
   [[nodiscard]] virtual bool has_operation(const Operation::Action& /*action*/) const { return true; }

@@ -152,6 +152,20 @@ class GpuPlanner {
 
 }  // namespace
 
+bool GpuPlan::reads_disk() const { return std::ranges::find(tiers, Tier::disk) != tiers.end(); }
+
+uint64_t GpuPlan::mapped_bytes() const {
+  uint64_t bytes = 0;
+  for (const GpuShare& share : gpus) bytes += share.mapped_bytes();
+  return bytes;
+}
+
+uint64_t GpuPlan::link_bytes_per_pass() const {
+  uint64_t bytes = 0;
+  for (const GpuShare& share : gpus) bytes += share.link_bytes_per_pass;
+  return bytes;
+}
+
 uint32_t GpuPlan::layers_on_host(const ModelDescription& model, uint32_t kind) const {
   return is_used() ? static_cast<uint32_t>(std::ranges::count(state_sites[kind], kHost))
                    : model.states[kind].layer_count;

@@ -36,6 +36,10 @@ constexpr uint64_t default_vram_budget_bytes(uint64_t free_bytes) {
 // What becomes of matrices that no GPU has room for.
 enum class Overflow { automatic, cpu, stream };
 
+// Where the bytes of a GPU's weight lie. A matrix that is `split` has its top bytes in VRAM, and the rest in
+// RAM.
+enum class Tier : uint8_t { vram, split, ram, disk };
+
 struct GpuRequest {
   std::vector<GpuBudget> gpus;
   Overflow overflow = Overflow::automatic;
@@ -46,6 +50,8 @@ struct GpuRequest {
   std::set<size_t> refused_mixtures;
   // A model's draft copy goes on the GPUs before its true matrices do. Otherwise the copy stays in RAM.
   bool holds_copy = false;
+  uint64_t mappable_bytes = 0;  // RAM on offer for what VRAM cannot hold. make_plan() sets it.
+  bool may_pin = true;
 };
 
 // Every byte on one GPU. All but the budget are 0 if it goes unused.
@@ -59,7 +65,17 @@ struct GpuShare {
   // Its slice of an output matrix that no GPU can hold whole. The host keeps the rows before all the slices.
   uint32_t first_head_row = 0;
   uint32_t head_rows = 0;
+  uint64_t ring_bytes = 0;  // Of the scratch: what matrices from RAM and from the disk pass through.
 
+  // RAM that it reads, which is no part of its budget.
+  uint64_t mapped_weight_bytes = 0;
+  uint64_t mapped_expert_bytes = 0;
+  uint64_t mapped_state_bytes = 0;
+  uint64_t link_bytes_per_pass = 0;  // What a pass of one token reads of that.
+
+  [[nodiscard]] uint64_t mapped_bytes() const {
+    return mapped_weight_bytes + mapped_expert_bytes + mapped_state_bytes;
+  }
   [[nodiscard]] bool is_used() const { return scratch_bytes > 0; }
   [[nodiscard]] uint64_t planned_bytes() const {
     return weight_bytes + state_bytes + scratch_bytes + pool_bytes + context_bytes;
@@ -92,6 +108,17 @@ struct GpuPlan {
   std::shared_ptr<const GpuCosts> costs;
   uint64_t staging_bytes = 0;  // Of RAM, for each GPU in use.
 
+  std::vector<Tier> tiers;  // By weight. Empty unless a GPU has more than its VRAM holds.
+  bool may_pin = true;      // Otherwise what lies in RAM goes through the staging buffers.
+  // If the budgets are too small for the GPUs to do all the products: what each would need for that.
+  uint64_t least_vram_bytes = 0;
+
+  [[nodiscard]] bool is_tiered() const { return !tiers.empty(); }
+  [[nodiscard]] Tier tier_of(WeightId weight) const { return is_tiered() ? tiers[weight] : Tier::vram; }
+  [[nodiscard]] bool reads_disk() const;
+  // These two add the GPUs' shares up.
+  [[nodiscard]] uint64_t mapped_bytes() const;
+  [[nodiscard]] uint64_t link_bytes_per_pass() const;
   [[nodiscard]] bool is_used() const { return !weight_sites.empty(); }
   [[nodiscard]] Site site_of(WeightId weight) const { return is_used() ? weight_sites[weight] : kHost; }
   [[nodiscard]] Site site_of(StateSlot slot) const {

@@ -20,6 +20,7 @@ class PassCost {
     double vram_seconds = 0;
     double ram_seconds = 0;
     double disk_seconds = 0;
+    double link_seconds = 0;
   };
 
   double fixed_seconds_ = 0;

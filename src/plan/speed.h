@@ -8,13 +8,14 @@ struct Bandwidths {
   double ram_bytes_per_second = 0;
   double disk_bytes_per_second = 0;
   double vram_bytes_per_second = 0;
+  double link_bytes_per_second = GpuBudget().link_bytes_per_second;
 };
 
 // For estimates made before anything can be measured: a small server, with an NVMe disk and an unknown GPU.
 inline constexpr Bandwidths kTypicalBandwidths = {20e9, 1.5e9, GpuBudget().vram_bytes_per_second};
 
 struct DecodeSpeed {
-  enum class Limit { ram, disk, vram };
+  enum class Limit { ram, disk, vram, link };
 
   double tokens_per_second = 0;  // At the best.
   Limit bound_by = Limit::ram;
