@@ -31,6 +31,15 @@ struct Refusals {
   std::set<size_t> mixtures;
 };
 
+// Of a GPU's cache of experts. A use is one pass's, whatever the number of rows.
+struct ExpertTraffic {
+  uint64_t uses = 0;
+  uint64_t hits = 0;
+  uint64_t reads_ahead = 0;  // Made for a prompt before its router had run, whether used or not.
+  uint64_t disk_reads = 0;
+  uint64_t moved_bytes = 0;  // Into VRAM or through it, as the GPU lays them out.
+};
+
 // The back end of one GPU, laid out by the plan.
 class Accelerator : public Backend {
  public:
@@ -47,6 +56,8 @@ class Accelerator : public Backend {
 
   // Counted at the allocator or, on a discrete GPU, the fall in its free memory if that is more.
   [[nodiscard]] virtual uint64_t peak_bytes() = 0;
+  // Waits for the passes under way.
+  [[nodiscard]] virtual ExpertTraffic expert_traffic() { return {}; }
   // Of its own part of a pass with so many rows. Only before the first real pass.
   virtual double measure_pass_seconds(uint32_t rows) = 0;
   // Whether an error has left it unable to run any further pass. For any thread.

@@ -83,6 +83,19 @@ struct GpuShare {
   bool operator==(const GpuShare&) const = default;
 };
 
+// Where one layer's experts lie if its GPU caches them. In order of number, the first stay in VRAM, the next
+// are in mapped RAM, and the rest are on the disk.
+struct ExpertTiers {
+  uint32_t in_vram = 0;
+  uint32_t in_ram = 0;
+  uint32_t on_disk = 0;
+  uint32_t slots = 0;  // What it adds to the cache, which layers of like shape share.
+  bool may_pack = true;
+
+  [[nodiscard]] bool is_cached() const { return in_ram + on_disk > 0; }
+  bool operator==(const ExpertTiers&) const = default;
+};
+
 // One model's use of the GPUs. By default, none.
 struct GpuPlan {
   static constexpr uint32_t kNever = UINT32_MAX;
@@ -105,6 +118,7 @@ struct GpuPlan {
   Workload workload;
   uint32_t pass_rows = 0;
   bool may_hold_experts = false;
+  std::vector<ExpertTiers> expert_tiers;  // By mixture. Empty if no GPU caches any.
   std::shared_ptr<const GpuCosts> costs;
   uint64_t staging_bytes = 0;  // Of RAM, for each GPU in use.
 
