@@ -2,6 +2,7 @@
 
 #include "api/planning/packing_overrun.h"
 #include "backend/cpu/probes.h"
+#include "engine/speculation/speculator.h"
 
 namespace snug {
 namespace {
@@ -15,7 +16,8 @@ WeightFiles open_files(const std::vector<StampedPath>& paths) {
 }  // namespace
 
 LoadedEngine::LoadedEngine(const OpenedModel& opened, SpeculativePlan& planned, const GpuRequest& gpu_request,
-                           std::span<gpu::Accelerator* const> gpus, bool insists_on_guesses,
+                           std::span<gpu::Accelerator* const> gpus,
+                           std::span<gpu::Accelerator* const> draft_gpus, bool insists_on_guesses,
                            Reporter& reporter)
     : gpus_(gpus),
       device_(cpu::kernels_for_model(cpu::choose_kernels(), opened.description), planned.plan.threads),
@@ -26,7 +28,7 @@ LoadedEngine::LoadedEngine(const OpenedModel& opened, SpeculativePlan& planned, 
   if (planned.method == GuessMethod::off) return;
   if (planned.method == GuessMethod::draft_model) {
     draft_runner_.emplace(opened.draft->description, plan.models[1], open_files(opened.draft->files), device_,
-                          reporter);
+                          reporter, draft_gpus);
     add_overrun(draft_runner_->weights().overrun(), plan.models[1], plan, reporter);
   }
   const auto cost_of = [&](const Runner& of, Part part) {
@@ -40,8 +42,10 @@ LoadedEngine::LoadedEngine(const OpenedModel& opened, SpeculativePlan& planned, 
     settings.draft_runner = draft_runner_ ? &*draft_runner_ : &runner_;
     settings.draft_cost = cost_of(*settings.draft_runner, draft_runner_ ? Part::decoder : Part::draft);
   }
-  speculator_.emplace(runner_, settings);
+  speculator_ = std::make_unique<Speculator>(runner_, settings);
 }
+
+LoadedEngine::~LoadedEngine() = default;
 
 double LoadedEngine::measure_gpu_seconds(uint32_t rows) {
   double seconds = 0;

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "api/opening/opened_model.h"
-#include "engine/speculation/speculator.h"
+#include "engine/runner.h"
+#include "plan/speculation.h"
 
 namespace snug {
+
+class Speculator;
 
 struct MachineLimits {
   Bandwidths bandwidths;
@@ -21,12 +25,16 @@ class LoadedEngine {
   // Reads the weights, and corrects the plan's figures for any that packed badly. The GPUs have started. May
   // throw gpu::WiderThanPlanned.
   LoadedEngine(const OpenedModel& opened, SpeculativePlan& planned, const GpuRequest& gpu_request,
-               std::span<gpu::Accelerator* const> gpus, bool insists_on_guesses, Reporter& reporter);
+               std::span<gpu::Accelerator* const> gpus, std::span<gpu::Accelerator* const> draft_gpus,
+               bool insists_on_guesses, Reporter& reporter);
+  ~LoadedEngine();
 
   [[nodiscard]] Runner& runner() { return runner_; }
+  // Null without a draft model.
+  [[nodiscard]] Runner* draft_runner() { return draft_runner_ ? &*draft_runner_ : nullptr; }
   [[nodiscard]] cpu::Device& device() { return device_; }
   // Null if nothing is guessed.
-  [[nodiscard]] Speculator* speculator() { return speculator_ ? &*speculator_ : nullptr; }
+  [[nodiscard]] Speculator* speculator() { return speculator_.get(); }
   [[nodiscard]] std::string_view kernel_name() const { return device_.kernels().name; }
 
   // Both only before the first request. The second takes a second or two.
@@ -40,7 +48,7 @@ class LoadedEngine {
   cpu::Device device_;
   Runner runner_;
   std::optional<Runner> draft_runner_;
-  std::optional<Speculator> speculator_;
+  std::unique_ptr<Speculator> speculator_;
 };
 
 }  // namespace snug

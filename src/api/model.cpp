@@ -239,7 +239,7 @@ void Model::load(PlanRequest plan_request, const Request& request) {
                  : LossyOffers();
     malloc_trim(0);  // What start-up freed must really be gone before the arenas fill the budget.
     try {
-      engine_.emplace(opened_, planned, gpus().request(), gpus().accelerators(),
+      engine_.emplace(opened_, planned, gpus().request(), gpus().accelerators(), gpus().draft_accelerators(),
                       options_.speculate != Speculate::automatic, reporter_);
     } catch (const gpu::WiderThanPlanned& finding) {
       planner_.gpus().widen(finding);

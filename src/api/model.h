@@ -51,6 +51,7 @@ class Model {
   // After loading.
   [[nodiscard]] LoadedEngine& engine() { return *engine_; }
   [[nodiscard]] GuessMethod guess_method() const { return planner_.planned().method; }
+  [[nodiscard]] const SpeculativePlan& planned() const { return planner_.planned(); }
   [[nodiscard]] uint32_t concurrency() const { return options_.concurrency; }
   [[nodiscard]] bool has_backlog() const { return options_.backlog.has_value(); }
   // How many of a Generator's beams can run side by side.

@@ -27,8 +27,8 @@ Dispatcher::Dispatcher(const ModelDescription& model, const ModelPlan& plan, Bac
     list->reserve(model.adapters.size());
 }
 
-bool Dispatcher::can_run_ahead() const {
-  const std::vector<Run>& runs = programs_.for_pass(Part::decoder, 1, 1).runs;
+bool Dispatcher::can_run_ahead(Part part) const {
+  const std::vector<Run>& runs = programs_.for_pass(part, 1, 1).runs;
   return runs.size() == 1 && runs[0].site != kHost;
 }
 

@@ -21,8 +21,8 @@ class Dispatcher {
   Backend* run(const Pass& pass);
   // Call it before each pass. True if what has been read ahead was for other adapters than this one's.
   [[nodiscard]] bool note_adapters(const Pass& pass);
-  // Whether one GPU does all of a decoder's pass, and so can feed its choices to the next.
-  [[nodiscard]] bool can_run_ahead() const;
+  // Whether one GPU does all of such a pass, and so can feed its choices to the next.
+  [[nodiscard]] bool can_run_ahead(Part part = Part::decoder) const;
 
  private:
   // From one operation on, up to the end of the part or, if it `stops_early`, the last attention.

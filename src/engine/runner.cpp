@@ -47,6 +47,7 @@ Backend* Runner::dispatch(Part part, std::span<const Query> queries) {
     pass.logit_rows += segment.logit_rows;
   }
   SNUG_CHECK(queries.empty() || queries.size() == pass.logit_rows);
+  row_count_ += pass.rows;
   if (tower_) pass.features = tower_->features();
   if (dispatcher_.note_adapters(pass)) weights_.forget_prefetches();
   return dispatcher_.run(pass);

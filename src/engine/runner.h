@@ -49,7 +49,12 @@ class Runner {
   Result result(PassId pass, size_t row, const Query& query);
   // The first results of the last pass, where those are in RAM, as a pooling model's always are.
   [[nodiscard]] Rows outputs(size_t rows) const;
-  [[nodiscard]] bool can_run_ahead() const { return dispatcher_.can_run_ahead(); }
+  [[nodiscard]] bool can_run_ahead(Part part = Part::decoder) const {
+    return dispatcher_.can_run_ahead(part);
+  }
+  [[nodiscard]] PassId last_pass() const { return last_pass_; }
+  // In all its passes so far.
+  [[nodiscard]] uint64_t row_count() const { return row_count_; }
   // For a model with an encoder: starts each sequence afresh, from a whole prompt.
   void encode(std::span<const Step> steps);
   // For a model with a vision tower. A pass may have tokens of no image but the one that it has read.
@@ -71,6 +76,7 @@ class Runner {
   std::vector<PagePool> pools_;
   std::vector<Segment> segments_;
   PassId last_pass_ = 0;
+  uint64_t row_count_ = 0;
   Part last_part_ = Part::decoder;
   Backend* finisher_ = nullptr;  // Of the last pass that gave logits. Null if they are in RAM.
   std::optional<Tower> tower_;

@@ -103,6 +103,8 @@ struct ModelDescription {
   std::vector<Graph> stages;
   // Empty unless the model drafts for itself: those again, with copies for matrices and the same state.
   std::vector<Graph> draft_stages;
+  // Then they have no copies, and read only the top byte of each weight that a GPU holds packed.
+  bool drafts_from_top_bytes = false;
   std::vector<Adapter> adapters;  // Empty if it has none.
   // Only if images were asked for. The encoder's stages and weights are then the tower's.
   std::optional<VisionTower> vision;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -60,6 +61,12 @@ class GpuCosts {
   [[nodiscard]] virtual bool takes_experts(const ModelDescription& /*model*/,
                                            const Mixture& /*mixture*/) const {
     return false;
+  }
+  // The share of the decoder's matrices, by their weights, whose top bytes a draft could read by themselves.
+  [[nodiscard]] virtual double share_with_top_bytes(const ModelDescription& /*model*/) const { return 0; }
+  // The costs of a draft model beside the first. Null if it must stay on the processor.
+  [[nodiscard]] virtual std::shared_ptr<const GpuCosts> for_draft(const ModelDescription& /*draft*/) const {
+    return nullptr;
   }
   // These three are only asked of a back end that takes parts.
   [[nodiscard]] virtual uint64_t slice_bytes(const Weight& /*head*/, uint32_t /*rows*/) const { return 0; }

@@ -65,7 +65,8 @@ struct GpuShare {
   // Its slice of an output matrix that no GPU can hold whole. The host keeps the rows before all the slices.
   uint32_t first_head_row = 0;
   uint32_t head_rows = 0;
-  uint64_t ring_bytes = 0;  // Of the scratch: what matrices from RAM and from the disk pass through.
+  uint64_t draft_bytes = 0;  // All that a draft model takes beside it.
+  uint64_t ring_bytes = 0;   // Of the scratch: what matrices from RAM and from the disk pass through.
 
   // RAM that it reads, which is no part of its budget.
   uint64_t mapped_weight_bytes = 0;
@@ -78,7 +79,7 @@ struct GpuShare {
   }
   [[nodiscard]] bool is_used() const { return scratch_bytes > 0; }
   [[nodiscard]] uint64_t planned_bytes() const {
-    return weight_bytes + state_bytes + scratch_bytes + pool_bytes + context_bytes;
+    return weight_bytes + state_bytes + scratch_bytes + pool_bytes + context_bytes + draft_bytes;
   }
   bool operator==(const GpuShare&) const = default;
 };

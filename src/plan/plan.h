@@ -29,6 +29,7 @@ struct PlanRequest {
   uint64_t startup_bytes = 0;  // The most held before the arenas exist: while downloading or tokenizing.
   GpuRequest gpus;             // For the first model.
   Packing packing = Packing::never;
+  GpuPlan draft_gpu;  // Of the model that is held whole. What it takes is no part of the first's room.
 };
 
 struct ModelPlan {

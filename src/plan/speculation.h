@@ -14,11 +14,21 @@ inline constexpr uint32_t kMostGuesses = kRollBackTokens - 1;
 // Guesses are looked up in the text under every method but `off`.
 enum class GuessMethod { off, lookup, self, draft_model };
 
+// What a lone sequence can expect of a draft, if the model is a trained one.
+struct GuessForecast {
+  uint32_t guesses = 0;  // For each pass to check.
+  double chance = 0;     // That a guess is right, if those before it are.
+  double draft_seconds = 0;
+  double check_seconds = 0;
+  double token_seconds = 0;
+};
+
 struct SpeculativePlan {
   // Its first model is `with_copy`, if there is one. Its second is the draft model, if there is one.
   Plan plan;
   GuessMethod method = GuessMethod::off;
   std::shared_ptr<const ModelDescription> with_copy;
+  GuessForecast forecast;  // If it has a draft.
 
   [[nodiscard]] bool has_draft() const {
     return method == GuessMethod::self || method == GuessMethod::draft_model;

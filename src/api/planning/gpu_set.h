@@ -31,6 +31,8 @@ class GpuSet {
   // Makes the plan's buffers and rehearses, unless that has been done. False if request() has changed, and
   // the plan must be made again.
   [[nodiscard]] bool start(const ModelDescription& model, const GpuPlan& plan);
+  // The same for a draft model, afterwards.
+  [[nodiscard]] bool start_draft(const ModelDescription& draft, const GpuPlan& plan);
   // Changes request() too.
   void widen(const gpu::WiderThanPlanned& finding);
   void warn_of_unused(const GpuPlan& plan) const;
@@ -44,6 +46,7 @@ class GpuSet {
   [[nodiscard]] const std::vector<gpu::FoundGpu>& found() const { return found_; }
   // The same; null for one that is not used.
   [[nodiscard]] std::span<gpu::Accelerator* const> accelerators() const { return borrowed_; }
+  [[nodiscard]] std::span<gpu::Accelerator* const> draft_accelerators() const { return draft_borrowed_; }
 
  private:
   // Unless it `is_last`, nothing is refused.
@@ -70,6 +73,7 @@ class GpuSet {
   const ModelDescription* started_model_ = nullptr;
   std::vector<std::unique_ptr<gpu::Accelerator>> owned_;
   std::vector<gpu::Accelerator*> borrowed_;
+  std::vector<gpu::Accelerator*> draft_borrowed_;
 };
 
 }  // namespace snug

@@ -17,6 +17,7 @@ struct ProductStep {
   std::optional<View> addend;
   BufferId out = 0;
   std::optional<BufferId> sorted_x;
+  bool reads_top_bytes = false;  // If the matrix is packed.
 };
 
 using ProductSteps = std::tuple<LookupStep, ProductStep>;

@@ -35,6 +35,8 @@ class Table final : public GpuCosts {
                                    const Mixture& /*mixture*/) const override {
     return true;
   }
+  [[nodiscard]] double share_with_top_bytes(const ModelDescription& model) const override;
+  [[nodiscard]] std::shared_ptr<const GpuCosts> for_draft(const ModelDescription& draft) const override;
   [[nodiscard]] std::vector<uint64_t> bytes_by_weight(const ModelDescription& model) const override;
   [[nodiscard]] std::vector<uint64_t> layer_state_bytes(const ModelDescription& model,
                                                         const Workload& workload,

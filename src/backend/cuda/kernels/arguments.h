@@ -26,10 +26,12 @@ struct alignas(16) Vector {
 };
 
 // `packed` is bf16 in 12 bits: a sign, 4 bits of exponent above the row's lowest, and the mantissa.
+// `top_bytes` is no matrix's form: it reads only a packed one's `high` plane, for a draft.
 // The last four are quantised: `nibbles` are 4-bit integers, `levels` are 4-bit floats or choices from a
 // table, and `bytes` are integers of 3 to 8 bits or FP8. `general` is slower. It takes blocks as the file has
 // them, or integers whose groups are not runs of inputs.
-enum class Form : uint32_t { packed, bf16, f16, f32, nibbles, levels, bytes, general };
+enum class Form : uint32_t { packed, top_bytes, bf16, f16, f32, nibbles, levels, bytes, general };
+constexpr bool reads_packed(Form form) { return form <= Form::top_bytes; }
 constexpr bool is_coded(Form form) { return form >= Form::nibbles; }
 
 // Numbers that groups of a row's inputs share, as [tile][group][part][g], in pairs for rows g and g + 8. Part
@@ -132,11 +134,11 @@ struct RowCount {
 };
 
 struct RowQuery {
-  enum class Kind : uint32_t { score, choice };
+  enum class Kind : uint32_t { score, choice, guess };
 
   Kind kind;
   uint32_t logit_row;
-  uint32_t token;  // To score.
+  uint32_t token;  // To score, or that a guess lies below.
   uint32_t top_count;
   uint64_t noise_key;
   float inverse_temperature;  // 0 for greedy.
@@ -164,6 +166,7 @@ struct RowChoice {
 struct RowResult {
   RowChoice choice;
   uint32_t is_finite;
+  float lead;  // Of a guess.
   RowChoice top[kMostTopTokens];
 };
 

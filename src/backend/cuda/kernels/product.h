@@ -109,7 +109,7 @@ struct Product {
       const uint32_t b1 = quarter % 2 != 0 ? inputs.w : inputs.y;
       if constexpr (!kAsF16) {
         mma_bf16(sums, registers + 4 * quarter, b0, b1);
-      } else if constexpr (kForm == Form::packed || kForm == Form::bf16) {
+      } else if constexpr (reads_packed(kForm) || kForm == Form::bf16) {
         mma_f16_in_halves(sums, registers + 4 * quarter, b0, b1);
       } else {
         mma_f16(sums, registers + 4 * quarter, b0, b1);
@@ -172,7 +172,7 @@ struct Product {
     for (int t = 0; t < kTiles; ++t) {
       SNUG_UNROLL
       for (int d = 0; d < kAhead; ++d) ring[d][t].load(matrix, tile(t), smaller(first + d, matrix.steps - 1));
-      if (kForm == Form::packed || Weights::kIsScaled) tops[t].load(matrix, tile(t));
+      if (reads_packed(kForm) || Weights::kIsScaled) tops[t].load(matrix, tile(t));
       if (kForm == Form::packed && first < end) fixes[t] = load_fix(matrix, tile(t), kIsSplit ? warp : 0);
     }
     if (in.groups == nullptr) {
@@ -266,9 +266,7 @@ product(SNUG_ARGUMENTS ProductArguments in) {
 template <Form kForm, bool kAsF16, bool kIsSplit, int kTiles, int kGroups, int kAhead>
 ProductKernel product_kernel() {
   constexpr int kOwnGroups = kForm == Form::f32 && kGroups > 4 ? 4 : kGroups;
-  constexpr int kMostAhead = kForm == Form::packed || is_coded(kForm) ? 4
-                             : kForm == Form::f32                     ? 2 / kTiles
-                                                                      : 2;
+  constexpr int kMostAhead = reads_packed(kForm) || is_coded(kForm) ? 4 : kForm == Form::f32 ? 2 / kTiles : 2;
   using Shape = Product < kForm, kAsF16, kIsSplit, kTiles, kOwnGroups,
         kAhead<kMostAhead ? kAhead : kMostAhead>;
   constexpr uint32_t kThreads = Shape::kWarps * 32;

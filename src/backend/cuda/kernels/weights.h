@@ -50,22 +50,27 @@ template <Form kForm>
 struct StoredStep {
   static constexpr int kHigh = high_vectors(kForm);
 
-  Vector vectors[kHigh + (kForm == Form::packed ? 1 : 2)];
+  Vector vectors[kHigh + (kForm == Form::top_bytes ? 0 : kForm == Form::packed ? 1 : 2)];
 
   SNUG_DEVICE void load(const Matrix& matrix, uint32_t tile, uint32_t step) {
     const size_t index = size_t{tile} * matrix.steps + step;
     SNUG_UNROLL
     for (int i = 0; i < kHigh; ++i)
       vectors[i] = load_once(matrix.high + (index * kHigh + i) * 32 + lane_number());
-    vectors[kHigh] = load_once(matrix.low + index * 32 + lane_number());
-    if constexpr (kForm != Form::packed)
+    if constexpr (kForm != Form::top_bytes)
+      vectors[kHigh] = load_once(matrix.low + index * 32 + lane_number());
+    if constexpr (!reads_packed(kForm))
       vectors[kHigh + 1] = load_once(matrix.extra + index * 32 + lane_number());
   }
 
   // A pair of 16-bit weights. A packed one may still need its fix.
   [[nodiscard]] SNUG_DEVICE uint32_t pair(int r, const Tops& tops) const {
-    if constexpr (kForm != Form::packed) {
+    if constexpr (!reads_packed(kForm)) {
       return word_of(vectors[r / 4], r % 4);
+    } else if constexpr (kForm == Form::top_bytes) {
+      // The missing four bits are taken to be in the middle of their range.
+      const uint32_t top = word_of(vectors[r / 8], r / 2 % 4) << r % 2 * 8;
+      return ((top >> 4 & 0x07f007f0) | (top & 0x80008000)) + (packing_base(tops.of[r % 2]) + 8) * 0x10001;
     } else {
       const uint32_t top = word_of(vectors[r / 8], r / 2 % 4) << r % 2 * 8;
       const uint32_t low = word_of(vectors[2], r / 4);
