@@ -27,7 +27,7 @@ Json gpu_reports(const Model& model) {
 }  // namespace
 
 Json speculation_report(Model& model) {
-  constexpr const char* kMethods[] = {"off", "lookup", "self", "draft"};
+  constexpr const char* kMethods[] = {"off", "lookup", "self", "draft", "mtp"};
   const GuessCounts counts =
       model.engine().speculator() != nullptr ? model.engine().speculator()->counts() : GuessCounts();
   return Json::Object{{"method", kMethods[static_cast<int>(model.guess_method())]},

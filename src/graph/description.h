@@ -40,9 +40,13 @@ struct StateKind {
   // A sparse kind may have one key for a group of tokens, in the page of their last. A power of two.
   uint32_t group_tokens = 1;
 
+  bool skips_first_token = false;  // No later token sees it. Not with a window.
+  // Only guesses depend on it, so a sequence whose window has lost a page goes on with any other.
+  bool is_disposable = false;
+
   // The first position that a token sees.
   [[nodiscard]] uint32_t first_seen(uint32_t position) const {
-    if (window == 0) return 0;
+    if (window == 0) return skips_first_token ? std::min(position, 1U) : 0;
     return is_chunked ? position / window * window : position + 1 - std::min(position + 1, window);
   }
   // One past the last. An encoder's window reaches as far ahead as behind.
@@ -75,6 +79,7 @@ struct PositionBias {
   std::vector<uint32_t> buckets;
 };
 
+struct MtpLayer;
 struct Pooling;
 struct Adapter {
   std::string name;
@@ -112,6 +117,10 @@ struct ModelDescription {
   // Null if it generates. Otherwise the last stage gives hidden states, and this makes a text's vector of
   // them.
   std::shared_ptr<const Pooling> pooling;
+  // The checkpoint's multi-token prediction layer, if it has one. It is unused unless with_mtp() has made it
+  // the draft stages.
+  std::shared_ptr<const MtpLayer> mtp;
+  bool drafts_with_mtp = false;
 
   [[nodiscard]] bool has_encoder() const { return !encoder_stages.empty() && !vision; }
   [[nodiscard]] bool is_in_tower(const Weight& weight) const { return weight.in_encoder && vision; }

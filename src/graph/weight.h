@@ -86,6 +86,7 @@ struct Weight {
   // A second, narrower reading of a matrix, for ModelDescription::draft_stages. Never left on disk.
   bool is_copy = false;
   std::optional<AdapterId> adapter;  // If it is read only for that adapter's rows.
+  bool in_mtp = false;               // Of the multi-token prediction layer, which only guesses.
 
   [[nodiscard]] const Encoding& stored_encoding() const {
     return narrowed_from != nullptr ? *narrowed_from : *encoding;

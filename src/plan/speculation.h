@@ -12,7 +12,7 @@ namespace snug {
 inline constexpr uint32_t kMostGuesses = kRollBackTokens - 1;
 
 // Guesses are looked up in the text under every method but `off`.
-enum class GuessMethod { off, lookup, self, draft_model };
+enum class GuessMethod { off, lookup, self, draft_model, mtp };
 
 // What a lone sequence can expect of a draft, if the model is a trained one.
 struct GuessForecast {
@@ -30,12 +30,9 @@ struct SpeculativePlan {
   std::shared_ptr<const ModelDescription> with_copy;
   GuessForecast forecast;  // If it has a draft.
 
-  [[nodiscard]] bool has_draft() const {
-    return method == GuessMethod::self || method == GuessMethod::draft_model;
-  }
+  [[nodiscard]] bool has_draft() const { return method != GuessMethod::off && method != GuessMethod::lookup; }
 };
 
-// A recurrent state cannot take a wrong guess back.
 bool can_speculate(const ModelDescription& model);
 // False too if its matrices have so few bits already that a copy would be little smaller.
 bool can_draft_for_itself(const ModelDescription& model);

@@ -29,6 +29,8 @@ struct Workload {
   // What each pool holds, at least one sequence. By default, as much as all of them could need.
   std::optional<uint32_t> pool_tokens;
   uint32_t image_tokens = 0;  // For a model with a vision tower: the most that one image has.
+  // So many sequences at once can keep a second recurrent state, which they need in order to guess.
+  uint32_t guessing_sequences = 0;
 
   [[nodiscard]] uint32_t all_logit_rows() const { return concurrency * logit_rows + guess_rows; }
   [[nodiscard]] bool fixes_pass_rows(const ModelDescription& model) const {

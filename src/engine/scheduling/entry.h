@@ -66,6 +66,10 @@ struct Entry {
   [[nodiscard]] size_t unseen() const {
     return is_parked() ? 0 : known().size() - sequence().tokens().size();
   }
+  // Whether it has only its last token to see, after any accepted guesses that recurrent state must replay.
+  [[nodiscard]] bool is_decoding() const {
+    return unseen() > 0 && unseen() <= 1 + sequence().tokens_to_replay() && !is_scoring();
+  }
   [[nodiscard]] std::span<const TokenId> reusable() const;
   // Takes over what others have computed of those.
   void reuse_pages() const;

@@ -32,6 +32,15 @@ class Sequence {
   // Recurrent state cannot be run backwards. This keeps a copy of it shortly before the end of a prompt,
   // which is where the next turn of a chat will differ.
   void keep_state_near(size_t prompt_tokens);
+  // So that guesses can be taken back: keeps the recurrent state after `count` tokens, until the next roll
+  // back. It has no more tokens than that yet. False if there is no page for it; true if nothing is
+  // recurrent.
+  [[nodiscard]] bool keep_state_at(size_t count);
+  // How many tokens the last roll back dropped only to get to that state, and have not been seen again. Their
+  // keys and values are still there.
+  [[nodiscard]] size_t tokens_to_replay() const {
+    return replay_end_ > tokens_.size() ? replay_end_ - tokens_.size() : 0;
+  }
   // Takes any pages that it lacks for `count` more tokens. False, with nothing taken, if the context or a
   // pool is too short.
   [[nodiscard]] bool make_room(size_t count);
@@ -71,6 +80,8 @@ class Sequence {
   [[nodiscard]] size_t first_page_seen(size_t pool, size_t position) const;
   void drop_pages_before(size_t pool, size_t page);
   void give_back(uint32_t& recurrent_page);
+  // Gives up what keep_state_at() kept. Returns how many of the first `count` tokens still have their state.
+  size_t restore_state(size_t count);
   void plan_snapshot(size_t count, Recurrence& recurrence);
   // How many of `wanted`'s pages every pool can supply.
   size_t count_reusable_pages(std::span<const TokenId> wanted);
@@ -97,6 +108,9 @@ class Sequence {
   uint32_t borrowed_page_ = kNoPage;  // Published by another, and where the next pass starts from.
   uint32_t snapshot_page_ = kNoPage;
   size_t snapshot_tokens_ = 0;
+  uint32_t undo_page_ = kNoPage;  // See keep_state_at().
+  size_t undo_tokens_ = 0;
+  size_t replay_end_ = 0;
   // Where snapshots are wanted: where it parts from an earlier sequence, and near its prompt's end. 0 for
   // none.
   size_t fork_tokens_ = 0;
