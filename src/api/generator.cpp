@@ -3,21 +3,26 @@
 #include "api/requests/answer_reader.h"
 #include "api/requests/job_order.h"
 #include "chat/answer_parser.h"
+#include "engine/scheduling/scheduler.h"
 
 namespace snug {
 
 Generator::Generator(Model& model)
     : model_(model),
-      scheduler_(model.engine().runner(),
-                 {.concurrency = model.beam_slots(), .keeps_last_sequence = model.beam_slots() == 1},
-                 model.engine().speculator()) {}
+      scheduler_(
+          std::make_unique<Scheduler>(model.engine().runner(),
+                                      Scheduler::Settings{.concurrency = model.beam_slots(),
+                                                          .keeps_last_sequence = model.beam_slots() == 1},
+                                      model.engine().speculator())) {}
+
+Generator::~Generator() = default;
 
 void Generator::finish(const Jobs& jobs, const std::function<void()>& after_pass) {
   const std::shared_ptr<Job>& job = jobs[0];
-  scheduler_.add(jobs);
+  scheduler_->add(jobs);
   try {
-    while (!scheduler_.is_idle()) {
-      scheduler_.step();
+    while (!scheduler_->is_idle()) {
+      scheduler_->step();
       if (after_pass) after_pass();
     }
   } catch (...) {

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 
 #include "api/model.h"
-#include "engine/scheduling/scheduler.h"
+#include "engine/scheduling/job.h"
 
 namespace snug {
+
+class Scheduler;
 
 // Answers one request at a time, on the caller's thread. What a request shares with the start of the one
 // before it is not computed again. Borrows the model, which has been loaded.
@@ -17,6 +20,7 @@ class Generator {
   using OnToken = std::function<void(std::string_view text, std::optional<TokenId> token)>;
 
   explicit Generator(Model& model);
+  ~Generator();
 
   // `prompt` is the request's, encoded.
   Answer generate(const Request& request, std::vector<TokenId> prompt, const OnToken& on_token);
@@ -25,7 +29,7 @@ class Generator {
 
  private:
   Model& model_;
-  Scheduler scheduler_;
+  std::unique_ptr<Scheduler> scheduler_;
 };
 
 }  // namespace snug

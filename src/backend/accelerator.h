@@ -54,6 +54,10 @@ class Accelerator : public Backend {
   virtual void load(cpu::Device& host, WeightSource& weights, std::span<std::byte> gather,
                     Reporter& reporter) = 0;
 
+  // After allocate(), for two GPUs that each have one run of a decoder's pass, where this one's inputs are
+  // the other's outputs. True if it will take them without the host.
+  [[nodiscard]] virtual bool follow(Accelerator& /*previous*/) { return false; }
+
   // Counted at the allocator or, on a discrete GPU, the fall in its free memory if that is more.
   [[nodiscard]] virtual uint64_t peak_bytes() = 0;
   // Waits for the passes under way.

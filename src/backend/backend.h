@@ -37,8 +37,12 @@ class Backend {
   virtual void execute(const Run& run, const HostValues& ram) = 0;
   virtual void end_pass() {}
 
-  // Only of a back end that finishes passes, for one of its last two. Waits for it. A query that came with
-  // the pass must be the same again; any other must be for the last pass.
+  // For the last pass, by logit row: starts on queries that did not come with it, and does not wait. They
+  // then count as if they had. Those of the kind `later` are left out. False if it cannot.
+  virtual bool answer_late(PassId /*pass*/, std::span<const Query> /*queries*/) { return false; }
+  // Only of a back end that finishes passes, for one of its last two or, at the end of a chain of GPUs, of as
+  // many as those are. Waits for it. A query that came with the pass must be the same again; any other must
+  // be for the last pass.
   virtual Result result(PassId /*pass*/, uint32_t /*row*/, const Query& /*query*/) {
     abort_on_bug("this back end leaves its logits in RAM", __FILE__, __LINE__);
   }

@@ -8,7 +8,7 @@ namespace snug::cli {
 namespace {
 
 Json::Object json_of(const server::batch::Summary& summary, const std::string& output) {
-  const Scheduler::Counts& counts = summary.counts;
+  const SchedulerCounts& counts = summary.counts;
   return {{"output", output},
           {"request_counts", Json::Object{{"total", summary.lines},
                                           {"completed", summary.completed},
@@ -35,7 +35,7 @@ std::string text_of(const server::batch::Summary& summary, const std::string& ou
   std::string text = fmt::format("{}: {} completed, {} failed", output, summary.completed, summary.failed);
   if (summary.resumed > 0) text += fmt::format("; {} of those by an earlier run", summary.resumed);
   if (summary.left > 0) text += fmt::format("; {} left for more memory", summary.left);
-  const Scheduler::Counts& counts = summary.counts;
+  const SchedulerCounts& counts = summary.counts;
   if (counts.passes == 0) return text + "\n";
   return fmt::format(
       "{}\n{} prompt tokens, {} more from shared prefixes, and {} new ones in {:.1f} s: {:.1f} tokens/s; "

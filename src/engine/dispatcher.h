@@ -23,6 +23,8 @@ class Dispatcher {
   [[nodiscard]] bool note_adapters(const Pass& pass);
   // Whether one GPU does all of such a pass, and so can feed its choices to the next.
   [[nodiscard]] bool can_run_ahead(Part part = Part::decoder) const;
+  // How many decoder passes are worth having under way at once.
+  [[nodiscard]] uint32_t most_passes() const { return most_passes_; }
 
  private:
   // From one operation on, up to the end of the part or, if it `stops_early`, the last attention.
@@ -39,6 +41,7 @@ class Dispatcher {
   WeightSource& weights_;
   Programs programs_;
   OperationId last_stateful_;
+  uint32_t most_passes_ = 1;
   bool streams_adapters_ = false;
   // If so, in order: those of the pass, of its logit rows, and of the pass before.
   std::vector<AdapterId> adapters_, narrow_adapters_, last_adapters_;

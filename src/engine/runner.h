@@ -47,6 +47,12 @@ class Runner {
   // finite. It is for the last pass or, if the runner can run ahead and the query came with the pass, the one
   // before.
   Result result(PassId pass, size_t row, const Query& query);
+  // See Backend::answer_late().
+  [[nodiscard]] bool answer_late(PassId pass, std::span<const Query> queries) {
+    return finisher_ != nullptr && finisher_->answer_late(pass, queries);
+  }
+  // The results of so many of the last passes can still be had, for queries that came with them.
+  [[nodiscard]] uint32_t most_passes() const { return dispatcher_.most_passes(); }
   // The first results of the last pass, where those are in RAM, as a pooling model's always are.
   [[nodiscard]] Rows outputs(size_t rows) const;
   [[nodiscard]] bool can_run_ahead(Part part = Part::decoder) const {

@@ -17,6 +17,8 @@ namespace snug {
 inline constexpr uint32_t kPageTokens = 16;
 // A window keeps this many tokens more than it sees, so that they can be taken back.
 inline constexpr uint32_t kRollBackTokens = 32;
+// The most passes that have started and whose results are still wanted. A chain of GPUs has one on each.
+inline constexpr uint32_t kMostPassesUnderWay = 8;
 
 // A sequence's pages in one pool, in order of position. Those that a window has left behind may be kNoPage.
 using PageTable = std::vector<uint32_t>;

@@ -50,6 +50,7 @@ struct ModelOptions {
   bool has_q8_cache = false;
   std::optional<bool> packs;  // By default, where that is faster.
   uint32_t concurrency = 1;
+  bool raises_concurrency = false;  // For a server, as far as its GPUs have room.
   DeviceChoice device = DeviceChoice::automatic;
   std::vector<uint64_t> vram_bytes;  // None, one for all the GPUs, or one for each.
   std::optional<double> vram_share;  // Of each GPU's whole memory, where no size is given.

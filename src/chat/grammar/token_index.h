@@ -22,6 +22,12 @@ struct TokenIndex {
     uint16_t shared_bytes;  // With the entry before.
     uint16_t own_bytes;     // Next in `endings`.
   };
+  // A run of kBlockEntries entries, which can be skipped whole if they all share a byte that has failed.
+  struct Block {
+    uint32_t ending_bytes;
+    uint16_t shared_bytes;  // The fewest.
+  };
+  static constexpr size_t kBlockEntries = 32;
   using Speller = std::function<std::string(TokenId)>;
 
   // A bound, while it is made and after.
@@ -32,6 +38,7 @@ struct TokenIndex {
   TokenIndex(uint32_t token_count, const Speller& spell);
 
   std::vector<Entry> entries;  // The plain ones come last, in an order of their own.
+  std::vector<Block> blocks;
   size_t first_plain = 0;
   std::vector<uint8_t> plain_bytes;  // By token. More than kMostPlainBytes if it is not plain.
   std::vector<uint8_t> endings;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/runner.h"
+#include "engine/scheduling/counts.h"
 #include "engine/scheduling/roster.h"
 
 namespace snug {
@@ -13,20 +14,7 @@ namespace snug {
 // For one thread. Borrows the runner and the speculator, which may be null.
 class Scheduler {
  public:
-  struct Counts {
-    size_t running = 0;
-    size_t waiting = 0;
-    size_t held_pages = 0;  // Of the fullest pool.
-    size_t pages = 0;
-    uint64_t passes = 0;
-    uint64_t passes_ahead = 0;  // Started before the results of the one before were taken.
-    uint64_t pauses = 0;
-    uint64_t prompt_tokens = 0;  // Computed, again after a pause too.
-    uint64_t cached_tokens = 0;
-    uint64_t new_tokens = 0;
-    uint64_t guessed_tokens = 0;
-    uint64_t accepted_tokens = 0;
-  };
+  using Counts = SchedulerCounts;
 
   struct Settings {
     uint32_t concurrency = 1;
