@@ -6,6 +6,7 @@
 #include "api/pooling/pooling_service.h"
 #include "api/requests/job_order.h"
 #include "api/requests/thought_budget.h"
+#include "engine/scheduling/scheduler.h"
 
 namespace snug {
 namespace {
@@ -25,18 +26,22 @@ Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting, 
       format_(format),
       most_open_(size_t{most_waiting} + model.concurrency()),
       on_progress_(std::move(on_progress)),
-      scheduler_(model.engine().runner(),
-                 {.concurrency = model.description().pooling ? 1 : model.concurrency(),
-                  .rows_beside_streams =
-                      model.has_backlog() ? UINT32_MAX : rows_beside_streams(model.plan().models[0]),
-                  .on_end = std::move(on_end),
-                  .is_for_throughput = model.has_backlog()},
-                 model.engine().speculator()),
+      scheduler_(std::make_unique<Scheduler>(
+          model.engine().runner(),
+          Scheduler::Settings{.concurrency = model.description().pooling ? 1 : model.concurrency(),
+                              .rows_beside_streams = model.has_backlog()
+                                                         ? UINT32_MAX
+                                                         : rows_beside_streams(model.plan().models[0]),
+                              .on_end = std::move(on_end),
+                              .is_for_throughput = model.has_backlog()},
+          model.engine().speculator())),
       disk_(model.engine().runner().weights().files_in_use(), reporter),
-      counts_(scheduler_.counts()),
+      counts_(scheduler_->counts()),
       pooling_(std::make_shared<PoolingService>(model, most_open_, reporter, on_progress_)) {
   model.encoder().tokenizer();  // Refuses if there is none.
 }
+
+Service::~Service() = default;
 
 JobOrder Service::make_order(const Request& request, std::vector<TokenId> prompt) {
   JobOrder order = snug::make_order(model_, request, std::move(prompt));
@@ -82,9 +87,9 @@ bool Service::submit(const Jobs& jobs) {
   return true;
 }
 
-Scheduler::Counts Service::counts() const {
+SchedulerCounts Service::counts() const {
   const std::lock_guard lock(mutex_);
-  Scheduler::Counts counts = counts_;
+  SchedulerCounts counts = counts_;
   for (const Jobs& jobs : arrivals_) counts.waiting += jobs.size();
   return counts;
 }
@@ -107,18 +112,18 @@ void Service::run() {
   }
   while (true) {
     has_news_.wait_for(lock, std::chrono::duration<double>(DiskWatch::kSecondsBetweenChecks),
-                       [&] { return is_stopping_ || !arrivals_.empty() || !scheduler_.is_idle(); });
+                       [&] { return is_stopping_ || !arrivals_.empty() || !scheduler_->is_idle(); });
     if (is_stopping_) return;
-    for (const Jobs& jobs : arrivals_) scheduler_.add(jobs);
+    for (const Jobs& jobs : arrivals_) scheduler_->add(jobs);
     arrivals_.clear();
-    counts_ = scheduler_.counts();
+    counts_ = scheduler_->counts();
     lock.unlock();
-    if (!scheduler_.is_idle()) turn.work();
-    scheduler_.step();
-    if (scheduler_.is_idle()) turn.rest();
+    if (!scheduler_->is_idle()) turn.work();
+    scheduler_->step();
+    if (scheduler_->is_idle()) turn.rest();
     disk_.check_if_due();
     lock.lock();
-    counts_ = scheduler_.counts();
+    counts_ = scheduler_->counts();
     on_progress_();
   }
 }

@@ -11,11 +11,13 @@
 #include "api/model.h"
 #include "api/requests/grammar_enforcer.h"
 #include "chat/chat_format.h"
-#include "engine/scheduling/scheduler.h"
+#include "engine/scheduling/counts.h"
+#include "engine/scheduling/job.h"
 
 namespace snug {
 
 class PoolingService;
+class Scheduler;
 
 // A model that serves many requests at once. One thread calls run(), one encodes prompts and submits, and any
 // may do the rest. Borrows the model, which has been loaded for serving, and its chat format.
@@ -24,6 +26,7 @@ class Service {
   // Both are called on the engine's thread: for each job as it ends, and after each pass.
   Service(Model& model, const ChatFormat& format, uint32_t most_waiting, Reporter& reporter,
           std::function<void(const Job&)> on_end, std::function<void()> on_progress);
+  ~Service();
 
   [[nodiscard]] Model& model() const { return model_; }
   // The embedders and rerankers: the model itself if it is one, and its side models.
@@ -43,7 +46,7 @@ class Service {
   // For further requests.
   [[nodiscard]] size_t free_places();
   // As of the last pass.
-  [[nodiscard]] Scheduler::Counts counts() const;
+  [[nodiscard]] SchedulerCounts counts() const;
   [[nodiscard]] bool can_read_weights() const;
   [[nodiscard]] bool has_failed_gpu() const;
 
@@ -57,14 +60,14 @@ class Service {
   std::map<const Tokenizer*, GrammarEnforcer> enforcers_;  // Each from the first request that needs it.
   size_t most_open_;
   std::function<void()> on_progress_;
-  Scheduler scheduler_;
+  std::unique_ptr<Scheduler> scheduler_;
   DiskWatch disk_;
 
   mutable std::mutex mutex_;
   std::condition_variable has_news_;
   std::vector<Jobs> arrivals_;
   std::vector<std::vector<std::weak_ptr<Job>>> open_;  // The jobs of each request that may be unfinished.
-  Scheduler::Counts counts_;
+  SchedulerCounts counts_;
   bool is_stopping_ = false;
   std::shared_ptr<PoolingService> pooling_;
 };

@@ -10,7 +10,7 @@
 namespace snug::server {
 
 struct Settings {
-  ModelOptions model{.concurrency = 16};
+  ModelOptions model{.concurrency = 16, .raises_concurrency = true};
   Endpoint endpoint;
   std::string api_key;      // Empty for none.
   std::string served_name;  // Empty for the model's own.

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/reporter.h"
-#include "engine/scheduling/scheduler.h"
+#include "engine/scheduling/counts.h"
 #include "server/settings.h"
 
 namespace snug::server::batch {
@@ -28,7 +28,7 @@ struct Summary {
   std::string first_error;
   uint64_t left = 0;  // With no result, for want of memory.
   std::string first_left;
-  Scheduler::Counts counts;
+  SchedulerCounts counts;
   uint32_t concurrency = 0;
   uint32_t context_tokens = 0;
   uint32_t pass_rows = 0;

@@ -49,7 +49,7 @@ void Metrics::count_failure(const char* cause) {
   ++failures_[cause];
 }
 
-std::string Metrics::text(const Scheduler::Counts& counts, const PoolingService& pooling) const {
+std::string Metrics::text(const SchedulerCounts& counts, const PoolingService& pooling) const {
   std::string text;
   const auto add = [&](std::string_view type, std::string_view name, auto value) {
     text += fmt::format("# TYPE {0} {1}\n{0} {2}\n", name, type, value);

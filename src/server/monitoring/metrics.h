@@ -4,8 +4,10 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <vector>
 
-#include "engine/scheduling/scheduler.h"
+#include "engine/scheduling/counts.h"
+#include "engine/scheduling/job.h"
 
 namespace snug {
 class PoolingService;
@@ -20,7 +22,7 @@ class Metrics {
 
   void count_end(const Job& job);
   void count_failure(const char* cause);
-  [[nodiscard]] std::string text(const Scheduler::Counts& counts, const PoolingService& pooling) const;
+  [[nodiscard]] std::string text(const SchedulerCounts& counts, const PoolingService& pooling) const;
 
  private:
   // Each bucket's bound is twice the last.

@@ -30,7 +30,7 @@ Json pooling_of(const ModelDescription& model) {
 Json status_of(const Context& context) {
   const Model& model = context.service.model();
   const ModelPlan& plan = model.plan().models[0];
-  const Scheduler::Counts counts = context.service.counts();
+  const SchedulerCounts counts = context.service.counts();
   Json::Array devices;
   for (size_t site = 0; site < plan.gpu.gpus.size(); ++site) {
     const GpuShare& share = plan.gpu.gpus[site];
