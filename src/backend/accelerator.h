@@ -40,6 +40,12 @@ struct ExpertTraffic {
   uint64_t moved_bytes = 0;  // Into VRAM or through it, as the GPU lays them out.
 };
 
+// State that has moved between VRAM and RAM.
+struct PageTraffic {
+  uint64_t in_bytes = 0;
+  uint64_t out_bytes = 0;
+};
+
 // The back end of one GPU, laid out by the plan.
 class Accelerator : public Backend {
  public:
@@ -64,6 +70,7 @@ class Accelerator : public Backend {
   [[nodiscard]] virtual ExpertTraffic expert_traffic() { return {}; }
   // Of its own part of a pass with so many rows. Only before the first real pass.
   virtual double measure_pass_seconds(uint32_t rows) = 0;
+  [[nodiscard]] virtual PageTraffic page_traffic() const { return {}; }
   // Whether an error has left it unable to run any further pass. For any thread.
   [[nodiscard]] virtual bool has_failed() const { return false; }
 };

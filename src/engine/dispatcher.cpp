@@ -32,6 +32,16 @@ bool Dispatcher::can_run_ahead(Part part) const {
   return runs.size() == 1 && runs[0].site != kHost;
 }
 
+gpu::PageTraffic Dispatcher::page_traffic() const {
+  gpu::PageTraffic all;
+  for (const gpu::Accelerator* const gpu : gpus_) {
+    if (gpu == nullptr) continue;
+    all.in_bytes += gpu->page_traffic().in_bytes;
+    all.out_bytes += gpu->page_traffic().out_bytes;
+  }
+  return all;
+}
+
 Backend* Dispatcher::run(const Pass& pass) {
   SNUG_CHECK(pass.rows <= plan_.pass_rows && pass.logit_rows <= plan_.logit_rows);
   SNUG_CHECK(pass.part != Part::draft || pass.logit_rows == pass.rows);

@@ -25,6 +25,8 @@ class Dispatcher {
   [[nodiscard]] bool can_run_ahead(Part part = Part::decoder) const;
   // How many decoder passes are worth having under way at once.
   [[nodiscard]] uint32_t most_passes() const { return most_passes_; }
+  // Of all the GPUs.
+  [[nodiscard]] gpu::PageTraffic page_traffic() const;
 
  private:
   // From one operation on, up to the end of the part or, if it `stops_early`, the last attention.

@@ -34,6 +34,7 @@ class Runner {
   [[nodiscard]] WeightStore& weights() { return weights_; }
   [[nodiscard]] Sampler& sampler() { return sampler_; }
   [[nodiscard]] std::span<PagePool> pools() { return pools_; }
+  [[nodiscard]] gpu::PageTraffic page_traffic() const { return dispatcher_.page_traffic(); }
   [[nodiscard]] uint32_t short_tokens() const { return model_.short_tokens; }
   [[nodiscard]] Sequence new_sequence() { return {pools_, plan_.context_tokens, model_.short_tokens}; }
 

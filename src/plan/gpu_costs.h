@@ -56,6 +56,10 @@ class GpuCosts {
   virtual void add_tiers(const ModelDescription& /*model*/, const GpuRequest& /*request*/,
                          GpuPlan& /*plan*/) const {}
 
+  // Gives evicted state some of the RAM that a finished plan leaves, if that pays.
+  virtual void add_swap(const ModelDescription& /*model*/, const GpuRequest& /*request*/,
+                        uint64_t /*spare_bytes*/, GpuPlan& /*plan*/) const {}
+
   // One that it lacks runs on the processor, with all that shares its state.
   [[nodiscard]] virtual bool has_operation(const Operation::Action& /*action*/) const { return true; }
   [[nodiscard]] virtual bool takes_experts(const ModelDescription& /*model*/,

@@ -52,6 +52,7 @@ struct GpuRequest {
   bool holds_copy = false;
   uint64_t mappable_bytes = 0;  // RAM on offer for what VRAM cannot hold. make_plan() sets it.
   bool may_pin = true;
+  std::optional<uint64_t> swap_bytes;  // The most RAM for evicted state, if the user has said.
 };
 
 // Every byte on one GPU. All but the budget are 0 if it goes unused.
@@ -73,6 +74,9 @@ struct GpuShare {
   uint64_t mapped_expert_bytes = 0;
   uint64_t mapped_state_bytes = 0;
   uint64_t link_bytes_per_pass = 0;  // What a pass of one token reads of that.
+
+  // How much of each pool of state lies in its VRAM, if not all. The rest is in pinned RAM.
+  std::optional<uint32_t> vram_tokens;
 
   [[nodiscard]] uint64_t mapped_bytes() const {
     return mapped_weight_bytes + mapped_expert_bytes + mapped_state_bytes;
@@ -117,6 +121,7 @@ struct GpuPlan {
   uint64_t stream_buffer_bytes = 0;
 
   Workload workload;
+  uint32_t swap_tokens = 0;  // How much state that no sequence holds is kept beyond the pools, in pinned RAM.
   uint32_t pass_rows = 0;
   bool may_hold_experts = false;
   std::vector<ExpertTiers> expert_tiers;  // By mixture. Empty if no GPU caches any.

@@ -48,7 +48,8 @@ struct ModelOptions {
   std::optional<uint32_t> prefill_chunk;
   bool lowers_context = false;  // To the model's limit, instead of refusing more.
   bool has_q8_cache = false;
-  std::optional<bool> packs;  // By default, where that is faster.
+  std::optional<uint64_t> swap_bytes;  // See GpuRequest.
+  std::optional<bool> packs;           // By default, where that is faster.
   uint32_t concurrency = 1;
   bool raises_concurrency = false;  // For a server, as far as its GPUs have room.
   DeviceChoice device = DeviceChoice::automatic;

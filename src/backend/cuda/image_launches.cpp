@@ -10,7 +10,7 @@ namespace {
 // The patches' rows follow the keys and values of the tower's one layer.
 PatchArguments patches_of(const Launcher& launcher, StateSlot slot, uint32_t first_column) {
   const Cache cache = cache_of(launcher.home, slot);
-  std::byte* const start = cache.data + uint64_t{2} * cache.heads * cache.page_count * cache.page_bytes;
+  std::byte* const start = cache.frames.start_of(2 * cache.heads, 0, cache.page_bytes);
   return {.pass = launcher.pass,
           .kept = reinterpret_cast<float*>(start) + first_column,
           .stride = launcher.model.states[slot.kind].patch_floats,

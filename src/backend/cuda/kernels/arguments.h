@@ -121,6 +121,8 @@ struct ItemList {
 struct AttentionWork {
   const Sight* sights;  // By sequence.
   ItemList whole, split, merge;
+  const uint32_t* gathered;  // The frames in RAM that are copied to VRAM before a layer reads them.
+  uint32_t gathered_count;
 };
 
 struct RowBias {
