@@ -50,14 +50,13 @@ void add_latent_kernel(Launcher& launcher, const AttentionLayout& layout, uint64
 Cache cache_of(const Residence& home, StateSlot slot) {
   const StateKind& kind = home.model.states[slot.kind];
   const CacheType type = home.model.cache_type(kind);
-  return {home.caches[slot.kind][slot.layer],
+  return {{{{home.caches[slot.kind][slot.layer], home.page_counts[slot.kind]}}},
           type == CacheType::f32   ? CacheForm::f32
           : type == CacheType::f16 ? CacheForm::f16
                                    : CacheForm::q8,
           slot.kind,
           kind.heads,
           kind.head_width,
-          home.page_counts[slot.kind],
           static_cast<uint32_t>(state_costs::head_page_bytes(kind, type)),
           kind.value_width(),
           kind.latent_width > 0 ? 1U : 0U};

@@ -15,14 +15,13 @@ constexpr uint64_t kRankBlocksEach = 4;
 SparseCache sparse_cache_of(const Residence& home, StateSlot slot) {
   const StateKind& kind = home.model.states[slot.kind];
   const Cache cache = cache_of(home, slot);
-  return {.data = cache.data,
+  return {.frames = cache.frames,
           .form = cache.form,
           .kind = slot.kind,
           .heads = kind.heads,
           .width = kind.head_width,
           .value_width = kind.value_width(),
           .arrays = kind.latent_width > 0 ? 1U : 2U,
-          .page_count = cache.page_count,
           .page_cells = static_cast<uint32_t>(state_costs::cells_per_page(kind)),
           .cell_bytes = static_cast<uint32_t>(state_costs::cell_bytes(kind, home.model.cache_type())),
           .group_tokens = kind.group_tokens,

@@ -7,13 +7,14 @@
 namespace snug {
 
 // A lone sequence gets its pages in the order of memory.
-PagePool::PagePool(uint32_t page_count, Sort sort, uint32_t window, uint32_t spacing)
-    : pages_(page_count, {.holders = 1}),
-      buckets_(page_count + 1, kNone),
+PagePool::PagePool(uint32_t page_count, Sort sort, uint32_t window, uint32_t spacing, uint32_t swap_pages)
+    : pages_(page_count + swap_pages, {.holders = 1}),
+      buckets_(pages_.size() + 1, kNone),
       sort_(sort),
       window_(window),
-      spacing_(spacing) {
-  for (uint32_t page = page_count; page > 0; --page) give_back(page - 1);
+      spacing_(spacing),
+      swap_pages_(swap_pages) {
+  for (uint32_t page = page_count + swap_pages; page > 0; --page) give_back(page - 1);
 }
 
 void PagePool::hold(uint32_t page) {
@@ -25,7 +26,7 @@ void PagePool::hold(uint32_t page) {
 }
 
 uint32_t PagePool::take() {
-  SNUG_CHECK(free_count_ > 0);
+  SNUG_CHECK(free_count() > 0);
   const uint32_t page = first_free_;
   hold(page);
   Page& entry = pages_[page];

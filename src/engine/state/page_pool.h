@@ -27,15 +27,20 @@ class PagePool {
   // What a sequence holds: pages for all its tokens, for its encoder's, for its last few, or one page.
   enum class Sort { whole, of_encoder, window, recurrent };
 
-  PagePool(uint32_t page_count, Sort sort, uint32_t window = 0, uint32_t spacing = 1);
+  // It has `swap_pages` more than can be taken at once, so that published ones last longer.
+  PagePool(uint32_t page_count, Sort sort, uint32_t window = 0, uint32_t spacing = 1,
+           uint32_t swap_pages = 0);
 
   [[nodiscard]] Sort sort() const { return sort_; }
   [[nodiscard]] uint32_t window() const { return window_; }
   // Where one key stands for the tokens of several pages, only the last of those is needed.
   [[nodiscard]] uint32_t spacing() const { return spacing_; }
   [[nodiscard]] bool needs_page(size_t index) const { return (index + 1) % spacing_ == 0; }
-  [[nodiscard]] size_t page_count() const { return pages_.size(); }
-  [[nodiscard]] size_t free_count() const { return free_count_; }
+  // Both leave the swap pages out. Sharing can hold more than page_count(), and then none can be taken.
+  [[nodiscard]] size_t page_count() const { return pages_.size() - swap_pages_; }
+  [[nodiscard]] size_t free_count() const {
+    return free_count_ > swap_pages_ ? free_count_ - swap_pages_ : 0;
+  }
   uint32_t take();
   // Each holder gives the page back.
   void hold(uint32_t page);
@@ -48,6 +53,8 @@ class PagePool {
   std::optional<PrefixId> find(PrefixId before, Tokens tokens);
   // Holds such a page, which there must be.
   uint32_t share(PrefixId before, Tokens tokens);
+
+  bool is_disposable = false;  // See StateKind.
 
  private:
   static constexpr uint32_t kNone = UINT32_MAX;
@@ -75,6 +82,7 @@ class PagePool {
   Sort sort_;
   uint32_t window_;
   uint32_t spacing_;
+  uint32_t swap_pages_;
 };
 
 }  // namespace snug

@@ -232,6 +232,8 @@ SNUG_DEVICE void attend_in_turn(const AttentionArguments& in, const Sight& sight
     Weights weights[2];
     tile.weigh(pages, span, weights);
     const Merge merges[2] = {{all[0], weights[0]}, {all[1], weights[1]}};
+    // Found again, so that the values' addresses need no registers until now.
+    if constexpr (kWidth == 0) pages = pages_of(span);
     tile.mix(pages, [&](int i, int half, float sum) { sums[i] = merges[half](sums[i], sum); });
   }
   // Worked out again, so that the loop need not keep them in registers.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/kernels/frames.h"
 #include "backend/cuda/kernels/kernels.h"
 
 // The kernels of attention and of its cache, and what the host tells them.
@@ -28,7 +29,7 @@ struct Sight {
   uint32_t first_span, spans;
   uint32_t first_slot;  // If its spans are shared out: where their results start, as [token][span].
   uint32_t first_page, last_page;
-  const uint32_t* pages;  // From `first_page` on.
+  const uint32_t* pages;  // Their frames, from `first_page` on.
   const Seen* seen;       // By token.
 };
 
@@ -41,12 +42,12 @@ struct AttentionItem {
 
 enum class CacheForm : uint32_t { f32, f16, q8 };
 
-// One layer's state, as [head][keys, then values][page]. A latent cache has only keys, whose first
+// One layer's state, as [head][keys, then values][frame]. A latent cache has only keys, whose first
 // columns are the values.
 struct Cache {
-  std::byte* data;
+  LayerFrames frames;
   CacheForm form;
-  uint32_t kind, heads, width, page_count, page_bytes;
+  uint32_t kind, heads, width, page_bytes;
   uint32_t value_width, is_latent;
 };
 

@@ -32,10 +32,10 @@ SNUG_DEVICE Q8Number round_to_q8(float value) {
 // A page that the sequence does not see stands for one that it does, whose cells are then masked.
 SNUG_DEVICE std::byte* page_of(const Cache& cache, const Sight& sight, uint32_t head, bool of_values,
                                uint32_t number) {
-  const uint32_t page =
+  const uint32_t frame =
       sight.pages[smaller(larger(number, sight.first_page), sight.last_page) - sight.first_page];
   const uint32_t array = cache.is_latent != 0 ? head : 2 * head + (of_values ? 1 : 0);
-  return cache.data + (size_t{array} * cache.page_count + page) * cache.page_bytes;
+  return cache.frames.start_of(array, frame, cache.page_bytes);
 }
 
 // Keys are summed over columns, and values over tokens.

@@ -19,7 +19,7 @@ class KeyList {
     if (row >= in.pass->rows) return;
     position_ = in.pass->row_infos[row].position;
     const uint32_t end = end_of_keys_seen(in.cache, position_);
-    if (in.window.data != nullptr) in_window_ = position_ + 1 - first_key_seen(in.window, position_);
+    if (in.window.heads > 0) in_window_ = position_ + 1 - first_key_seen(in.window, position_);
     chosen_ = in.choices.data != nullptr ? smaller(in.choice_count, end / in.run) * in.run
                                          : end - first_key_seen(in.cache, position_);
     count_ = in_window_ + chosen_ + (in.sees_tail != 0 ? end % in.run : 0);

@@ -26,10 +26,10 @@ SNUG_DEVICE std::byte* cell_of(const PassHeader* pass, const SparseCache& cache,
                                uint32_t head, bool of_values, uint32_t number) {
   const Sight& sight = pass->attention[cache.kind].sights[sequence];
   const uint32_t position = (number + 1) * cache.group_tokens - 1;
-  const size_t array = head * cache.arrays + (of_values ? cache.arrays - 1 : 0);
-  const size_t page = array * cache.page_count + sight.pages[position / kPageCells - sight.first_page];
-  return cache.data +
-         (page * cache.page_cells + position % kPageCells / cache.group_tokens) * cache.cell_bytes;
+  const uint32_t array = head * cache.arrays + (of_values ? cache.arrays - 1 : 0);
+  const uint32_t frame = sight.pages[position / kPageCells - sight.first_page];
+  return cache.frames.start_of(array, frame, cache.page_cells * cache.cell_bytes) +
+         size_t{position % kPageCells / cache.group_tokens} * cache.cell_bytes;
 }
 
 // From a q8 cell's start.

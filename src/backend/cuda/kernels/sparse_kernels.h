@@ -11,14 +11,14 @@ inline constexpr uint32_t kTileHeads = 16;
 inline constexpr uint32_t kSparsePieceColumns = 512;  // Of values. A wider head is shared out among blocks.
 inline constexpr uint32_t kMostSparseWidth = 1024;
 
-// One layer's state, as [head][keys, then any values][page][cell]. A cell is a head's columns, padded to a
+// One layer's state, as [head][keys, then any values][frame][cell]. A cell is a head's columns, padded to a
 // multiple of 16, and for q8 then their scales.
 struct SparseCache {
-  std::byte* data;
+  LayerFrames frames;
   CacheForm form;
   uint32_t kind, heads, width, value_width;
   uint32_t arrays;  // 1 if the keys serve as values too.
-  uint32_t page_count, page_cells, cell_bytes;
+  uint32_t page_cells, cell_bytes;
   uint32_t group_tokens, window;
 };
 
@@ -51,8 +51,8 @@ struct ChooseKeysArguments {
 
 struct SparseAttentionArguments {
   const PassHeader* pass;
-  SparseCache cache, window;  // The second may have no data.
-  Source queries, choices;    // As the two above.
+  SparseCache cache, window;  // The second may have no heads.
+  Source queries, choices;    // The first has no gaps, and the second may have no data.
   uint32_t group;             // Heads of queries for each of the cache.
   uint32_t choice_count, run, sees_tail;
   float scale;
