@@ -56,6 +56,8 @@ class Accelerator : public Backend {
   [[nodiscard]] virtual bool allocate() = 0;
   // Runs the largest and the smallest pass, so that all that the driver makes on first use is there too.
   [[nodiscard]] virtual bool rehearse() = 0;
+  // Only for a team. `members` is by site, and null for a GPU that is not used. Borrows them.
+  virtual void join_team(std::span<Accelerator* const> /*members*/) {}
   // Borrows the first two for good. `gather` may be empty. May throw WiderThanPlanned.
   virtual void load(cpu::Device& host, WeightSource& weights, std::span<std::byte> gather,
                     Reporter& reporter) = 0;

@@ -24,6 +24,7 @@ struct FoundGpu {
   // What the driver takes by being started, if that was measured. It counts as free.
   std::optional<uint64_t> context_bytes;
   std::optional<double> vram_bytes_per_second;  // At its peak.
+  uint32_t generation = 0;                      // Its compute capability times ten, under snug's own kernels.
 };
 
 struct DriverReport {

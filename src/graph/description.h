@@ -81,6 +81,7 @@ struct PositionBias {
 
 struct MtpLayer;
 struct Pooling;
+struct Shard;
 struct Adapter {
   std::string name;
   uint32_t vocabulary_size = 0;  // Its own. The model's is the largest of them.
@@ -121,6 +122,7 @@ struct ModelDescription {
   // the draft stages.
   std::shared_ptr<const MtpLayer> mtp;
   bool drafts_with_mtp = false;
+  std::shared_ptr<const Shard> shard;  // Null unless this is one GPU's part of a model.
 
   [[nodiscard]] bool has_encoder() const { return !encoder_stages.empty() && !vision; }
   [[nodiscard]] bool is_in_tower(const Weight& weight) const { return weight.in_encoder && vision; }

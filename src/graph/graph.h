@@ -232,12 +232,18 @@ struct RootOfDot {
   float scale;
 };
 
+// (part): the whole of a value, of which each GPU of a team has made a part. See shard.h.
+struct AllGather {
+  uint32_t cut;  // Indexes Shard::cuts.
+};
+
 struct Operation {
-  using Action = std::variant<Lookup, Linear, Adapt, LinearByHead, MixtureOfExperts, Norm, Activate, Gate,
-                              Cap, Add, Scale, Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule,
-                              Affine, ScaleByPosition, SelectiveScan, Clamp, PatchPixels, PatchPositions,
-                              WritePatches, ReadPatches, WriteFeatures, ReadFeatures, MixStreams,
-                              WeighStreams, Compress, ChooseKeys, AttendSparsely, LookupNgrams, RootOfDot>;
+  using Action =
+      std::variant<Lookup, Linear, Adapt, LinearByHead, MixtureOfExperts, Norm, Activate, Gate, Cap, Add,
+                   Scale, Select, Join, RoPE, KvWrite, Attend, Convolve, DeltaRule, Affine, ScaleByPosition,
+                   SelectiveScan, Clamp, PatchPixels, PatchPositions, WritePatches, ReadPatches,
+                   WriteFeatures, ReadFeatures, MixStreams, WeighStreams, Compress, ChooseKeys,
+                   AttendSparsely, LookupNgrams, RootOfDot, AllGather>;
   Action action;
   std::vector<Value> inputs;
   Value output;

@@ -26,6 +26,8 @@ struct GpuBudget {
   double vram_bytes_per_second = 250e9;  // Sustained. This is for a GPU of which nothing is known.
   uint64_t context_bytes = 0;            // What the driver takes by being started, if that is known.
   uint64_t unforeseen_bytes = 0;         // What it was later seen to take beyond the plan.
+  uint32_t generation = 0;               // Its compute capability times ten, if that is known.
+  double peer_bytes_per_second = 0;      // To the farthest other GPU. 0 if it cannot reach them all directly.
 };
 
 // Leaves a margin for a desktop or another process to grow into.
@@ -53,6 +55,7 @@ struct GpuRequest {
   uint64_t mappable_bytes = 0;  // RAM on offer for what VRAM cannot hold. make_plan() sets it.
   bool may_pin = true;
   std::optional<uint64_t> swap_bytes;  // The most RAM for evicted state, if the user has said.
+  std::optional<uint32_t> team_size;   // That the user asked for. With 1, layers go to the GPUs in order.
 };
 
 // Every byte on one GPU. All but the budget are 0 if it goes unused.
@@ -101,6 +104,20 @@ struct ExpertTiers {
   bool operator==(const ExpertTiers&) const = default;
 };
 
+// GPUs that work on every layer together: tensor parallelism. All that they hold has the first one's site.
+struct Team {
+  std::vector<uint32_t> shares;  // Of the work, by site. Empty if there is no team.
+  bool has_peer_access = false;  // Otherwise they exchange values through pinned RAM.
+  uint64_t ram_bytes = 0;        // For that, and for their descriptions.
+  // As estimated: their rates together, and what the exchanges add to a pass and for each of its rows.
+  double vram_bytes_per_second = 0;
+  double pass_seconds = 0;
+  double row_seconds = 0;
+
+  [[nodiscard]] bool is_used() const { return !shares.empty(); }
+  bool operator==(const Team&) const = default;
+};
+
 // One model's use of the GPUs. By default, none.
 struct GpuPlan {
   static constexpr uint32_t kNever = UINT32_MAX;
@@ -127,6 +144,7 @@ struct GpuPlan {
   std::vector<ExpertTiers> expert_tiers;  // By mixture. Empty if no GPU caches any.
   std::shared_ptr<const GpuCosts> costs;
   uint64_t staging_bytes = 0;  // Of RAM, for each GPU in use.
+  Team team;
 
   std::vector<Tier> tiers;  // By weight. Empty unless a GPU has more than its VRAM holds.
   bool may_pin = true;      // Otherwise what lies in RAM goes through the staging buffers.

@@ -69,6 +69,7 @@ struct ModelOptions {
   std::optional<std::string> embedder;
   std::optional<std::string> reranker;
   std::vector<AdapterOption> adapters;
+  std::optional<uint32_t> tp;  // How many GPUs work on each layer together. By default the plan chooses.
 };
 
 // What a server holds for its clients, if its context has so many tokens.

@@ -81,6 +81,9 @@ class Executor final : public Backend, private Interpreter {
   void run(const AttendSparsely& action, const Operation& operation);
   void run(const LookupNgrams& action, const Operation& operation);
   void run(const RootOfDot& action, const Operation& operation);
+  static void run(const AllGather& /*action*/, const Operation& /*operation*/) {
+    abort_on_bug("only GPUs run shards", __FILE__, __LINE__);
+  }
   [[nodiscard]] SparseLayer sparse_layer(StateSlot slot) const;
 
   const ModelDescription& model_;

@@ -44,6 +44,8 @@ struct PassLayout {
     results,
     transfer,
     flag,
+    team,
+    inbox,
     kParts
   };
 

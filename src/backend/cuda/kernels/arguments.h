@@ -207,6 +207,7 @@ struct LookupArguments {
   uint32_t last_line;  // A token beyond it is one that an adapter has added, and is replaced afterwards.
   uint32_t width;
   Target out;
+  uint32_t first_token;  // That of the first line, in a shard's part of a table.
 };
 
 struct ActivationCurve {
