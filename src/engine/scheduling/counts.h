@@ -18,6 +18,8 @@ struct SchedulerCounts {
   uint64_t new_tokens = 0;
   uint64_t guessed_tokens = 0;
   uint64_t accepted_tokens = 0;
+  uint64_t swapped_in_bytes = 0;
+  uint64_t swapped_out_bytes = 0;
 };
 
 }  // namespace snug
