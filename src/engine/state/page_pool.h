@@ -41,6 +41,7 @@ class PagePool {
   [[nodiscard]] size_t free_count() const {
     return free_count_ > swap_pages_ ? free_count_ - swap_pages_ : 0;
   }
+  [[nodiscard]] bool has_swap() const { return swap_pages_ > 0; }
   uint32_t take();
   // Each holder gives the page back.
   void hold(uint32_t page);
