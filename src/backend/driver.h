@@ -25,6 +25,8 @@ struct FoundGpu {
   std::optional<uint64_t> context_bytes;
   std::optional<double> vram_bytes_per_second;  // At its peak.
   uint32_t generation = 0;                      // Its compute capability times ten, under snug's own kernels.
+  std::optional<double> link_bytes_per_second;  // From pinned RAM, as measured.
+  std::vector<double> peer_bytes_per_second;    // Nominal, by the driver's number. 0 without peer access.
 };
 
 struct DriverReport {

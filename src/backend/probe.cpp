@@ -25,6 +25,9 @@ void read_end(const Json& step, FoundGpu& gpu) {
   gpu.fault = step["fault"].string();
   if (step["context"].is_number()) gpu.context_bytes = step["context"].integer();
   if (step["bandwidth"].is_number()) gpu.vram_bytes_per_second = step["bandwidth"].number();
+  gpu.generation = static_cast<uint32_t>(step["generation"].integer());
+  if (step["link"].is_number()) gpu.link_bytes_per_second = step["link"].number();
+  for (const Json& peer : step["peers"].array()) gpu.peer_bytes_per_second.push_back(peer.number());
 }
 
 // Adds what one child found. True if it ended in the middle of a GPU.
@@ -56,14 +59,18 @@ ProbeLog::ProbeLog(int descriptor) : descriptor_(descriptor), own_bytes_(residen
 void ProbeLog::begin(std::string_view name) const { send(descriptor_, {{"name", std::string(name)}}); }
 
 void ProbeLog::end(const FoundGpu& gpu) const {
-  send(descriptor_, {{"kind", static_cast<int>(gpu.kind)},
-                     {"total", gpu.total_bytes},
-                     {"free", gpu.free_bytes},
-                     {"address", gpu.pci_address},
-                     {"fault", gpu.fault},
-                     {"context", gpu.context_bytes ? Json(*gpu.context_bytes) : Json()},
-                     {"bandwidth", gpu.vram_bytes_per_second ? Json(*gpu.vram_bytes_per_second) : Json()},
-                     {"driver", std::max(resident_bytes(), own_bytes_) - own_bytes_}});
+  send(descriptor_,
+       {{"kind", static_cast<int>(gpu.kind)},
+        {"total", gpu.total_bytes},
+        {"free", gpu.free_bytes},
+        {"address", gpu.pci_address},
+        {"fault", gpu.fault},
+        {"context", gpu.context_bytes ? Json(*gpu.context_bytes) : Json()},
+        {"bandwidth", gpu.vram_bytes_per_second ? Json(*gpu.vram_bytes_per_second) : Json()},
+        {"generation", gpu.generation},
+        {"link", gpu.link_bytes_per_second ? Json(*gpu.link_bytes_per_second) : Json()},
+        {"peers", Json::Array(gpu.peer_bytes_per_second.begin(), gpu.peer_bytes_per_second.end())},
+        {"driver", std::max(resident_bytes(), own_bytes_) - own_bytes_}});
 }
 
 void ProbeLog::complain(std::string_view words) const {

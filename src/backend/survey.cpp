@@ -63,8 +63,9 @@ std::vector<SurveyedGpu> survey(const std::vector<PresentGpu>& present, const Dr
   std::vector<SurveyedGpu> all;
   const auto add = [&](const FoundGpu& gpu, std::string_view why_unusable) {
     const PresentGpu* const same = find_present(present, gpu);
-    all.push_back({gpu.name, gpu, same != nullptr ? same->link_bytes_per_second : std::nullopt,
-                   std::string(why_unusable)});
+    all.push_back({gpu.name, gpu, gpu.link_bytes_per_second, std::string(why_unusable)});
+    if (!gpu.link_bytes_per_second && same != nullptr)
+      all.back().link_bytes_per_second = same->link_bytes_per_second;
     if (gpu.api == GpuApi::cuda && !gpu.context_bytes) count_cuda_context(*all.back().found);
   };
   const std::vector<size_t> chosen = choose_visible(present, driver.gpus, visible);

@@ -81,8 +81,8 @@ struct GraphNode {
 };
 
 // One GPU with two streams. Each does its work in the order given, and may not have begun when a call
-// returns. Only events order one stream against another: a kernel must never spin on another's results. Every
-// call may throw DeviceError, and only the device that has failed is sure to. For one thread at a time.
+// returns. Every call may throw DeviceError, and only the device that has failed is sure to. Each device is
+// for one thread at a time.
 class Device {
  public:
   using GraphId = uint32_t;

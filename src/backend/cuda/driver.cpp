@@ -22,6 +22,15 @@ void examine(const gpu::Search& search, const Properties& properties, gpu::Found
     found.fault = search.self_test(found);
     suggest_sizes(search.vram_bytes);
   }
+  found.link_bytes_per_second = device->measure_link_bytes_per_second();
+  for (const PeerLink link : properties.peers) {
+    // Over PCIe a peer is about as far as the RAM. NVLink has been at least four times as fast as its day's
+    // PCIe.
+    const double pcie = found.link_bytes_per_second.value_or(GpuBudget().link_bytes_per_second);
+    found.peer_bytes_per_second.push_back(link == PeerLink::none   ? 0
+                                          : link == PeerLink::pcie ? pcie
+                                                                   : 4 * pcie);
+  }
   const Memory memory = device->memory();
   found.total_bytes = memory.total_bytes;
   found.free_bytes = memory.free_bytes;
@@ -49,7 +58,8 @@ class OwnDriver final : public gpu::Driver {
         gpu::FoundGpu found{.name = properties.name,
                             .kind = is_emulated() ? GpuKind::software : GpuKind::discrete,
                             .pci_address = properties.pci_address,
-                            .number = number};
+                            .number = number,
+                            .generation = properties.generation};
         if (properties.vram_bytes_per_second > 0)
           found.vram_bytes_per_second = properties.vram_bytes_per_second;
         log.begin(found.name);

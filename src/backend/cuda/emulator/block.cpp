@@ -39,11 +39,12 @@ void Block::start(const Launch& launch, uint32_t number, uint32_t generation, bo
   if (kernel.threads % 32 != 0 || kernel.threads > 1024)
     kernel_fault("its block is not whole warps, or too large");
   while (threads_.size() < kernel.threads) add_thread();
-  launch_ = &launch;
+  launch_ = launch;
   number_ = number;
   generation_ = generation;
   is_early_ = is_early;
   has_waited_ = false;
+  is_paused_ = false;
   unfinished_ = kernel.threads;
   warp_count_ = kernel.threads / 32;
   for (uint32_t index = 0; index < warp_count_; ++index) warps_[index].ready = ~0U;
@@ -57,6 +58,7 @@ void Block::start(const Launch& launch, uint32_t number, uint32_t generation, bo
 
 void Block::finish() {
   is_early_ = false;
+  is_paused_ = false;
   for (uint32_t index = 0; index < warp_count_; ++index)
     warps_[index].ready |= std::exchange(warps_[index].held, 0);
   run();
@@ -69,7 +71,7 @@ void Block::run() {
               launch_->grid[0],
               reinterpret_cast<std::byte*>(shared_.data())};
   pass_on(true);
-  if (is_early_) return;
+  if (is_early_ || is_paused_) return;
   if (unfinished_ > 0) kernel_fault("its threads wait for each other, or a warp has diverged");
   if (!bulk_copies.empty()) kernel_fault("it ends with a copy under way");
 }
@@ -135,6 +137,12 @@ void Block::sync() {
 void Block::wait_for_previous_kernel() {
   has_waited_ = true;
   if (!is_early_) return;
+  warp().held |= 1U << current_ % 32;
+  suspend();
+}
+
+void Block::pause() {
+  is_paused_ = true;
   warp().held |= 1U << current_ % 32;
   suspend();
 }

@@ -43,7 +43,7 @@ class Block {
     uint32_t arrived = 0;
     uint32_t at_barrier = 0;
     uint32_t asleep = 0;  // Until any barrier in shared memory changes.
-    uint32_t held = 0;    // Until the previous kernel has ended.
+    uint32_t held = 0;    // Until finish().
     void (*instruction)(Warp&) = nullptr;
     Thread* threads[32] = {};
     uint32_t operands[32][6] = {};
@@ -53,11 +53,12 @@ class Block {
 
   explicit Block(std::minstd_rand& random) : random_(random) {}
 
-  // `launch` must outlive the run. If it `is_early`, threads stop where they wait for the previous kernel.
+  // If it `is_early`, threads stop where they wait for the previous kernel.
   void start(const Launch& launch, uint32_t number, uint32_t generation, bool is_early);
-  // Lets those go on.
+  // Lets those go on, and those that have paused.
   void finish();
   [[nodiscard]] bool has_waited() const { return has_waited_; }
+  [[nodiscard]] bool is_paused() const { return is_paused_; }
 
   // The rest is for its own threads.
   static Block& running() { return *running_; }
@@ -68,6 +69,7 @@ class Block {
   void meet(void (*instruction)(Warp&));
   void sync();
   void wait_for_previous_kernel();
+  void pause();
   void sleep();
   void wake_sleepers();
 
@@ -92,7 +94,7 @@ class Block {
   boost::context::fiber host_;
   std::vector<Vector> shared_;
 
-  const Launch* launch_ = nullptr;
+  std::optional<Launch> launch_;
   uint32_t number_ = 0;
   uint32_t generation_ = 0;
   uint32_t warp_count_ = 0;
@@ -103,6 +105,7 @@ class Block {
   uint32_t at_barrier_ = 0;
   bool is_early_ = false;
   bool has_waited_ = false;
+  bool is_paused_ = false;
 };
 
 }  // namespace snug::cuda

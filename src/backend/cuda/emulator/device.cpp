@@ -71,11 +71,12 @@ class EmulatedDevice final : public Device {
 
   // NOLINTNEXTLINE(bugprone-exception-escape): the engine only ever ends the program.
   ~EmulatedDevice() override {
-    const std::lock_guard lock(all_.mutex);
+    std::unique_lock lock(all_.mutex);
     Engine& engine = all_.engine;
     // Nobody could tell whether a lone device's last work was done.
-    for (Queue* const stream : engine.streams) {
-      if (engine.cards.size() > 1) engine.work_until(stream->end());
+    for (size_t index = 0; index < engine.streams.size(); ++index) {
+      Queue& stream = *engine.streams[index];
+      engine.work_until(engine.cards.size() > 1 ? stream.end() : Queue::Point{&stream, stream.needed}, lock);
     }
     for (Queue& stream : streams_) std::erase(engine.streams, &stream);
     std::erase(engine.cards, &card_);
@@ -166,8 +167,8 @@ class EmulatedDevice final : public Device {
     queue_of(Stream::compute).work.emplace_back(&graphs_.at(graph));
   }
   void forget_graphs() override {
-    const auto lock = enter();
-    work_until(queue_of(Stream::compute).end());
+    auto lock = enter();
+    work_until(queue_of(Stream::compute).end(), lock);
     graphs_.clear();
   }
 
@@ -182,12 +183,12 @@ class EmulatedDevice final : public Device {
     if (!own(event).point.is_reached()) queue_of(stream).work.emplace_back(own(event).point);
   }
   void wait(Event event) override {
-    const auto lock = enter();
-    work_until(own(event).point);
+    auto lock = enter();
+    work_until(own(event).point, lock);
   }
   bool has_happened(Event event) override {
-    const auto lock = enter();
-    if (!own(event).point.is_reached() && all_.engine.toss_coin()) work_until(own(event).point);
+    auto lock = enter();
+    if (!own(event).point.is_reached() && all_.engine.toss_coin()) work_until(own(event).point, lock);
     return own(event).point.is_reached();
   }
 
@@ -238,8 +239,8 @@ class EmulatedDevice final : public Device {
     throw_if_broken();
     return lock;
   }
-  void work_until(Queue::Point point) {
-    all_.engine.work_until(point);
+  void work_until(Queue::Point point, std::unique_lock<std::mutex>& lock) {
+    all_.engine.work_until(point, lock);
     throw_if_broken();
   }
 

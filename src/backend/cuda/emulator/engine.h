@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <mutex>
 #include <optional>
 #include <random>
 #include <variant>
@@ -56,16 +58,21 @@ struct Queue {
   uint64_t done = 0;
   uint64_t needed = 0;
   uint64_t priority = 0;
+  bool has_begun = false;          // Its next work, which has then had to pause.
+  std::vector<Block*> paused;      // Of that work, if it is a kernel.
+  uint64_t tried_at = UINT64_MAX;  // The engine's count of changes when it last paused.
 };
 
 // It does only the work that a wait needs, so results that nobody waited for are missing. Of that work it
 // favours one queue after another, by lot, so a queue that lacks a wait also runs too far ahead. A wait can
-// only name work that came before it, and so there is no deadlock. For one thread at a time.
+// only name work that came before it, so waits cannot deadlock. A kernel that polls for another's results
+// pauses, and other work is then done whether it is needed or not.
 class Engine {
  public:
   explicit Engine(uint32_t seed) : random_(seed) {}
 
-  void work_until(Queue::Point point);
+  // `lock` guards the engine and its queues. It is let go while only another thread could bring progress.
+  void work_until(Queue::Point point, std::unique_lock<std::mutex>& lock);
   [[nodiscard]] bool toss_coin() { return random_() % 2 == 0; }
 
   // Of the devices that are open.
@@ -76,24 +83,34 @@ class Engine {
   // A block that has started before the kernel in front of it.
   struct EarlyStart {
     const Queue* queue;
-    uint32_t block;
+    Block* block;
+    uint32_t number;
   };
 
   static void need(Queue::Point point);
+  // False if no stream is idle and has more.
+  bool need_more();
+  void idle(std::unique_lock<std::mutex>& lock);
+  // False if none of them can go on.
   template <typename Queues>
-  void do_needed_work(const Queues& queues);
-  void do_next(Queue& queue);
-  void replay(const Queue::Graph& graph);
-  void run_kernel(const Queue& queue, const Queue::Kernel& kernel);
-  // Returns whether any waited for the previous kernel.
-  bool run_blocks(const Card& card, const Launch& launch, std::optional<uint32_t> skipped);
+  bool advance_favourite(const Queues& queues);
+  void begin(Queue& queue, const Queue::Work& work);
+  // Returns whether the work has ended.
+  bool go_on(Queue& queue, const Queue::Work& work);
+  void begin_kernel(Queue& queue, const Queue::Kernel& kernel);
+  Block& take_block(const Launch& launch);
+  // Frees it, unless it has paused.
+  void put_down(Block& block, Queue& queue, const Launch& launch);
+  std::vector<Block*>& free_blocks(const Launch& launch);
   // Closes all VRAM but what that card may use.
   void open_for(const Card* card);
 
   std::minstd_rand random_;
-  Block block_{random_};
-  Block early_block_{random_};
+  std::deque<Block> blocks_;
+  // Kernels that poll are small, and must not tie up blocks that have grown many threads.
+  std::vector<Block*> free_small_blocks_, free_large_blocks_;
   std::optional<EarlyStart> early_;
+  uint64_t changes_ = 0;
 };
 
 }  // namespace snug::cuda::emulator

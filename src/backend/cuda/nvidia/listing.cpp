@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <cstdlib>
+
 #include "backend/cuda/nvidia/runtime.h"
 
 namespace snug::cuda {
@@ -33,6 +35,8 @@ PeerLink nvidia::link_between(int from, int to) {
 }
 
 std::vector<Properties> list_devices() {
+  // Streams that share one of the driver's queues take turns, and stand-ins wait for each other's kernels.
+  if (stand_in_count() > 0) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   int version = 0;
   if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0)
     throw DeviceError("NVIDIA's driver was not found. Check 'nvidia-smi'; in Docker, pass '--gpus all'");
