@@ -35,6 +35,8 @@ struct Refusals {
 struct ExpertTraffic {
   uint64_t uses = 0;
   uint64_t hits = 0;
+  uint64_t decoding_uses = 0;  // These two are of the passes that read no prompt.
+  uint64_t decoding_hits = 0;
   uint64_t reads_ahead = 0;  // Made for a prompt before its router had run, whether used or not.
   uint64_t disk_reads = 0;
   uint64_t moved_bytes = 0;  // Into VRAM or through it, as the GPU lays them out.
