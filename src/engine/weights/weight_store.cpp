@@ -195,6 +195,12 @@ const float* WeightStore::vector(WeightId weight) const {
   return reinterpret_cast<const float*>(blocks_[weight]);
 }
 
+std::span<const std::byte> WeightStore::resident_block(WeightId weight) const {
+  const Placement& placement = placements_[weight];
+  if (placement.line_count == 0 || !placement.is_all_resident()) return {};
+  return {blocks_[weight], cpu_costs::block_bytes(model_.weights[weight], placement, placement.line_count)};
+}
+
 void WeightStore::prefetch(WeightId weight) {
   if (!placements_[weight].is_all_resident()) ring_.prefetch(weight);
 }
