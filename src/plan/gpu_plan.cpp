@@ -199,6 +199,16 @@ bool GpuPlan::overflows_beyond_experts(const ModelDescription& model) const {
   return false;
 }
 
+bool GpuPlan::exceeds_vram(const ModelDescription& model) const {
+  for (WeightId id = 0; id < tiers.size(); ++id) {
+    const Weight& weight = model.weights[id];
+    if (tiers[id] != Tier::vram && weight.role == WeightRole::matrix && !model.is_in_tower(weight))
+      return true;
+  }
+  const auto pages_state = [](const GpuShare& share) { return share.vram_tokens.has_value(); };
+  return std::ranges::any_of(gpus, pages_state) || overflows(model);
+}
+
 GpuPlan plan_gpus(const ModelDescription& model, const Workload& workload, const GpuRequest& request,
                   uint32_t threads) {
   if (request.gpus.empty()) return {};

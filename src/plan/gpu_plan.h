@@ -150,6 +150,7 @@ struct GpuPlan {
   bool may_pin = true;      // Otherwise what lies in RAM goes through the staging buffers.
   // If the budgets are too small for the GPUs to do all the products: what each would need for that.
   uint64_t least_vram_bytes = 0;
+  double link_bytes_per_second = GpuBudget().link_bytes_per_second;  // Of the slowest that is read through.
 
   [[nodiscard]] bool is_tiered() const { return !tiers.empty(); }
   [[nodiscard]] Tier tier_of(WeightId weight) const { return is_tiered() ? tiers[weight] : Tier::vram; }
@@ -172,6 +173,8 @@ struct GpuPlan {
   [[nodiscard]] bool overflows(const ModelDescription& model) const;
   // The same, leaving experts aside. They never stream to a GPU.
   [[nodiscard]] bool overflows_beyond_experts(const ModelDescription& model) const;
+  // Whether a pass reads any matrix or state from outside VRAM, whoever then does the arithmetic.
+  [[nodiscard]] bool exceeds_vram(const ModelDescription& model) const;
   bool operator==(const GpuPlan&) const = default;
 };
 

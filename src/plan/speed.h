@@ -8,7 +8,6 @@ struct Bandwidths {
   double ram_bytes_per_second = 0;
   double disk_bytes_per_second = 0;
   double vram_bytes_per_second = 0;
-  double link_bytes_per_second = GpuBudget().link_bytes_per_second;
 };
 
 // For estimates made before anything can be measured: a small server, with an NVMe disk and an unknown GPU.
