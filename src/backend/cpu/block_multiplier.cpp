@@ -30,12 +30,18 @@ static_assert(kWidenedAt + kWidenedInputs / 16 * widened_run_bytes({.run_inputs 
 
 }  // namespace
 
-BlockMultiplier::BlockMultiplier(const Kernels& kernels, const Weight& weight, const Companions& companions)
+BlockMultiplier::BlockMultiplier(const Kernels& kernels, const Weight& weight, const Companions& companions,
+                                 size_t tokens)
     : kernels_(kernels),
       weight_(weight),
       companions_(companions),
       layout_(*weight.encoding->blocks),
+      stage_(kernels.blocks.stage),
       multiply_(kernels.blocks.multiply[BlockKernels::index_of(*weight.encoding)]) {
+  if (tokens == 1 && !layout_.is_float && kernels.blocks.multiply_bytes != nullptr) {
+    stage_ = kernels.blocks.stage_bytes;
+    multiply_ = kernels.blocks.multiply_bytes[BlockKernels::index_of(*weight.encoding)];
+  }
   if (kernels.blocks.winograd != nullptr)
     winograd_ = kernels.blocks.winograd[BlockKernels::index_of(*weight.encoding)];
 }
@@ -61,9 +67,25 @@ void BlockMultiplier::multiply(const Share& share) const {
     const std::byte* const start = tile.resident_strip(share.strips.first);
     const size_t bytes = std::min(kPrefetchBytes, share.strips.count * tile.strip_stride_bytes());
     for (size_t at = 0; at < bytes; at += cpu_costs::kStepBytes) __builtin_prefetch(start + at);
+    if (!weight_.groups) return multiply_resident_strips(share);
   }
   for (size_t strip = 0; strip < share.strips.count; ++strip)
     multiply_strips(share, {share.strips.first + strip, 1}, kLongPieceInputs);
+}
+
+// A strip takes under a microsecond, so finding it afresh each time would show.
+void BlockMultiplier::multiply_resident_strips(const Share& share) const {
+  const Range first{share.strips.first, 1};
+  const Range inputs{0, share.tile.inputs().count};
+  Product laid{};
+  share.tile.supply(kernels_, first, inputs, share.workspace, laid);
+  BlockProduct product = product_for(share, first, 0, inputs, laid);
+  for (size_t strip = 0; strip < share.strips.count; ++strip) {
+    multiply_(product);
+    product.strip += laid.strip_stride_bytes;
+    product.ahead += laid.strip_stride_bytes;
+    product.out += cpu_costs::kStripRows;
+  }
 }
 
 BlockProduct BlockMultiplier::product_for(const Share& share, Range strips, size_t strip, Range inputs,

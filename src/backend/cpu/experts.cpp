@@ -1,5 +1,6 @@
 // A mixture of experts on the processor. Each chosen expert is visited once, in order of number, for all the
 // rows that chose it. So a row's sum has the same order whatever is cached and whatever is beside it.
+// Resident experts are taken in lots, since one alone is too little work for the threads.
 
 #include <algorithm>
 #include <array>
@@ -20,6 +21,12 @@ class Carver {
   Carver(std::span<std::byte> room, size_t rows)
       : next_(reinterpret_cast<float*>(room.data())), rows_(rows) {}
 
+  static size_t most_rows(std::span<std::byte> room, std::span<const size_t> widths) {
+    size_t floats = 0;
+    for (const size_t width : widths) floats += padded_width(width);
+    return room.size() / sizeof(float) / floats;
+  }
+
   Rows take(size_t width) {
     const Rows rows{next_, rows_, width, padded_width(width)};
     next_ += rows_ * rows.stride;
@@ -29,6 +36,41 @@ class Carver {
  private:
   float* next_;
   size_t rows_;
+};
+
+// More rows than this would push a lot's inputs out of the cache.
+constexpr size_t kLotRows = 64;
+
+// The chosen experts from `first` on that have room to be multiplied together. At least one, if any is left.
+class Lot {
+ public:
+  static constexpr size_t kMostExperts = kMostTerms / 2;
+
+  struct Member {
+    uint32_t expert;
+    Range rows;  // Among the lot's.
+
+    [[nodiscard]] Rows of(const Rows& all) const {
+      return {all[rows.first], rows.count, all.width, all.stride};
+    }
+  };
+
+  Lot(std::span<const uint32_t> row_counts, uint32_t first, size_t most_experts, size_t room_rows) {
+    for (uint32_t expert = first; expert < row_counts.size() && count_ < most_experts; ++expert) {
+      if (row_counts[expert] == 0) continue;
+      if (count_ > 0 && rows_ + row_counts[expert] > std::min(room_rows, kLotRows)) break;
+      members_[count_++] = {expert, {rows_, row_counts[expert]}};
+      rows_ += row_counts[expert];
+    }
+  }
+
+  [[nodiscard]] std::span<const Member> members() const { return std::span(members_).first(count_); }
+  [[nodiscard]] size_t rows() const { return rows_; }
+
+ private:
+  std::array<Member, kMostExperts> members_{};
+  size_t count_ = 0;
+  size_t rows_ = 0;
 };
 
 void add_bias(const float* biases, size_t expert, const Rows& rows) {
@@ -65,12 +107,18 @@ void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
   const auto vector_or_null = [&](std::optional<WeightId> id) { return id ? weights_.vector(*id) : nullptr; };
   const bool is_fused = mixture.is_fused();
   const bool has_own_up = mixture.fusion == Mixture::Fusion::none;
-  Carver carver(mixture_room_, x.count);
-  const Rows choices = carver.take(size_t{2} * mixture.routing.chosen);
-  Rows gathered = carver.take(x.width);
-  Rows gate = carver.take(mixture.inner_width);
-  Rows up = carver.take(mixture.inner_width);
-  Rows fused = carver.take(is_fused ? 2 * mixture.inner_width : 0);
+  const std::array widths{size_t{2} * mixture.routing.chosen, x.width, size_t{mixture.inner_width},
+                          size_t{mixture.inner_width}, is_fused ? size_t{2} * mixture.inner_width : 0};
+  // A short pass has the room of a long one, and uses it for larger lots.
+  const size_t room_rows =
+      mixture.adapted ? x.count
+                      : std::max(x.count, std::min(kLotRows, Carver::most_rows(mixture_room_, widths)));
+  Carver carver(mixture_room_, room_rows);
+  const Rows choices = carver.take(widths[0]);
+  const Rows gathered = carver.take(widths[1]);
+  const Rows gate = carver.take(widths[2]);
+  const Rows up = carver.take(widths[3]);
+  const Rows fused = carver.take(widths[4]);
   std::optional<ExpertAdapters> adapters;
   if (mixture.adapted)
     adapters.emplace(device_, model_, weights_, staging_.data(), carver.take(0), mixture, segments_);
@@ -102,43 +150,66 @@ void Executor::run(const MixtureOfExperts& action, const Operation& operation) {
   }
   weights_.expect_experts(action.mixture, std::span(row_counts).first(scores.width));
 
-  for (uint32_t index = 0; index < scores.width; ++index) {
-    if (row_counts[index] == 0) continue;
+  const bool takes_lots = !adapters && plan_.expert_bytes_on_disk == 0;
+  // Then all of them read the row where it is, and it is staged once.
+  const bool shares_input = x.count == 1 && !mixture.weighs_inputs;
+  const Rows& gate_out = is_fused ? fused : gate;
+  for (uint32_t next = 0;;) {
+    const Lot lot({row_counts.data(), scores.width}, next, takes_lots ? Lot::kMostExperts : 1, room_rows);
+    if (lot.members().empty()) break;
+    next = lot.members().back().expert + 1;
     // Calls visit(row, its place among the gathered, its weight).
     const auto for_each_chooser = [&](const auto& visit) {
-      for (size_t row = 0, place = 0; place < row_counts[index]; ++row) {
-        for (const ChosenExpert& choice : choice_of(row)) {
-          if (choice.expert == index) visit(row, place++, choice.weight);
+      for (const Lot::Member& member : lot.members()) {
+        for (size_t row = 0, place = member.rows.first; place < member.rows.first + member.rows.count;
+             ++row) {
+          for (const ChosenExpert& choice : choice_of(row)) {
+            if (choice.expert == member.expert) visit(row, place++, choice.weight);
+          }
         }
       }
     };
-    const auto project = [&](WeightId weight, std::optional<WeightId> biases, const Rows& from,
-                             const Rows& to) {
-      multiply(device_, model_, weight, weights_, from, staging_.data(), to);
-      add_bias(vector_or_null(biases), index, to);
+    const auto add_biases = [&](std::optional<WeightId> biases, const Rows& to) {
+      for (const Lot::Member& member : lot.members())
+        add_bias(vector_or_null(biases), member.expert, member.of(to));
     };
-    const Expert& expert = mixture.experts[index];
-    gathered.count = gate.count = up.count = fused.count = row_counts[index];
     for_each_chooser([&](size_t row, size_t place, float weight) {
       if (adapters) adapters->gather(row, place);
       if (mixture.weighs_inputs) {
         std::transform(x[row], x[row] + x.width, gathered[place],
                        [&](float value) { return value * weight; });
-      } else {
+      } else if (!shares_input) {
         std::copy_n(x[row], x.width, gathered[place]);
       }
     });
-    weights_.begin_expert(action.mixture, index);
-    project(expert.gate, mixture.gate_bias, gathered, is_fused ? fused : gate);
-    if (has_own_up) project(expert.up, mixture.up_bias, gathered, up);
-    if (adapters) adapters->add_to_gate_and_up(index, gathered, is_fused ? fused : gate, up);
-    device_.for_each_row(gate.count, gate.width, [&](size_t row) {
+    const auto input_of = [&](const Lot::Member& member) { return shares_input ? x : member.of(gathered); };
+    const Lot::Member& first = lot.members()[0];
+
+    std::array<Term, kMostTerms> terms;
+    size_t count = 0;
+    for (const Lot::Member& member : lot.members()) {
+      const Expert& expert = mixture.experts[member.expert];
+      weights_.begin_expert(action.mixture, member.expert);
+      terms[count++] = {expert.gate, input_of(member), member.of(gate_out)};
+      if (has_own_up) terms[count++] = {expert.up, input_of(member), member.of(up)};
+    }
+    multiply_together(device_, model_, std::span(terms).first(count), weights_, staging_);
+    add_biases(mixture.gate_bias, gate_out);
+    if (has_own_up) add_biases(mixture.up_bias, up);
+    if (adapters)
+      adapters->add_to_gate_and_up(first.expert, input_of(first), first.of(gate_out), first.of(up));
+    device_.for_each_row(lot.rows(), gate.width, [&](size_t row) {
       if (is_fused) take_apart(fused, mixture.fusion, row, gate[row], up[row]);
       activate_within(device_.kernels(), {mixture.activation, mixture.limit}, gate[row],
                       is_fused || has_own_up ? up[row] : gate[row], gate.width, gate[row]);
     });
-    project(expert.down, mixture.down_bias, gate, gathered);
-    if (adapters) adapters->add_to_down(index, gate, gathered);
+
+    count = 0;
+    for (const Lot::Member& member : lot.members())
+      terms[count++] = {mixture.experts[member.expert].down, member.of(gate), member.of(gathered)};
+    multiply_together(device_, model_, std::span(terms).first(count), weights_, staging_);
+    add_biases(mixture.down_bias, gathered);
+    if (adapters) adapters->add_to_down(first.expert, first.of(gate), first.of(gathered));
     for_each_chooser([&](size_t row, size_t place, float weight) {
       device_.kernels().add_scaled(gathered[place], mixture.weighs_inputs ? 1 : weight, out.width, out[row]);
     });

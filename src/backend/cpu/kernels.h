@@ -174,6 +174,10 @@ struct BlockKernels {
   const Multiply* multiply;
   const Multiply* dequantise;
   const WinogradKernels* winograd = nullptr;  // Likewise, on processors where they pay.
+  // For a single token and a format of integers, with the same bits. See kernels/byte_product.h. Null on
+  // processors that lack the instruction.
+  void (*stage_bytes)(const BlockLayout& layout, const float* x, size_t inputs, std::byte* staged) = nullptr;
+  const Multiply* multiply_bytes = nullptr;
 
   static size_t index_of(const Encoding& encoding) { return &encoding - block_encodings().data(); }
 };

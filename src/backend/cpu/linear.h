@@ -18,4 +18,18 @@ void prefetch_matrix(const ModelDescription& model, WeightId weight, WeightSourc
 void multiply(Device& device, const ModelDescription& model, WeightId weight, WeightSource& source,
               const Rows& x, std::byte* staging, const Rows& out);
 
+struct Term {
+  WeightId weight = 0;
+  Rows x;
+  Rows out;
+};
+
+inline constexpr size_t kMostTerms = 32;
+
+// Products that do not depend on one another, with the same bits as one by one. The threads share those of
+// resident matrices as one job, and neighbours that have the same x stage it once. `staging` has room for the
+// rows of any one of them.
+void multiply_together(Device& device, const ModelDescription& model, std::span<const Term> terms,
+                       WeightSource& source, std::span<std::byte> staging);
+
 }  // namespace snug::cpu

@@ -42,16 +42,16 @@ class FloatMultiplier {
 
 class BlockMultiplier {
  public:
-  BlockMultiplier(const Kernels& kernels, const Weight& weight, const Companions& companions);
+  // For a product of so many tokens in all.
+  BlockMultiplier(const Kernels& kernels, const Weight& weight, const Companions& companions, size_t tokens);
 
-  void stage(const float* x, std::byte* staged) const {
-    kernels_.blocks.stage(layout_, x, weight_.inputs, staged);
-  }
+  void stage(const float* x, std::byte* staged) const { stage_(layout_, x, weight_.inputs, staged); }
   [[nodiscard]] static size_t most_strips(size_t tokens);
   void multiply(const Share& share) const;
 
  private:
   void multiply_strips(const Share& share, Range strips, size_t piece_inputs) const;
+  void multiply_resident_strips(const Share& share) const;
   void multiply_widened(const Share& share, Range strips) const;
   // For one of the strips that `laid` has of these inputs, and all of the share's tokens.
   BlockProduct product_for(const Share& share, Range strips, size_t strip, Range inputs,
@@ -61,6 +61,7 @@ class BlockMultiplier {
   const Weight& weight_;
   Companions companions_;
   const BlockLayout& layout_;
+  decltype(BlockKernels::stage) stage_;
   BlockKernels::Multiply multiply_;
   WinogradKernels winograd_{};
 };

@@ -1,7 +1,7 @@
 // AVX-512, with one instruction for the integer products.
 
 #include "backend/cpu/kernels/avx512_lanes.h"
-#include "backend/cpu/kernels/block_product.h"
+#include "backend/cpu/kernels/byte_product.h"
 #include "backend/cpu/kernels/integer_product.h"
 #include "backend/cpu/kernels/winograd_product.h"
 
@@ -12,6 +12,12 @@ struct VnniLanes : Avx512Lanes {
   SNUG_INLINE static Words add_dots(Words sums, Words a, Words b) {
     return bits_as<Words>(
         _mm512_dpwssd_epi32(bits_as<__m512i>(sums), bits_as<__m512i>(a), bits_as<__m512i>(b)));
+  }
+
+  // Of four unsigned bytes by four signed ones.
+  SNUG_INLINE static Words add_byte_dots(Words sums, Words a, Words b) {
+    return bits_as<Words>(
+        _mm512_dpbusd_epi32(bits_as<__m512i>(sums), bits_as<__m512i>(a), bits_as<__m512i>(b)));
   }
 
   // add_dots(sums, a + b, c + d), added as shorts. Left to itself, GCC does all the additions first, and
@@ -32,6 +38,8 @@ Kernels avx512_vnni_kernels() {
   kernels.name = "avx512_vnni";
   kernels.codes.multiply_integers = multiply_integers<VnniLanes>;
   kernels.blocks.multiply = block_multipliers<VnniLanes>(blocks::All{});
+  kernels.blocks.stage_bytes = stage_as_bytes<VnniLanes>;
+  kernels.blocks.multiply_bytes = byte_multipliers<VnniLanes>(blocks::All{});
   // Zen has twice as many vector adders as multipliers. Intel's cores have no more.
   if (__builtin_cpu_is("amd")) kernels.blocks.winograd = winograd_kernels<VnniLanes>(blocks::All{});
   return kernels;

@@ -6,7 +6,7 @@
 // Getting inputs and scales ready for the products with block formats.
 //
 // Integer codes meet inputs rounded to int16. A staged run holds those in the order that unpacking leaves the
-// codes in, and then its RunFigures.
+// codes in, and then its RunFigures. For byte_product.h it holds their low bytes and then their high ones.
 namespace snug::cpu {
 
 template <typename Lanes>
@@ -17,10 +17,37 @@ struct ByteFormat : F32Format<Lanes> {
 // Winograd's inner product adds a code of up to 255 to each input.
 inline constexpr float kLargestInput = 32767 - 255;
 
-template <typename Lanes, size_t kRunInputs>
+template <size_t kRunInputs>
+SNUG_INLINE void stage_shorts(const int16_t* rounded, bool is_interleaved, std::byte* staged) {
+  using Eight = uint16_t __attribute__((vector_size(16)));
+  SNUG_UNROLL
+  for (size_t at = 0; at < kRunInputs; at += 8) {
+    const auto v = load<Eight>(rounded + at);
+    store(is_interleaved ? Eight{v[0], v[4], v[2], v[6], v[1], v[5], v[3], v[7]}
+                         : Eight{v[0], v[2], v[1], v[3], v[4], v[6], v[5], v[7]},
+          staged + 2 * at);
+  }
+}
+
+// Both bytes are signed, so a low one of 128 or more borrows from the high one.
+template <size_t kRunInputs>
+SNUG_INLINE void stage_bytes(const int16_t* rounded, bool is_interleaved, std::byte* staged) {
+  using Shorts = uint16_t __attribute__((vector_size(32)));
+  using Bytes = uint8_t __attribute__((vector_size(16)));
+  SNUG_UNROLL
+  for (size_t at = 0; at < kRunInputs; at += 16) {
+    auto v = load<Shorts>(rounded + at);
+    if (is_interleaved)
+      v = Shorts{v[0], v[2],  v[4],  v[6],  v[1], v[3],  v[5],  v[7],
+                 v[8], v[10], v[12], v[14], v[9], v[11], v[13], v[15]};
+    store(__builtin_convertvector(v, Bytes), staged + at);
+    store(__builtin_convertvector((v + 128) >> 8, Bytes), staged + kRunInputs + at);
+  }
+}
+
+template <typename Lanes, size_t kRunInputs, bool kAsBytes = false>
 void stage_runs(const BlockLayout& layout, const float* x, size_t inputs, std::byte* staged) {
   using Floats = typename Lanes::Floats;
-  using Eight = uint16_t __attribute__((vector_size(16)));
   const bool is_interleaved = layout.is_interleaved;
   const bool has_offsets = layout.has_offsets;
   const auto zero = static_cast<int32_t>(layout.zero);
@@ -44,20 +71,18 @@ void stage_runs(const BlockLayout& layout, const float* x, size_t inputs, std::b
       Lanes::store_u16(bits_as<typename Lanes::Words>(shifted), reinterpret_cast<std::byte*>(rounded + at));
       sums += shifted - 0x1.8p23F;
     }
-    SNUG_UNROLL
-    for (size_t at = 0; at < kRunInputs; at += 8) {
-      const auto v = load<Eight>(rounded + at);
-      store(is_interleaved ? Eight{v[0], v[4], v[2], v[6], v[1], v[5], v[3], v[7]}
-                           : Eight{v[0], v[2], v[1], v[3], v[4], v[6], v[5], v[7]},
-            staged + 2 * at);
-    }
     // A NaN among the inputs reaches the sum, and by way of that the scale.
     const float sum = sum_of_lanes<Lanes>(sums);
     const float scale = largest * (1 / kLargestInput) + sum * 0;
     const int32_t whole_sum = bits_as<int32_t>(sum + 0x1.8p23F) & 0x7fffff;
     const auto from_zero = static_cast<uint32_t>((0x400000 - whole_sum) * zero);
     uint32_t halves_dot = 0;
-    for (size_t i = 0; i < kRunInputs / 2; ++i) halves_dot += rounded[i] * rounded[kRunInputs / 2 + i];
+    if constexpr (kAsBytes) {
+      stage_bytes<kRunInputs>(rounded, is_interleaved, staged);
+    } else {
+      stage_shorts<kRunInputs>(rounded, is_interleaved, staged);
+      for (size_t i = 0; i < kRunInputs / 2; ++i) halves_dot += rounded[i] * rounded[kRunInputs / 2 + i];
+    }
     store(RunFigures{scale, has_offsets ? bits_as<uint32_t>(scale * sum) : from_zero, from_zero - halves_dot},
           staged + 2 * kRunInputs);
   }
@@ -71,6 +96,12 @@ void stage_for_blocks(const BlockLayout& layout, const float* x, size_t inputs, 
   } else {
     (layout.run_inputs == 16 ? stage_runs<Lanes, 16> : stage_runs<Lanes, 32>)(layout, x, inputs, staged);
   }
+}
+
+template <typename Lanes>
+void stage_as_bytes(const BlockLayout& layout, const float* x, size_t inputs, std::byte* staged) {
+  (layout.run_inputs == 16 ? stage_runs<Lanes, 16, true> : stage_runs<Lanes, 32, true>)(layout, x, inputs,
+                                                                                        staged);
 }
 
 template <typename Lanes>
