@@ -1,9 +1,10 @@
 // The emulator catches the mistakes that it is there to catch.
 
-#include "backend/cuda/device.h"
+#include <thread>
+
+#include "backend/cuda/emulator/peer_primitives.h"
 #include "backend/cuda/kernels/simt.h"
-#include "cuda/rig.h"
-#include "support/support.h"
+#include "cuda/two_devices.h"
 
 namespace snug::cuda {
 namespace {
@@ -102,6 +103,99 @@ TEST_F(Emulator, EndsTheProgramForWhatWouldMisbehave) {
     mma_bf16(sums, std::array<uint32_t, 4>().data(), 0, 0);
   };
   EXPECT_DEATH(run(needs_ampere, 32), "this generation lacks");
+}
+
+using EmulatedStreams = TwoDevices;
+
+TEST_F(EmulatedStreams, EitherMissingWaitGivesWrongValues) {
+  EXPECT_GT(wrong_values_through_slot(false, true), 0U);
+  EXPECT_GT(wrong_values_through_slot(true, false), 0U);
+}
+
+TEST_F(EmulatedStreams, BranchesOfAGraphRunInEitherOrder) {
+  const GraphNode nodes[] = {{copying(first_vram, ram), Stream::copy, nullptr, {}},
+                             {doubling(ram + 1, first_vram), Stream::compute, nullptr, {}}};
+  const Device::GraphId graph = first->record(nodes, true);
+  int right = 0;
+  for (int round = 0; round < 24; ++round) {
+    ram[0] = static_cast<float>(round);
+    first->replay(graph);
+    first->wait(end_of(*first, Stream::compute));
+    right += ram[1] == 2 * ram[0] ? 1 : 0;
+  }
+  EXPECT_TRUE(right > 0 && right < 24) << right;
+}
+
+TEST_F(EmulatedStreams, APeersMemoryIsClosedUntilEnabled) {
+  const auto read_peer = [&] {
+    first->launch(doubling(ram, second_vram));
+    first->wait(end_of(*first, Stream::compute));
+  };
+  second->clear(reinterpret_cast<std::byte*>(second_vram), kBytes);
+  second->wait(end_of(*second, Stream::compute));
+  ASSERT_TRUE(second->enable_peer(*first));
+  {
+    const Setting peers("SNUG_CUDA_PEERS", "none");
+    EXPECT_FALSE(first->enable_peer(*second));
+  }
+  EXPECT_DEATH(read_peer(), "");
+  EXPECT_DEATH(first->copy(Stream::copy, copying(first_vram, second_vram)), "is_vram");
+  ASSERT_TRUE(first->enable_peer(*second));
+  read_peer();
+  EXPECT_EQ(ram[0], 0);
+}
+
+TEST_F(EmulatedStreams, AFaultMayRefusePinningOnOneGpuAlone) {
+  const Setting fault("SNUG_EMULATOR_FAULT", "no_pinning");
+  const Setting faulty("SNUG_EMULATOR_FAULTY_GPU", "1");
+  EXPECT_EQ(open_device(0)->allocate_mapped(kBytes).size(), kBytes);
+  EXPECT_TRUE(open_device(1)->allocate_mapped(kBytes).empty());
+  EXPECT_EQ(open_device(1)->allocate_pinned(kBytes).size(), kBytes);
+}
+
+struct Flags {
+  volatile float* own;
+  const volatile float* others;
+};
+
+// Adds one to its own flag, and waits for the other to get as far. After five seconds it makes its own -1.
+Launch meeting(float* own, const float* others) {
+  const auto meet = [](Flags flags) {
+    wait_for_previous_kernel();
+    if (thread_number() > 0) return;
+    *flags.own = *flags.own + 1;
+    for (const uint64_t start = nanoseconds(); *flags.others < *flags.own; pause_for_peers()) {
+      if (nanoseconds() - start > 5'000'000'000) *flags.own = -1;
+    }
+  };
+  return {Kernel<Flags>(meet, 32), 1, 1, Flags{own, others}};
+}
+
+TEST_F(EmulatedStreams, KernelsThatPollMeetWhicheverThreadLaunchesThem) {
+  const auto meet_thrice = [](Device& device, const Launch& launch) {
+    device.replay(device.record(std::array{launch, launch, launch}, true));
+  };
+  ram[0] = ram[1] = 0;
+  meet_thrice(*first, meeting(ram, ram + 1));
+  std::thread other([&] { meet_thrice(*second, meeting(ram + 1, ram)); });
+  first->wait(end_of(*first, Stream::compute));
+  other.join();
+  EXPECT_EQ(ram[0], 3);
+  EXPECT_EQ(ram[1], 3);
+}
+
+TEST_F(EmulatedStreams, OnlyTheDeviceThatFailsSaysSo) {
+  const std::unique_ptr<Device> failing = [] {
+    const Setting fault("SNUG_EMULATOR_FAULT", "1");
+    return open_device(0);
+  }();
+  ram[0] = ram[1] = 0;
+  failing->replay(failing->record(std::array{meeting(ram + 1, ram)}, false));
+  first->launch(meeting(ram, ram + 1));
+  first->wait(Stream::compute, end_of(*failing, Stream::compute));
+  first->wait(end_of(*first, Stream::compute));
+  EXPECT_EQ(ram[0], -1);
+  EXPECT_THROW(failing->wait(0), DeviceError);
 }
 
 }  // namespace
