@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -77,6 +78,15 @@ struct Tile {
   [[nodiscard]] bool is_resident() const { return resident_lines > 0; }
 };
 
+// A guess at what a mixture will choose, likeliest first.
+struct LikelyExperts {
+  static constexpr uint32_t kMost = 8;
+
+  uint32_t mixture = 0;
+  uint32_t count = 0;
+  std::array<uint32_t, kMost> experts{};
+};
+
 // Where a back end gets weights. The order of calls may depend on the data: prefetching is only a hint.
 // For the engine's thread. Nothing here allocates, except to throw when a read fails.
 class WeightSource {
@@ -97,7 +107,9 @@ class WeightSource {
 
   // Says how many rows have chosen each expert, and queues those that must be read, in order.
   virtual void expect_experts(uint32_t mixture, std::span<const uint32_t> row_counts) = 0;
-  // Call it for each of those in turn, before acquiring any of its tiles.
+  // Call it before that, about the mixture after. They may then be read ahead, behind this one's.
+  virtual void foresee_experts(const LikelyExperts& /*likely*/) {}
+  // Call it for each of the chosen in turn, before acquiring any of its tiles.
   virtual void begin_expert(uint32_t mixture, uint32_t expert) = 0;
 };
 

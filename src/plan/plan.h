@@ -40,6 +40,7 @@ struct ModelPlan {
   uint32_t context_tokens = 0;
   std::vector<uint32_t> state_pages;  // See Workload.
   uint32_t ring_slots = 0;
+  uint32_t early_slots = 0;  // Of those, for experts that are read before their router has run.
   uint64_t slot_bytes = 0;
   uint64_t line_buffer_bytes = 0;
   uint64_t resident_bytes = 0;  // Weights, as the back end holds them.

@@ -132,6 +132,12 @@ bool make_expert_cache(const DistinctWeights& weights, uint64_t& free_bytes, Mod
     for (size_t index = weights.index_of(mixture.experts[0].first_weight); index < end; ++index)
       plan.placements[index].is_packed = false;
   }
+  // The disk idles for as long as it takes to read about two experts.
+  constexpr uint64_t kMostEarlySlots = 32;
+  plan.early_slots = static_cast<uint32_t>(std::min(
+      {kMostEarlySlots, ceil_div(5 * slot_bytes / 2, plan.slot_bytes), free_bytes / 16 / plan.slot_bytes}));
+  plan.ring_slots += plan.early_slots;
+  free_bytes -= plan.early_slots * plan.slot_bytes;
   plan.expert_slot_bytes = slot_bytes;
   plan.expert_slots = static_cast<uint32_t>(round_down(free_bytes, Arena::kAlignmentBytes) / slot_bytes);
   free_bytes -= Arena::block_bytes(plan.expert_cache_bytes());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cpu/expert_forecast.h"
 #include "backend/cpu/rotation.h"
 #include "base/error.h"
 #include "graph/image_geometry.h"
@@ -36,6 +37,7 @@ Executor::Executor(const ModelDescription& model, const ModelPlan& plan, Device&
       caches_.back().emplace(kind, model.cache_type(kind), plan.state_pages[index], arena);
     }
   }
+  if (plan.early_slots > 0) forecast_ = std::make_shared<ExpertForecast>(model, plan);
   for (const Rope& rope : model.ropes)
     rotation_offsets_.push_back(rotation_offsets_.back() + 2 * rope.frequencies.size());
 }
@@ -72,6 +74,9 @@ void Executor::announce_next_matrix(const Operation& operation) {
 void Executor::run(const Operation& operation) {
   if (device_.before_operation) device_.before_operation();
   if (is_any_of<Linear, MixtureOfExperts>(operation.action)) announce_next_matrix(operation);
+  if (const auto* const linear = std::get_if<Linear>(&operation.action);
+      linear != nullptr && forecast_ && row_count_ == 1)
+    forecast_->look_ahead(device_, linear->weight, weights_, rows_of(operation.inputs[0]), staging_.data());
   std::visit([&](const auto& action) { run(action, operation); }, operation.action);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -15,6 +16,8 @@
 #include "plan/plan.h"
 
 namespace snug::cpu {
+
+class ExpertForecast;
 
 // Runs one model's operations on the processor. It borrows all its arguments, and takes its scratch and state
 // from the arena.
@@ -102,6 +105,7 @@ class Executor final : public Backend, private Interpreter {
   std::span<float> rotations_;  // For each row and rope: cosines, then sines.
   std::span<RowNote> notes_;
   std::span<std::byte> mixture_room_;
+  std::shared_ptr<ExpertForecast> forecast_;  // Null unless experts can be read early.
 
   // The pass under way.
   std::span<const Segment> segments_;

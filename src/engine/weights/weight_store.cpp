@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "backend/cpu/linear.h"
 #include "backend/cpu/tile_view.h"
@@ -10,6 +11,8 @@
 
 namespace snug {
 namespace {
+
+constexpr float kLeastRightShare = 0.5F;
 
 void apply_form(VectorForm form, std::span<float> values) {
   if (form == VectorForm::plain) return;
@@ -151,6 +154,7 @@ bool WeightStore::is_resident(const Mixture& mixture) const {
 
 void WeightStore::expect_experts(uint32_t mixture, std::span<const uint32_t> row_counts) {
   cached_expert_ = nullptr;
+  settle_likely_experts(mixture, row_counts);
   if (is_resident(model_.mixtures[mixture])) return;
   expert_cache_.count_uses(
       mixture, row_counts,
@@ -165,6 +169,38 @@ void WeightStore::expect_experts(uint32_t mixture, std::span<const uint32_t> row
     } else {
       for (const WeightId id : {expert.gate, expert.up, expert.down}) cpu::prefetch_matrix(model_, id, *this);
     }
+  }
+  read_likely_experts();
+}
+
+void WeightStore::read_likely_experts() {
+  const LikelyExperts likely = std::exchange(likely_, {});
+  early_ = {likely.mixture};
+  if (likely.count == 0 || is_resident(model_.mixtures[likely.mixture])) return;
+  uint32_t room_tiles = plan_.early_slots;
+  for (const uint32_t index : std::span(likely.experts).first(likely.count)) {
+    if (expert_cache_.entry(likely.mixture, index).is_filled) continue;
+    const Expert& expert = model_.mixtures[likely.mixture].experts[index];
+    for (WeightId id = expert.first_weight; id < expert.end_weight; ++id) {
+      if (placements_[id].tile_count() > room_tiles) return;
+      room_tiles -= placements_[id].tile_count();
+      if (id == expert.first_weight) early_.experts[early_.count++] = index;
+      // A wrong read holds up the right ones, so guesses that mostly fail are only kept count of.
+      if (right_share_ >= kLeastRightShare) ring_.prefetch(id);
+    }
+  }
+}
+
+void WeightStore::settle_likely_experts(uint32_t mixture, std::span<const uint32_t> row_counts) {
+  const LikelyExperts early = std::exchange(early_, {});
+  const bool were_read = right_share_ >= kLeastRightShare;
+  for (const uint32_t index : std::span(early.experts).first(early.count)) {
+    const bool is_right = early.mixture == mixture && row_counts[index] > 0;
+    right_share_ += ((is_right ? 1.0F : 0.0F) - right_share_) / 32;
+    expert_counts_.early_reads += were_read ? 1 : 0;
+    expert_counts_.right_early_reads += were_read && is_right ? 1 : 0;
+    const Expert& expert = model_.mixtures[early.mixture].experts[index];
+    for (WeightId id = expert.first_weight; !is_right && id < expert.end_weight; ++id) ring_.cancel(id);
   }
 }
 

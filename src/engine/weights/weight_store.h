@@ -20,6 +20,9 @@ class WeightStore final : public WeightSource {
   struct ExpertCounts {
     uint64_t uses = 0;
     uint64_t reads = 0;
+    // Experts that were asked for before their router ran, and how many of them it chose.
+    uint64_t early_reads = 0;
+    uint64_t right_early_reads = 0;
   };
 
   // What came of weights that packed worse than the plan allowed for.
@@ -45,6 +48,7 @@ class WeightStore final : public WeightSource {
   void release(WeightId weight, const Tile& tile) override;
   Tile line(WeightId weight, uint32_t line) override;
   void expect_experts(uint32_t mixture, std::span<const uint32_t> row_counts) override;
+  void foresee_experts(const LikelyExperts& likely) override { likely_ = likely; }
   void begin_expert(uint32_t mixture, uint32_t expert) override;
 
   // For when the next pass is not the one that was read ahead for. Not during a pass.
@@ -64,6 +68,9 @@ class WeightStore final : public WeightSource {
   [[nodiscard]] Tile resident_tile(WeightId weight, uint32_t first_line, uint32_t lines) const;
 
   [[nodiscard]] bool is_resident(const Mixture& mixture) const;
+  void read_likely_experts();
+  // Drops what was read ahead in vain.
+  void settle_likely_experts(uint32_t mixture, std::span<const uint32_t> row_counts);
   // Reads a tile into its place among those that `placement` calls resident.
   void relay_tile(WeightId id, const Placement& placement, uint32_t tile);
   // The same, packed. A tile that finds no room to spill is dropped, and its place becomes room for others.
@@ -85,7 +92,10 @@ class WeightStore final : public WeightSource {
   ExpertCache expert_cache_;
   ExpertCounts expert_counts_;
   const Expert* cached_expert_ = nullptr;  // The one that has begun, if it is in its slot.
-  cpu::Device* device_ = nullptr;          // From load() on.
+  LikelyExperts likely_;
+  LikelyExperts early_;            // Those of them that the ring has room for.
+  float right_share_ = 1;          // Of the last few of those.
+  cpu::Device* device_ = nullptr;  // From load() on.
   std::span<std::byte> line_buffer_;
   TileRing ring_;
 };
