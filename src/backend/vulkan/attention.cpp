@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/vulkan/executor.h"
+#include "backend/vulkan/precision.h"
 #include "base/error.h"
 #include "graph/image_geometry.h"
 
@@ -155,7 +156,7 @@ void Executor::run(const Attend& action, const Operation& operation) {
       tape_.at(cache.mask, GGML_TYPE_F16, cache.seen_cells, row_count_), action.scale, max_bias.value_or(0),
       action.cap);
   if (action.sinks) ggml_flash_attn_ext_add_sinks(attended, vector_of(*action.sinks));
-  ggml_flash_attn_ext_set_prec(attended, GGML_PREC_F32);
+  sum_in_f32(attended);
   define(operation.output, attended);
 }
 
@@ -179,7 +180,7 @@ void Executor::attend_in_chunks(const Attend& action, const Operation& operation
 
   const auto precise_product = [&](ggml_tensor* left, ggml_tensor* right, Address result) {
     ggml_tensor* const product = ggml_mul_mat(context, left, right);
-    ggml_mul_mat_set_prec(product, GGML_PREC_F32);
+    sum_in_f32(product);
     return tape_.record(product, result);
   };
   for (size_t first = 0; first < row_count_; first += most_rows) {

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/routing.h"
 #include "backend/vulkan/executor.h"
+#include "backend/vulkan/precision.h"
 
 namespace snug::gpu {
 
@@ -73,8 +74,7 @@ void Executor::mixture_of_experts(const Mixture& mixture, const Operation& opera
     ggml_tensor* const stack = tape_.at(weights_[first].address, type_of(ggml_costs::form_of(weight, trust_)),
                                         weight.inputs, weight.outputs, mixture.experts.size());
     ggml_tensor* const product = ggml_mul_mat_id(context, stack, x, choices);
-    // As multiply() asks, though ggml has no function for it.
-    if (gpu_.api != GpuApi::cuda) product->op_params[0] = GGML_PREC_F32;
+    if (gpu_.api != GpuApi::cuda) sum_in_f32(product);  // As multiply() asks.
     // Its kernel for one row takes inputs in pairs, and aborts where it should decline.
     if (gpu_.api == GpuApi::cuda && weight.inputs % 2 != 0) tape_.refuse();
     tape_.record(product, to);

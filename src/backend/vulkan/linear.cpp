@@ -2,6 +2,7 @@
 
 #include "backend/vulkan/converter.h"
 #include "backend/vulkan/executor.h"
+#include "backend/vulkan/precision.h"
 
 namespace snug::gpu {
 
@@ -55,8 +56,7 @@ ggml_tensor* Executor::levelled(ggml_tensor* x, Address result, Address levels) 
 ggml_tensor* Executor::multiply(ggml_tensor* matrix, ggml_tensor* x, Address result) {
   ggml_tensor* const product = ggml_mul_mat(tape_.context(), matrix, x);
   // Asked for f32 sums, the CUDA back end leaves the tensor cores, so it is asked only where it must be.
-  if (gpu_.api != GpuApi::cuda || model_.activations_exceed_f16)
-    ggml_mul_mat_set_prec(product, GGML_PREC_F32);
+  if (gpu_.api != GpuApi::cuda || model_.activations_exceed_f16) sum_in_f32(product);
   return tape_.record(product, result);
 }
 

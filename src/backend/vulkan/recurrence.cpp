@@ -13,7 +13,9 @@ constexpr size_t kFloatBytes = sizeof(float);
 // Null where this ggml has no such function.
 template <typename... Tensors>
 ggml_tensor* gated_delta_net([[maybe_unused]] ggml_context* context, [[maybe_unused]] Tensors... operands) {
-  if constexpr (requires { ggml_gated_delta_net(context, operands...); }) {
+  if constexpr (requires { ggml_gated_delta_net(context, operands..., 1); }) {
+    return ggml_gated_delta_net(context, operands..., 1);  // Only the last state is wanted.
+  } else if constexpr (requires { ggml_gated_delta_net(context, operands...); }) {
     return ggml_gated_delta_net(context, operands...);
   } else {
     return nullptr;

@@ -1,5 +1,6 @@
 #include "backend/vulkan/self_test.h"
 
+#include "backend/vulkan/precision.h"
 #include "backend/vulkan/tape.h"
 #include "base/byte_size.h"
 #include "encoding/encoding.h"
@@ -35,7 +36,7 @@ bool multiplies_wrongly(ggml_backend_dev_t device, GpuApi api) {
   Tape tape(device, memory);
   ggml_tensor* const product = ggml_mul_mat(tape.context(), tape.at(matrix, GGML_TYPE_F16, kInputs, kOutputs),
                                             tape.at(x, GGML_TYPE_F32, kInputs, kRows));
-  if (api != GpuApi::cuda) ggml_mul_mat_set_prec(product, GGML_PREC_F32);  // As a model's are.
+  if (api != GpuApi::cuda) sum_in_f32(product);  // As a model's are.
   tape.record(product, result);
   tape.submit();
   tape.wait();
