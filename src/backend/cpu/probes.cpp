@@ -57,6 +57,16 @@ double measure_block_flops(Device& device, const Encoding& encoding, double seco
   constexpr size_t kTokens = BlockProduct::kMostTokens;
   const BlockKernels::Multiply multiply = device.kernels().blocks.multiply[BlockKernels::index_of(encoding)];
   const size_t blocks = kInputs / encoding.block_inputs();
+  const WinogradKernels* const all = device.kernels().blocks.winograd;
+  if (all != nullptr && !encoding.blocks->is_float) {
+    constexpr size_t kEvenTokens = round_down(kTokens, WidenedProduct::kTokensAtOnce);
+    constexpr size_t kRows = WidenedProduct::kStrips * cpu_costs::kStripRows;
+    const auto multiply_widened = all[BlockKernels::index_of(encoding)].multiply;
+    return 2 * kRows * kInputs * kEvenTokens * measure_rate(device, seconds, [&](std::byte* zeros) {
+             multiply_widened({zeros, WidenedProduct::kStrips, kInputs / encoding.blocks->run_inputs, zeros,
+                               64, kEvenTokens, reinterpret_cast<float*>(zeros + kZeroBytes), kRows, false});
+           });
+  }
   return 2 * cpu_costs::kStripRows * kInputs * kTokens * measure_rate(device, seconds, [&](std::byte* zeros) {
            multiply({zeros, blocks, zeros, zeros, 64, kTokens, reinterpret_cast<float*>(zeros + kZeroBytes),
                      cpu_costs::kStripRows, false, reinterpret_cast<float*>(zeros), blocks, blocks});
