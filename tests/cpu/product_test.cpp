@@ -218,11 +218,17 @@ class Tiles final : public WeightSource {
   }
 
   [[nodiscard]] const float* vector(WeightId /*weight*/) const override { return nullptr; }
+  [[nodiscard]] std::span<const std::byte> resident_block(WeightId weight) const override {
+    if (!placement_.is_all_resident()) return {};
+    return weight == kMatrix ? std::span(block_->data(), 1)
+                             : std::as_bytes(std::span(matrix_.stored[weight]));
+  }
   void prefetch(WeightId weight) override { prefetched.push_back(weight); }
 
   Tile acquire(WeightId weight, uint32_t first_line) override {
     ++held_count;
     if (first_line == 0) acquired.push_back(weight);
+    if (weight != kMatrix && placement_.is_all_resident()) return {0, 1, resident_block(weight).data()};
     if (weight != kMatrix) return read(weight, 0, 1);
     const uint32_t lines = placement_.is_all_resident()
                                ? placement_.line_count
@@ -419,13 +425,16 @@ TEST_F(Products, OfBlocksMatchTheReference) {
   }
 }
 
-// Winograd's inner product adds codes to inputs in 16 bits.
+// Winograd's inner product adds codes to inputs in 16 bits, and a lone token's are cut into signed bytes.
 TEST_F(Products, OfBlocksByTheLargestInputsDoNotOverflow) {
   for (const Encoding* encoding : ggml_blocks()) {
     const Matrix matrix = block_matrix(*encoding, 32, 512, random);
     const TestRows x(15, 512, random, 1);
     for (float& input : std::span(x.data, x.count * x.stride)) input = input < 0 ? -1 : 1;
     expect_reference(matrix, x, 0x1p-16);
+    const TestRows one(1, 512);
+    std::copy_n(x[0], 512, one[0]);
+    expect_reference(matrix, one, 0x1p-16);
   }
 }
 
@@ -523,6 +532,37 @@ TEST_F(Products, OfCodesHaveTheSameBitsHoweverCut) {
 }
 
 // The sampler can then report damage, which rounding to integers might otherwise hide.
+TEST_F(Products, HaveTheSameBitsTogetherAsAlone) {
+  std::vector<Matrix> matrices;
+  matrices.push_back(float_matrix(kBf16, 70, 200, false, 0, random));
+  matrices.push_back(block_matrix(*ggml_blocks()[0], 150, 512, random));
+  matrices.push_back(code_matrix({find_gptq(4, true), 136, 544, 128}, random));
+  for (const Matrix& matrix : matrices) {
+    const TestRows x(40, matrix.weight().inputs, random, 1);
+    for (const std::unique_ptr<Device>& device : three_threads) {
+      for (const auto [resident_percent, room_rows] : {std::pair(100, 40), {100, 20}, {50, 20}}) {
+        Tiles tiles(matrix, *device, cpu_costs::tile_unit_lines(matrix.weight()), resident_percent);
+        const TestRows expected = product(*device, matrix, tiles, x, x.count);
+        // More terms than one job takes. Each run of rows comes twice, as for a gate and an up.
+        const TestRows outs[] = {{x.count, expected.width}, {x.count, expected.width}};
+        std::vector<Term> terms;
+        for (size_t first = 0; first < x.count;) {
+          const size_t count = first == 0 ? 17 : first == 17 ? 3 : 1;
+          for (const TestRows& out : outs)
+            terms.push_back({kMatrix, x.part(first, count), out.part(first, count)});
+          first += count;
+        }
+        const size_t room_bytes = room_rows * cpu_costs::staged_row_bytes(matrix.weight().inputs);
+        const ExactBuffer staging(room_bytes);
+        multiply_together(*device, matrix.model, terms, tiles, {staging.data(), room_bytes});
+        for (const TestRows& out : outs)
+          EXPECT_TRUE(same_bits(out, expected)) << device->kernels().name << ": " << matrix.label();
+        EXPECT_EQ(tiles.held_count, 0);
+      }
+    }
+  }
+}
+
 TEST_F(Products, PassOnANanOnlyToItsOwnToken) {
   const Matrix matrices[] = {float_matrix(kBf16, 16, 64, false, 0, random),
                              code_matrix({find_gptq(4, true), 16, 64, 32}, random),
