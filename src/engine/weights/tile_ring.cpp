@@ -61,6 +61,18 @@ void TileRing::prefetch(WeightId weight) {
   if (find_free() != nullptr) reader_has_work_.notify_one();
 }
 
+void TileRing::cancel(WeightId weight) {
+  const std::lock_guard lock(mutex_);
+  if (queue_[weight].is_queued) dequeue(weight);
+  for (Slot& slot : slots_) {
+    if (slot.state == Slot::State::free || slot.weight != weight) continue;
+    SNUG_CHECK(slot.state != Slot::State::held);
+    slot.is_cancelled = true;
+    if (slot.state == Slot::State::ready) slot.state = Slot::State::free;
+  }
+  reader_has_work_.notify_one();
+}
+
 const std::byte* TileRing::acquire(WeightId weight, uint32_t tile) {
   std::unique_lock lock(mutex_);
   SNUG_CHECK(placements_[weight].is_resident(tile) == (wanted_ == Wanted::resident));
@@ -179,7 +191,7 @@ void TileRing::read_until_stopped() {
       slot->failure = std::current_exception();
     }
     lock.lock();
-    slot->state = Slot::State::ready;
+    slot->state = slot->is_cancelled ? Slot::State::free : Slot::State::ready;
     read_finished_.notify_one();
   }
 }

@@ -32,6 +32,8 @@ class TileRing {
   void restart(Wanted wanted, std::span<const Placement> placements);
   // Does nothing if the weight is already on its way.
   void prefetch(WeightId weight);
+  // Takes that back, and frees what was read of it. None of its tiles may be held.
+  void cancel(WeightId weight);
   // Waits for the tile's bytes, which stay valid until release(). At least one slot must be left unheld.
   // Throws only if a read fails that began during this call.
   const std::byte* acquire(WeightId weight, uint32_t tile);
@@ -47,6 +49,7 @@ class TileRing {
     uint64_t order = 0;
     const std::byte* data = nullptr;
     std::exception_ptr failure;
+    bool is_cancelled = false;  // While it was being read.
   };
 
   // A weight's place in the queue, which is a circular list: a mixture of experts has 100,000 weights.
