@@ -6,6 +6,14 @@
 #include "base/error.h"
 
 namespace snug {
+namespace {
+
+grammar::Matcher& own_matcher() {
+  thread_local grammar::Matcher matcher;
+  return matcher;
+}
+
+}  // namespace
 
 class GrammarEnforcer::Progress final : public Constraint {
  public:
@@ -28,7 +36,7 @@ class GrammarEnforcer::Progress final : public Constraint {
 
   std::span<const uint64_t> allowed_tokens() override {
     if (has_mask_) return mask_;
-    const bool may_end = enforcer_.matcher_.find_allowed(*grammar_, position_, enforcer_.tokens_, mask_);
+    const bool may_end = own_matcher().find_allowed(*grammar_, position_, enforcer_.tokens_, mask_);
     for (const TokenId token : end_tokens_) {
       const uint64_t bit = uint64_t{1} << token % 64;
       mask_[token / 64] = may_end ? mask_[token / 64] | bit : mask_[token / 64] & ~bit;
@@ -43,7 +51,7 @@ class GrammarEnforcer::Progress final : public Constraint {
 
   bool advance(TokenId token) override {
     using Outcome = grammar::Matcher::Outcome;
-    const Outcome outcome = enforcer_.matcher_.advance(*grammar_, position_, enforcer_.spell(token));
+    const Outcome outcome = own_matcher().advance(*grammar_, position_, enforcer_.spell(token));
     if (outcome == Outcome::refused) fail("the schema is too ambiguous to enforce. Use fewer `anyOf`.");
     has_mask_ = has_mask_ && outcome == Outcome::stayed;
     return position_.is_open() || !end_tokens_.empty();

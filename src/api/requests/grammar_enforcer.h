@@ -13,6 +13,7 @@ namespace snug {
 // use. Borrows its arguments.
 class GrammarEnforcer {
  public:
+  // Each further thread that uses its constraints takes grammar::Matcher::kBytes more.
   static uint64_t most_bytes(uint32_t vocabulary_size);
 
   // Sorts the vocabulary, which takes a moment. Refuses one that cannot spell JSON.
@@ -32,7 +33,6 @@ class GrammarEnforcer {
   const Markers& markers_;
   uint32_t vocabulary_size_;
   grammar::TokenIndex tokens_;
-  grammar::Matcher matcher_;
 };
 
 }  // namespace snug

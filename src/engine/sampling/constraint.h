@@ -9,7 +9,7 @@
 namespace snug {
 
 // Says which tokens may continue one answer. That depends only on the answer so far, never on what else is
-// in the batch. Only the engine's thread may change it.
+// in the batch. One thread at a time may use it, while others use other ones.
 class Constraint {
  public:
   Constraint() = default;
