@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/requests/grammar_enforcer.h"
+#include "api/requests/mask_threads.h"
 #include "api/requests/prompt_encoder.h"
 
 namespace snug::server {
@@ -31,7 +32,8 @@ Limits::Limits(uint32_t context_tokens, uint32_t concurrency, uint32_t most_wait
       ledger_bytes(std::max(4 * kMiB, kRequestBytes * (uint64_t{concurrency} + most_waiting)) +
                    kWaitingBodies * body_bytes +
                    uint64_t{context_tokens} * (12 * (concurrency + most_waiting) + 8 * kMostTopLogprobs)),
-      stored_bytes(std::clamp(4 * text_bytes, kMiB, 16 * kMiB)) {}
+      stored_bytes(std::clamp(4 * text_bytes, kMiB, 16 * kMiB)),
+      mask_threads(most_mask_threads(concurrency)) {}
 
 Limits Limits::with_images(uint64_t bytes) const {
   const uint64_t longer_bytes = bytes / 2 / (kWaitingBodies + kLongBodyCopies);
@@ -46,7 +48,7 @@ uint64_t Limits::total_bytes(uint32_t vocabulary_size) const {
   const uint64_t parsing_bytes = kParsedCopies * body_bytes + json_values * kJsonValueBytes;
   return kThreadBytes + connections * kConnectionBytes + ledger_bytes + stored_bytes + parsing_bytes +
          std::max(PromptEncoder::working_bytes(text_bytes), grammar::kMostCompilingBytes) +
-         GrammarEnforcer::most_bytes(vocabulary_size);
+         GrammarEnforcer::most_bytes(vocabulary_size) + (mask_threads - 1) * grammar::Matcher::kBytes;
 }
 
 }  // namespace snug::server

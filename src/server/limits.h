@@ -29,6 +29,7 @@ struct Limits {
   size_t json_values;
   uint64_t ledger_bytes;  // Bodies that are arriving or waiting, and accepted requests with their results.
   uint64_t stored_bytes;  // Responses that a later request may name.
+  uint32_t mask_threads;
 
   [[nodiscard]] uint64_t total_bytes(uint32_t vocabulary_size) const;
 };
