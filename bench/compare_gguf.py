@@ -11,14 +11,12 @@ import sys
 from pathlib import Path
 
 from make_gguf import quantise
-from measure import ENGINES, Bench, Case, processor
+from measure import ENGINES, LIMITED_LLAMA_CPP, Bench, Case, processor
 from memory_limit import NoCgroupError
 from report import SameFileReport
 
 ENCODINGS = ["Q4_0", "Q4_K_M", "Q8_0"]
 LIMIT_SHARE = 0.8
-# llama.cpp's repacked copy of the weights cannot be paged out, so under a limit it may do better without.
-_LIMITED_SETTINGS = [("--flash-attention",), ("--flash-attention", "--no-repack")]
 
 
 def _arguments() -> argparse.Namespace:
@@ -56,7 +54,7 @@ def _compare(args: argparse.Namespace, path: Path) -> SameFileReport:
         for _ in range(args.repeats)
         for name in args.cases
         for engine in args.engines
-        for settings in (_LIMITED_SETTINGS if (name, engine) == ("limited", "llama.cpp") else ENGINES[engine])
+        for settings in (LIMITED_LLAMA_CPP if (name, engine) == ("limited", "llama.cpp") else ENGINES[engine])
     ]
     return SameFileReport(runs, None, None)
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import transformers
 
-from measure import ENGINES, Bench, Case, Run, processor
+from measure import ENGINES, LIMITED_LLAMA_CPP, Bench, Case, Run, processor
 from memory_limit import NoCgroupError
 from random_gguf import write_random_gguf
 
@@ -43,8 +43,6 @@ SHAPES = {
     "qwen3-next-80b-a3b": Shape(1.3, 1.2, 4, 4.0),
     "nemotron-3-nano-30b-a3b": Shape(1.3, 1.2, 7, 4.0),
 }
-# llama.cpp's repacked copy of the weights cannot be paged out.
-_LIMITED_PEER = ("--flash-attention", "--no-repack")
 
 
 def _arguments() -> argparse.Namespace:
@@ -89,7 +87,7 @@ def _best(runs: list[Run], engine: str) -> tuple[float, float]:
 
 def _compare(bench: Bench, case: Case, repeats: int, targets: tuple[float | None, float]) -> bool:
     """Prints a row, and returns whether it meets the targets for prefill and decode."""
-    peers = [_LIMITED_PEER] if case.limit_bytes else ENGINES["llama.cpp"]
+    peers = LIMITED_LLAMA_CPP if case.limit_bytes else ENGINES["llama.cpp"]
     engines = [("snug", ()), *(("llama.cpp", settings) for settings in peers)]
     runs = [bench.run(case, *engine).logged() for _ in range(repeats) for engine in engines]
     if failed := next((run for run in runs if run.failure), None):

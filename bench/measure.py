@@ -23,6 +23,8 @@ ENGINES: dict[str, list[tuple[str, ...]]] = {
     "llama.cpp": [(), ("--flash-attention",)],
     "transformers": [()],
 }
+# llama.cpp's repacked copy of the weights cannot be paged out, so under a limit it may do better without.
+LIMITED_LLAMA_CPP: list[tuple[str, ...]] = [("--flash-attention",), ("--flash-attention", "--no-repack")]
 # A model of random weights repeats itself, which would flatter speculation.
 NO_SPECULATION = ("--speculate", "off")
 _SHORT_TEXT = "The smallest machine in the room is the one that has to run the model."

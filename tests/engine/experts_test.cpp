@@ -74,5 +74,37 @@ TEST(Experts, AreReadOnlyWhenRoutedToAndOnceAPass) {
   EXPECT_LE(count, 16U) << "there are no more";
 }
 
+TEST(Experts, AreReadBeforeTheirRouterRunsWithNoChangeToTheAnswer) {
+  TinyModel tiny(R"("model_type": "qwen3_moe", "hidden_size": 32, "vocab_size": 50, "num_hidden_layers": 6,
+      "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8, "num_experts": 32,
+      "num_experts_per_tok": 4, "moe_intermediate_size": 16)");
+  cpu::Device device(*cpu::usable_kernels().back(), 2);
+  Reporter silent;
+  Random random(2);
+  const std::vector<TokenId> tokens = tiny.random_tokens(40, random);
+  WeightStore::ExpertCounts counts;
+  const auto logits_with = [&](uint32_t early_slots) {
+    ModelPlan plan = tiny.plan(30);
+    plan.ring_slots = plan.ring_slots - plan.early_slots + early_slots;
+    plan.early_slots = early_slots;
+    Runner runner(tiny.description, plan, tiny.open(), device, silent);
+    Sequence sequence = runner.new_sequence();
+    std::vector<float> logits;
+    for (const TokenId& token : tokens) {
+      const Step step{&sequence, {&token, 1}, 1};
+      std::ranges::copy(logits_of(runner, runner.forward({&step, 1}), 0), std::back_inserter(logits));
+    }
+    counts = runner.weights().expert_counts();
+    return logits;
+  };
+  const std::vector<float> expected = logits_with(0);
+  EXPECT_EQ(counts.early_reads, 0U);
+  for (const uint32_t early_slots : {2, 12}) {
+    EXPECT_EQ(logits_with(early_slots), expected);
+    EXPECT_GT(counts.right_early_reads, counts.early_reads / 4) << "chance would give an eighth";
+    EXPECT_LT(counts.right_early_reads, counts.early_reads) << "some must have been taken back";
+  }
+}
+
 }  // namespace
 }  // namespace snug
