@@ -540,7 +540,7 @@ TEST_F(Products, HaveTheSameBitsTogetherAsAlone) {
   for (const Matrix& matrix : matrices) {
     const TestRows x(40, matrix.weight().inputs, random, 1);
     for (const std::unique_ptr<Device>& device : three_threads) {
-      for (const auto [resident_percent, room_rows] : {std::pair(100, 40), {100, 20}, {50, 20}}) {
+      for (const auto& [resident_percent, room_rows] : {std::pair(100, 40), {100, 20}, {50, 20}}) {
         Tiles tiles(matrix, *device, cpu_costs::tile_unit_lines(matrix.weight()), resident_percent);
         const TestRows expected = product(*device, matrix, tiles, x, x.count);
         // More terms than one job takes. Each run of rows comes twice, as for a gate and an up.

@@ -9,7 +9,7 @@
 namespace snug::cpu {
 
 ExpertForecast::ExpertForecast(const ModelDescription& model, const ModelPlan& plan)
-    : model_(model), scores_(padded_width(Routing::kMostExperts)) {
+    : model_(model), scores_(Routing::kMostExperts) {
   for (const Graph& stage : model.stages) {
     for (const Operation& operation : stage.operations()) {
       const auto* const experts = std::get_if<MixtureOfExperts>(&operation.action);
