@@ -23,11 +23,13 @@ class ExpertForecast {
   struct Router {
     WeightId matrix;
     std::optional<WeightId> bias;
+    std::optional<WeightId> gains;  // Of the norm before it.
     uint32_t mixture;
   };
 
   const ModelDescription& model_;
   std::vector<Router> routers_;  // In the order of the pass.
+  std::vector<float> x_;         // With the next norm's gains.
   std::vector<float> scores_;
 };
 
