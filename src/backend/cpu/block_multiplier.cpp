@@ -12,7 +12,7 @@ constexpr size_t kMostStrips = 8;
 // For a few tokens, a strip is taken whole, or in pieces of this many inputs.
 constexpr size_t kLongPieceInputs = kMostStrips * kPieceInputs;
 // Beyond a strip's blocks of 256 inputs, whose scales may come last.
-constexpr size_t kPrefetchBytes = 6 * kKiB;
+constexpr size_t kPrefetchBytes = 4 * kKiB;
 constexpr size_t kMostLongStrips = 64;
 // With fewer, widening the codes and filling the last group of tokens cost more than is saved.
 constexpr size_t kTokensForWinograd = 13;
