@@ -2,6 +2,7 @@
 // matrix, as [value column][key column].
 
 #include <cmath>
+#include <tuple>
 
 #include "backend/vulkan/executor.h"
 
@@ -11,13 +12,17 @@ namespace {
 constexpr size_t kFloatBytes = sizeof(float);
 
 // Null where this ggml has no such function.
-template <typename... Tensors>
-ggml_tensor* gated_delta_net([[maybe_unused]] ggml_context* context, [[maybe_unused]] Tensors... operands) {
-  if constexpr (requires { ggml_gated_delta_net(context, operands..., 1); }) {
-    return ggml_gated_delta_net(context, operands..., 1);  // Only the last state is wanted.
-  } else if constexpr (requires { ggml_gated_delta_net(context, operands...); }) {
-    return ggml_gated_delta_net(context, operands...);
+template <typename Tensor>
+ggml_tensor* gated_delta_net(ggml_context* context, Tensor* q, Tensor* k, Tensor* v, Tensor* decays,
+                             Tensor* strengths, Tensor* state) {
+  if constexpr (requires { ggml_gated_delta_net(context, q, k, v, decays, strengths, state, 1); }) {
+    // ggml 1.0 wants a matrix for each head, and how many of the last states to keep.
+    Tensor* const matrices = ggml_reshape_3d(context, state, v->ne[0], v->ne[0], v->ne[1]);
+    return ggml_gated_delta_net(context, q, k, v, decays, strengths, matrices, 1);
+  } else if constexpr (requires { ggml_gated_delta_net(context, q, k, v, decays, strengths, state); }) {
+    return ggml_gated_delta_net(context, q, k, v, decays, strengths, state);
   } else {
+    std::ignore = std::tie(context, q, k, v, decays, strengths, state);
     return nullptr;
   }
 }
