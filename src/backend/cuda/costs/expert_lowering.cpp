@@ -43,7 +43,7 @@ class MixtureLowerer {
 
   void lower() {
     const BufferId inner = lowerer_.matrices.all[gate_].gate_step ? gate_in_product() : gate_apart();
-    CombineStep step{index_, 0, project(down_, inner, Format::floats, x_.width)};
+    CombineStep step{index_, 0, project(down_, inner, Format::floats, lowerer_.node().width)};
     step.pairs = lowerer_.use(pairs_);
     lowerer_.use(step.down);
     Lowerer::Id result = lowerer_.id();
@@ -72,14 +72,21 @@ class MixtureLowerer {
   }
 
   BufferId activate(BufferId gate, std::optional<BufferId> up) {
-    const BufferId out = new_slots(format_for(lowerer_, down_), mixture_.inner_width);
+    const BufferId out =
+        new_slots(is_shard() ? Format::floats : format_for(lowerer_, down_), mixture_.inner_width);
     if (up) lowerer_.use(*up);
     lowerer_.emit(ExpertActivationStep{index_, lowerer_.use(pairs_), lowerer_.use(gate), up, out});
-    return out;
+    return is_shard() ? gather(out) : out;
+  }
+
+  [[nodiscard]] bool is_shard() const { return lowerer_.model.shard != nullptr; }
+  BufferId gather(BufferId own) {
+    return gather_slots(lowerer_, index_, own, pairs_, format_for(lowerer_, down_));
   }
 
   // These two give the inputs of the last product.
   BufferId gate_in_product() {
+    if (is_shard()) return gather(project(gate_, dispatch_for(gate_), Format::floats, mixture_.inner_width));
     // A product can neither scale its rows nor pad them.
     const bool can_stage =
         format_for(lowerer_, down_) == Format::bf16 && mixture_.inner_width % kStepInputs == 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "graph/shard.h"
 
 namespace snug::cuda {
 namespace {
@@ -26,19 +27,21 @@ void stack_experts(const ModelDescription& model, const Mixture& mixture, std::v
   const auto count = static_cast<uint32_t>(mixture.experts.size());
   const Expert& first = mixture.experts[0];
   const auto add_whole = [&](WeightId Expert::* part) {
-    const uint32_t outputs = model.weights[first.*part].outputs;
-    stacks.push_back(stack(count, outputs, [&](uint32_t index, const auto& add) {
-      add(mixture.experts[index].*part, 0, outputs, 0);
+    const ColumnRun held = outputs_held(model, first.*part);
+    stacks.push_back(stack(count, held.count, [&](uint32_t index, const auto& add) {
+      add(mixture.experts[index].*part, held.first, held.count, 0);
     }));
   };
   const bool are_halves = mixture.fusion == Fusion::halves;
   if (are_halves || (mixture.fusion == Fusion::none && can_fuse(model, first.gate, first.up))) {
     const uint32_t width = mixture.inner_width;
+    const uint32_t gate_start = outputs_held(model, first.gate).first;
+    const uint32_t up_start = gate_start + (are_halves ? model.weights[first.gate].outputs / 2 : 0);
     // Biases are added after the product, which must then leave the activation alone.
     const bool is_gated = !mixture.gate_bias && !mixture.up_bias;
     stacks.push_back(stack(count, 2 * width, [&](uint32_t index, const auto& add) {
-      add(mixture.experts[index].gate, 0, width, 0);
-      add(mixture.experts[index].up, are_halves ? width : 0, width, is_gated ? 8 : width);
+      add(mixture.experts[index].gate, gate_start, width, 0);
+      add(mixture.experts[index].up, up_start, width, is_gated ? 8 : width);
     }));
     if (is_gated) stacks.back().gate_step = kNone;
   } else {
