@@ -18,8 +18,7 @@ void build_deepseek_v3(const Config& config, ModelBuilder& model) {
   const Decoder::Sublayer feed_forward =
       routed_layers(config, model, decoder, {.groups = 8, .kept_groups = 4},
                     leading_dense_layers(decoder, count_of(config, "first_k_dense_replace", 3)));
-  decoder.build(latent_attention(config, model, decoder, {}), feed_forward);
-  pass_over_prediction_layers(config, model, decoder);
+  build_with_mtp(config, model, decoder, latent_attention(config, model, decoder, {}), feed_forward);
 }
 
 void build_kimi_k25(const Config& config, ModelBuilder& model) {

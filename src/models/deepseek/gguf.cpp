@@ -57,7 +57,7 @@ void translate_latent_attention(Translation& file) {
             {"q_lora_rank",
              file.number("attention.q_lora_rank", 0) == 0 ? Json() : file.value("attention.q_lora_rank")}});
   file.copy_sizes({{"attention.kv_lora_rank", "kv_lora_rank"}});
-  for (uint32_t layer = 0; is_cut && layer < count_layers(file); ++layer) {
+  for (uint32_t layer = 0; is_cut && layer < file.size("block_count"); ++layer) {
     if (!file.has_tensor(in_block(layer, "attn_kv_a_mqa.weight"))) continue;
     for (const char* const part : {"attn_k_b.weight", "attn_v_b.weight"}) {
       std::vector<uint64_t>& shape = file.shape_in_block(layer, part);

@@ -19,10 +19,10 @@ void build_glm4_moe(const Config& config, ModelBuilder& model) {
   const AttentionOptions options{.rope = decoder.add_rope(RopeDefaults{.share = 0.5}),
                                  .bias = decoder.bias_if("attention_bias"),
                                  .norms_heads = config.flag("use_qk_norm", false)};
-  decoder.build([&](uint32_t /*layer*/, Value x) { return decoder.attention(x, options); },
-                routed_layers(config, model, decoder, {.experts = 128, .inner_width = 1408, .factor = 1},
-                              leading_dense_layers(decoder, count_of(config, "first_k_dense_replace", 1))));
-  pass_over_prediction_layers(config, model, decoder);
+  build_with_mtp(
+      config, model, decoder, [&](uint32_t /*layer*/, Value x) { return decoder.attention(x, options); },
+      routed_layers(config, model, decoder, {.experts = 128, .inner_width = 1408, .factor = 1},
+                    leading_dense_layers(decoder, count_of(config, "first_k_dense_replace", 1))));
 }
 
 void build_glm4_moe_lite(const Config& config, ModelBuilder& model) {
@@ -38,10 +38,10 @@ void build_glm4_moe_lite(const Config& config, ModelBuilder& model) {
   const Decoder::Sublayer feed_forward =
       routed_layers(config, model, decoder, {.experts = 64, .chosen = 4, .inner_width = 1536, .factor = 1.8},
                     listed_dense_layers(config, decoder, 1));
-  decoder.build(
+  build_with_mtp(
+      config, model, decoder,
       latent_attention(config, model, decoder, {.query_rank = 768, .plain_width = 192, .value_width = 256}),
       feed_forward);
-  pass_over_prediction_layers(config, model, decoder);
 }
 
 }  // namespace snug

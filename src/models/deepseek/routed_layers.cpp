@@ -6,6 +6,7 @@
 #include "base/string_util.h"
 #include "models/deepseek/latent_attention.h"
 #include "models/experts.h"
+#include "models/mtp.h"
 
 namespace snug {
 namespace {
@@ -72,7 +73,7 @@ Decoder::Sublayer routed_layers(const Config& config, ModelBuilder& model, Decod
   if (shared_width > Config::kMostSize) config.refuse_unsupported("n_shared_experts");
   return [&model, &decoder, experts, shared_width, is_dense = std::move(is_dense)](uint32_t layer,
                                                                                    Value x) mutable {
-    if (is_dense[layer]) return decoder.mlp(x);
+    if (layer < is_dense.size() && is_dense[layer]) return decoder.mlp(x);
     const Value shared = decoder.mlp_under("mlp.shared_experts", x, static_cast<uint32_t>(shared_width));
     experts.routing.choice_bias = model.declare_tensor("mlp.gate.e_score_correction_bias", {experts.count});
     return model.add(
@@ -86,6 +87,14 @@ void pass_over_prediction_layers(const Config& config, ModelBuilder& model, cons
       count_of(config, config.spelling({"num_nextn_predict_layers", "num_mtp_layers", "num_mtp_modules"}), 1);
   for (uint32_t extra = 0; extra < std::min(count, ModelBuilder::kMostLayers); ++extra)
     model.pass_over_all_under(fmt::format("layers.{}.", decoder.layers + extra));
+}
+
+void build_with_mtp(const Config& config, ModelBuilder& model, Decoder& decoder,
+                    const Decoder::Sublayer& attention, const Decoder::Sublayer& feed_forward) {
+  decoder.build(attention, feed_forward);
+  describe_mtp(model, decoder, after_last_layer(decoder), count_of(config, "num_nextn_predict_layers", 0) > 0,
+               decoder.layers, attention, feed_forward);
+  pass_over_prediction_layers(config, model, decoder);
 }
 
 }  // namespace snug

@@ -30,5 +30,8 @@ Decoder::Sublayer routed_layers(const Config& config, ModelBuilder& model, Decod
 
 // Those after the last were trained to guess further tokens, and are no part of the answer.
 void pass_over_prediction_layers(const Config& config, ModelBuilder& model, const Decoder& decoder);
+// Decoder::build(), with the first of those as its multi-token prediction layer.
+void build_with_mtp(const Config& config, ModelBuilder& model, Decoder& decoder,
+                    const Decoder::Sublayer& attention, const Decoder::Sublayer& feed_forward);
 
 }  // namespace snug

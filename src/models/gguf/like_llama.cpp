@@ -108,6 +108,26 @@ uint32_t count_layers(const Translation& file) {
   return lacks_head ? blocks : layers;
 }
 
+namespace {
+
+// Of the blocks that draft, only the first is ever read.
+void keep_mtp_block_if_read(Translation& file, std::string_view model_type) {
+  constexpr std::string_view kReaders[] = {"deepseek_v3", "glm4_moe", "qwen3_5_text", "qwen3_next"};
+  const uint32_t layers = count_layers(file);
+  const bool keeps = std::ranges::count(kReaders, model_type) > 0 &&
+                     file.has_tensor(in_block(layers, "nextn.eh_proj.weight"));
+  for (uint32_t block = layers + (keeps ? 1 : 0); block < file.size("block_count"); ++block)
+    file.drop_tensors_under(in_block(block, ""));
+  if (!keeps) return;
+  file.name_in_blocks("blk", "layers",
+                      {{"nextn.eh_proj", "eh_proj"},
+                       {"nextn.enorm", "enorm"},
+                       {"nextn.hnorm", "hnorm"},
+                       {"nextn.shared_head_norm", "shared_head.norm"}});
+}
+
+}  // namespace
+
 void translate_like_llama(Translation& file, const char* model_type) {
   // A family that takes a list with a size for each layer has read it by now.
   const auto is_left_to_us = [&](std::string_view key) {
@@ -116,8 +136,7 @@ void translate_like_llama(Translation& file, const char* model_type) {
   if (is_left_to_us("attention.head_count_kv"))
     file.set("num_key_value_heads", file.size("attention.head_count_kv", file.size("attention.head_count")));
   const uint32_t layers = count_layers(file);
-  for (uint32_t block = layers; block < file.size("block_count"); ++block)
-    file.drop_tensors_under(in_block(block, ""));
+  keep_mtp_block_if_read(file, model_type);
   file.set({{"model_type", model_type},
             {"num_hidden_layers", layers},
             {"head_dim", head_width(file)},

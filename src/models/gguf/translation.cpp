@@ -145,8 +145,13 @@ std::optional<std::string> Translation::our_name(std::string theirs) const {
 }
 
 Config Translation::finish() && {
+  // The answer does not depend on a block that drafts, which may hold its own embedding and head.
+  const double drafting = number("nextn_predict_layers", 0);
+  const std::string draft_block = drafting > 0 ? fmt::format("blk.{}.", size("block_count") - drafting) : "";
+  const bool has_draft_block = drafting > 0 && has_tensor(draft_block + "nextn.eh_proj.weight");
   for (auto& [theirs, stored] : std::exchange(checkpoint_.tensors, {})) {
     const std::optional<std::string> ours = our_name(theirs);
+    if (!ours && has_draft_block && theirs.starts_with(draft_block)) continue;
     if (!ours) {
       refuse(
           "{}: the tensor '{}' has no place in a {} model as snug knows it, and ignoring it would change the "

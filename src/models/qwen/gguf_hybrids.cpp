@@ -50,8 +50,9 @@ void translate_layers(Translation& file, const char* model_type) {
 void translate_mixtures(Translation& file) {
   translate_experts(file);
   file.copy_sizes({{"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}});
-  for (uint32_t layer = 0; layer < count_layers(file); ++layer) {
-    std::vector<uint64_t>& shape = file.shape_in_block(layer, "ffn_gate_inp_shexp.weight");
+  constexpr std::string_view kGate = "ffn_gate_inp_shexp.weight";
+  for (uint32_t layer = 0; layer < count_layers(file) || file.has_tensor(in_block(layer, kGate)); ++layer) {
+    std::vector<uint64_t>& shape = file.shape_in_block(layer, kGate);
     if (shape.size() == 1) shape = {1, shape[0]};
   }
   file.name_in_blocks("blk", "layers",
@@ -168,6 +169,7 @@ void translate_qwen3_next(Translation& file) {
 void translate_qwen4(Translation& file) {
   translate_qwen3_5_moe(file);
   file.set({{"model_type", "qwen4_exp_text"}, {"output_gate_type", "sigmoid"}});
+  file.drop_tensors_under(in_block(count_layers(file), ""));
   translate_gated_residual(file);
   translate_indexer(file);
   translate_ngrams(file);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "graph/scratch_layout.h"
+#include "models/mtp.h"
 
 namespace snug::qwen {
 namespace {
@@ -134,11 +135,14 @@ void build_hybrid(const Config& config, ModelBuilder& model, Decoder& decoder, P
   const auto attend = [&](Value queries, Value keys, Value values) {
     return decoder.attend(queries, keys, values, {.rope = rope, .norms_heads = true});
   };
-  decoder.build(
-      [&](uint32_t layer, Value x) {
-        return recurs[layer] ? delta_net(x) : gated_attention(model, decoder, x, attend);
-      },
-      feed_forward);
+  const auto attention = [&](uint32_t /*layer*/, Value x) {
+    return gated_attention(model, decoder, x, attend);
+  };
+  decoder.build([&](uint32_t layer, Value x) { return recurs[layer] ? delta_net(x) : attention(layer, x); },
+                feed_forward);
+  const MtpNames published{"mtp.", "layers.0.", "pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc", "norm"};
+  describe_mtp(model, decoder, model.has_any_under("mtp.") ? published : after_last_layer(decoder),
+               count_of(config, "mtp_num_hidden_layers", 0) > 0, 0, attention, feed_forward);
   model.pass_over_all_under("mtp.");
 }
 
