@@ -1,5 +1,6 @@
 #include "backend/cuda/recurrent_launches.h"
 
+#include "backend/cuda/attention_launches.h"
 #include "backend/cuda/kernels/recurrent_kernels.h"
 #include "backend/cuda/row_launches.h"
 #include "base/arithmetic.h"
@@ -14,9 +15,12 @@ constexpr uint32_t kPromptBlockRows = 8;
 
 template <typename Action>
 RecurrentPages pages_of(const Launcher& launcher, const Action& action) {
-  return {reinterpret_cast<float*>(launcher.home.caches[action.state.kind][action.state.layer]) +
-              action.first_float,
-          launcher.model.states[action.state.kind].recurrent_floats};
+  const LayerFrames frames = cache_of(launcher.home, action.state).frames;
+  const auto floats_in = [&](Place place) {
+    std::byte* const data = frames.places[place].data;
+    return data != nullptr ? reinterpret_cast<float*>(data) + action.first_float : nullptr;
+  };
+  return {floats_in(kInVram), floats_in(kInRam), launcher.model.states[action.state.kind].recurrent_floats};
 }
 
 Rule complete(const Launcher& /*launcher*/, const DeltaRule& action, uint32_t /*width*/,

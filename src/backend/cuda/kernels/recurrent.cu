@@ -8,7 +8,8 @@ namespace {
 
 // Null for no page.
 SNUG_DEVICE float* floats_in(const RecurrentPages& state, uint32_t page, size_t first) {
-  return page == kNone ? nullptr : state.data + size_t{page} * state.page_floats + first;
+  float* const data = place_of(page) == kInVram ? state.in_vram : state.in_ram;
+  return page == kNone ? nullptr : data + size_t{index_of(page)} * state.page_floats + first;
 }
 
 // A thread has one column. The state may be rewritten in place, so the thread that has a sequence's first

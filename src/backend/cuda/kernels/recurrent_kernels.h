@@ -1,11 +1,12 @@
 #pragma once
 
+#include "backend/cuda/kernels/frames.h"
 #include "backend/cuda/kernels/kernels.h"
 
 // The kernels of recurrent layers. Tokens go through one at a time, so no size of pass changes a bit.
 namespace snug::cuda {
 
-// One sequence of a pass. A page may be kNone. See Recurrence.
+// One sequence of a pass. A page is given by its frame, and may be kNone. See Recurrence.
 struct RecurrentSegment {
   uint32_t first_row, tokens;
   uint32_t from_page, to_page, snapshot_page, snapshot_after;
@@ -13,7 +14,8 @@ struct RecurrentSegment {
 
 // One operation's floats in each page of its layer.
 struct RecurrentPages {
-  float* data;
+  float* in_vram;
+  float* in_ram;
   uint32_t page_floats;
 };
 
