@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "engine/weights/adapter_vectors.h"
+#include "plan/swap.h"
 
 namespace snug {
 
@@ -32,7 +33,8 @@ Runner::Runner(const ModelDescription& model, const ModelPlan& plan, WeightFiles
     if (kind.is_of_tower()) continue;  // It is the last kind, and no sequence has pages of it.
     Sort sort = kind.of_encoder ? Sort::of_encoder : kind.is_recurrent() ? Sort::recurrent : Sort::whole;
     if (plan.workload.keeps_only_window(model, kind, plan.pass_rows)) sort = Sort::window;
-    pools_.emplace_back(plan.state_pages[index], sort, kind.window, page_spacing(kind));
+    pools_.emplace_back(plan.state_pages[index], sort, kind.window, page_spacing(kind),
+                        swap_pages(kind, plan.gpu.swap_tokens));
   }
   if (model.vision) tower_.emplace(model, plan, dispatcher_, arena_);
   SNUG_CHECK(arena_.unused_bytes() == 0);

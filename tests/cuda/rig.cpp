@@ -14,12 +14,13 @@ Setting::Setting(const char* name, const std::string& value) : name_(name) { set
 
 Setting::~Setting() { unsetenv(name_); }
 
-Rig::Rig(const TinyModel& tiny, const Workload& workload, const std::vector<double>& shares,
-         Packable packable) {
+ModelPlan plan_for_shares(const TinyModel& tiny, const Workload& workload, const std::vector<double>& shares,
+                          Packable packable) {
   const ModelDescription& model = tiny.description;
   PlanRequest request{.models = {{&model, workload}},
                       .gpus = {.gpus = {{kGiB, GpuApi::cuda, GpuKind::software}},
                                .costs = std::make_shared<Table>(std::move(packable))}};
+  request.gpus.swap_bytes = 0;
   const GpuShare whole = make_plan(request, kGiB)->models[0].gpu.gpus[0];
   const auto held_bytes = static_cast<double>(whole.weight_bytes + whole.state_bytes);
   // Without the room that is only there because the budget has it.
@@ -30,11 +31,18 @@ Rig::Rig(const TinyModel& tiny, const Workload& workload, const std::vector<doub
   for (const double share : shares)
     request.gpus.gpus.push_back({bare.gpus[0].scratch_bytes + static_cast<uint64_t>(share * held_bytes),
                                  GpuApi::cuda, GpuKind::software});
-  plan = make_plan(request, kGiB)->models[0];
+  return make_plan(request, kGiB)->models[0];
+}
 
+Rig::Rig(const TinyModel& tiny, const Workload& workload, const std::vector<double>& shares,
+         Packable packable)
+    : Rig(tiny, plan_for_shares(tiny, workload, shares, std::move(packable))) {}
+
+Rig::Rig(const TinyModel& tiny, ModelPlan model_plan) : plan(std::move(model_plan)) {
+  const ModelDescription& model = tiny.description;
   const Programs programs(model, plan.gpu);
-  gpus.resize(shares.size());
-  for (Site site = 0; site < std::ssize(shares); ++site) {
+  gpus.resize(plan.gpu.gpus.size());
+  for (Site site = 0; site < std::ssize(gpus); ++site) {
     if (!plan.gpu.gpus[site].is_used()) continue;
     gpus[site] =
         owned.emplace_back(driver().make_accelerator({.name = "the tests'"}, model, plan.gpu, site)).get();

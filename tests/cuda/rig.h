@@ -22,11 +22,15 @@ class Setting {
 
 inline const std::vector<std::string> kPaths = {"75", "80", "90"};
 
+// Each GPU has room for that share of the weights and the cache. There is no swap.
+ModelPlan plan_for_shares(const TinyModel& tiny, const Workload& workload,
+                          const std::vector<double>& shares = {2}, Packable packable = {});
+
 // A tiny model's plan, and GPUs that have started for it. One device stands in for them all.
 struct Rig {
-  // Each GPU has room for that share of the weights and the cache.
   Rig(const TinyModel& tiny, const Workload& workload, const std::vector<double>& shares = {2},
       Packable packable = {});
+  Rig(const TinyModel& tiny, ModelPlan model_plan);
 
   ModelPlan plan;
   std::vector<std::unique_ptr<gpu::Accelerator>> owned;

@@ -86,7 +86,7 @@ void Executor::prepare(const Programs& programs) {
 bool Executor::allocate() {
   return fits([&] {
     home_->allocate(*device_);
-    home_->clear_state(*device_);
+    home_->state.start(*device_);
     courier_.emplace(*device_, home_->staging);
   });
 }
@@ -144,7 +144,7 @@ double Executor::measure_pass_seconds(uint32_t rows) {
   const std::vector<TokenId> tokens(
       std::min(rows, model_.has_encoder() ? plan_.workload.decoder_tokens : plan_.workload.context_tokens));
   std::vector<PageTable> pages;
-  for (const uint32_t count : home_->page_counts) {
+  for (const uint32_t count : plan_.workload.state_pages(model_, plan_.pass_rows)) {
     PageTable& table = pages.emplace_back(count);
     std::iota(table.begin(), table.end(), 0);
   }
@@ -168,6 +168,7 @@ double Executor::measure_pass_seconds(uint32_t rows) {
 void Executor::send_inputs(const Pass& pass) {
   half_ = 1 - half_;
   device_->wait(kPassMarks + half_);
+  home_->state.prepare(*device_, pass);
   const std::span<std::byte> pinned = home_->staging.inputs[half_];
   device_->upload(home_->parts[PassLayout::inputs], pinned.data(), write_inputs(*home_, pass, pinned));
   device_->set_mark(kPassMarks + half_);

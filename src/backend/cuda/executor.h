@@ -22,6 +22,7 @@ class Executor final : public gpu::Accelerator {
             Reporter& reporter) override;
   uint64_t peak_bytes() override;
   double measure_pass_seconds(uint32_t rows) override;
+  [[nodiscard]] gpu::PageTraffic page_traffic() const override { return home_->state.traffic(); }
   [[nodiscard]] bool has_failed() const override { return has_failed_; }
 
   void begin_pass(const Pass& pass) override;

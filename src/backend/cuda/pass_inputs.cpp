@@ -184,8 +184,10 @@ AttentionWork write_attention(const Residence& residence, uint32_t index, const 
                                        .first_page = first / kPageCells,
                                        .last_page = last / kPageCells,
                                        .seen = writer.on_device(seen)};
-    sight.pages = writer.copy(
-        std::span(segment.pages[index]).subspan(sight.first_page, sight.last_page + 1 - sight.first_page));
+    const std::span<uint32_t> frames = writer.take<uint32_t>(sight.last_page + 1 - sight.first_page);
+    for (size_t i = 0; i < frames.size(); ++i)
+      frames[i] = residence.state.frame_of(index, segment.pages[index][sight.first_page + i]);
+    sight.pages = writer.on_device(frames);
     row += tokens;
     if (tokens > kMostSplitTokens || slot + uint64_t{tokens} * sight.spans > layout.split_slots) continue;
     sight.first_slot = static_cast<uint32_t>(slot);
@@ -222,14 +224,20 @@ AttentionWork write_attention(const Residence& residence, uint32_t index, const 
   return {writer.on_device(sights), writer.list(whole), writer.list(split), writer.list(merge)};
 }
 
-const RecurrentSegment* write_recurrence(std::span<const Segment> segments, ListWriter& writer) {
+const RecurrentSegment* write_recurrence(const StateStore& state, uint32_t kind,
+                                         std::span<const Segment> segments, ListWriter& writer) {
   static_assert(kNoPage == kNone);
   const std::span<RecurrentSegment> list = writer.take<RecurrentSegment>(segments.size());
   uint32_t row = 0;
   for (size_t sequence = 0; sequence < segments.size(); ++sequence) {
     const auto tokens = static_cast<uint32_t>(segments[sequence].tokens.size());
     const Recurrence& pages = segments[sequence].recurrence;
-    list[sequence] = {row, tokens, pages.from_page, pages.to_page, pages.snapshot_page, pages.snapshot_after};
+    list[sequence] = {row,
+                      tokens,
+                      state.frame_of(kind, pages.from_page),
+                      state.frame_of(kind, pages.to_page),
+                      state.frame_of(kind, pages.snapshot_page),
+                      pages.snapshot_after};
     row += tokens;
   }
   return writer.on_device(list);
@@ -247,12 +255,14 @@ uint64_t write_inputs(const Residence& residence, const Pass& pass, std::span<st
   write_rows(residence.model, pass, residence.layout.bytes[PassLayout::results] > 0, writer, header);
   for (uint32_t index = 0; index < residence.model.states.size(); ++index) {
     const StateKind& kind = residence.model.states[index];
-    if (pass.part == Part::encoder ? !kind.of_encoder : kind.is_of_tower()) continue;
+    if (!uses_kind(pass.part, kind)) continue;
     if (kind.is_recurrent()) {
-      header.recurrent = write_recurrence(pass.segments, writer);
+      header.recurrent = write_recurrence(residence.state, index, pass.segments, writer);
       continue;
     }
     header.attention[index] = write_attention(residence, index, pass, writer);
+    header.attention[index].gathered = writer.copy(residence.state.gathered(index));
+    header.attention[index].gathered_count = static_cast<uint32_t>(residence.state.gathered(index).size());
     SNUG_CHECK(pass.rows > kAlwaysSplitRows || header.attention[index].whole.count == 0);
   }
   return writer.used_bytes();

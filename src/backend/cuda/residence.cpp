@@ -17,12 +17,10 @@ Residence::Residence(const ModelDescription& description, const GpuPlan& gpu_pla
       layout(model, plan, programs.for_pass(Part::decoder, 1, 1).runs.back().site == site),
       lowered(lower(model, matrices, programs, site, layout.limits, has_bf16)),
       constants(model),
-      page_counts(plan.workload.state_pages(model, plan.pass_rows)),
+      state(model, plan, site),
       held(matrices.all.size()),
       vectors(model.weights.size()),
-      slots(lowered.slot_bytes.size()) {
-  for (const StateKind& kind : model.states) caches.emplace_back(kind.layer_count);
-}
+      slots(lowered.slot_bytes.size()) {}
 
 void Residence::allocate(Device& device) {
   std::vector<uint64_t> sizes;
@@ -53,12 +51,7 @@ void Residence::allocate(Device& device) {
     ask(vectors[id], is_plain[id] && plan.site_of(id) == site ? plain_bytes(model.weights[id]) : 0);
   SNUG_CHECK(total_bytes == share.weight_bytes);
 
-  for (uint32_t kind = 0; kind < caches.size(); ++kind) {
-    for (uint32_t layer = 0; layer < caches[kind].size(); ++layer)
-      ask(caches[kind][layer], plan.site_of(StateSlot{kind, layer}) == site
-                                   ? layer_bytes(model, model.states[kind], page_counts[kind])
-                                   : 0);
-  }
+  for (StateStore::Buffer& buffer : state.buffers()) ask(buffer.data, buffer.bytes);
   SNUG_CHECK(total_bytes == share.weight_bytes + share.state_bytes);
 
   for (size_t slot = 0; slot < slots.size(); ++slot) ask(slots[slot], lowered.slot_bytes[slot]);
@@ -81,15 +74,6 @@ void Residence::allocate(Device& device) {
              {take(PassLayout::results), take(PassLayout::results)},
              {take(PassLayout::transfer), take(PassLayout::transfer)},
              take(PassLayout::late_inputs)};
-}
-
-// A masked cell is still multiplied by zero, so it must hold a number.
-void Residence::clear_state(Device& device) const {
-  for (size_t kind = 0; kind < caches.size(); ++kind) {
-    for (std::byte* const layer : caches[kind]) {
-      if (layer != nullptr) device.clear(layer, layer_bytes(model, model.states[kind], page_counts[kind]));
-    }
-  }
 }
 
 }  // namespace snug::cuda

@@ -6,6 +6,7 @@
 #include "backend/cuda/costs/steps.h"
 #include "backend/cuda/costs/table.h"
 #include "backend/cuda/device.h"
+#include "backend/cuda/state_store.h"
 
 namespace snug::cuda {
 
@@ -27,7 +28,6 @@ struct Residence {
 
   // Makes all its buffers, which take what the plan said.
   void allocate(Device& device);
-  void clear_state(Device& device) const;
   [[nodiscard]] bool holds(const FusedMatrix& matrix) const {
     return plan.site_of(matrix.bands[0].weight) == site;
   }
@@ -51,11 +51,10 @@ struct Residence {
   PassLayout layout;
   Lowered lowered;
   Constants constants;
-  std::vector<uint32_t> page_counts;  // By kind of state.
+  StateStore state;
 
-  std::vector<HeldMatrix> held;                 // By matrix.
-  std::vector<float*> vectors;                  // By weight. Adapters' matrices too.
-  std::vector<std::vector<std::byte*>> caches;  // By kind, then layer.
+  std::vector<HeldMatrix> held;  // By matrix.
+  std::vector<float*> vectors;   // By weight. Adapters' matrices too.
   std::vector<std::byte*> slots;
   std::array<std::byte*, PassLayout::kParts> parts{};
   std::span<std::byte> spare;  // For matrices that pack badly.

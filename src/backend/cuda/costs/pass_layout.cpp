@@ -57,6 +57,7 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
   const Constants numbers(model);
   rope_pairs = numbers.first_pairs.back();
 
+  const std::vector<uint32_t> pool_pages = workload.state_pages(model, plan.pass_rows);
   attention.resize(model.states.size());
   for_each_action<Attend>(model, [&](const Attend& action, const Operation& operation) {
     attention[action.state.kind].group = group_of(model, action, operation);
@@ -90,6 +91,7 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
                            ceil_div(uint64_t{limits.rows} * own.group, own.whole_queries) + segments;
     bytes[inputs] += items * sizeof(AttentionItem) + limits.rows * sizeof(Seen) + pages * sizeof(uint32_t) +
                      segments * (sizeof(Sight) + kListBytes) + 5 * kListBytes;
+    bytes[inputs] += pool_pages[index] * sizeof(uint32_t) + kListBytes;  // Those that are gathered.
   }
   bytes[partials] = std::max(bytes[partials], sparse_room_bytes(model, plan));
   if (model.vision) bytes[features] = uint64_t{limits.rows} * model.vision->feature_width * sizeof(float);

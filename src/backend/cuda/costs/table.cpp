@@ -6,6 +6,7 @@
 
 #include "backend/cpu/costs/state_costs.h"
 #include "backend/cuda/costs/stacks.h"
+#include "backend/cuda/costs/state_frames.h"
 #include "backend/cuda/costs/steps.h"
 #include "base/arithmetic.h"
 
@@ -150,6 +151,11 @@ void Table::settle_buffers(const ModelDescription& model, GpuPlan& plan) const {
     share.scratch_bytes +=
         round_down(std::min(std::max(all_bytes / kSpareShare, largest_bytes), left_bytes), kAlignmentBytes);
   }
+}
+
+void Table::add_swap(const ModelDescription& model, const GpuRequest& request, uint64_t spare_bytes,
+                     GpuPlan& plan) const {
+  plan_swap(model, request, spare_bytes, plan);
 }
 
 std::string Table::weights_note(const ModelDescription& model, const GpuPlan& plan, Site site) const {

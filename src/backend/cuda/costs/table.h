@@ -44,6 +44,8 @@ class Table final : public GpuCosts {
   void add_buffers(const ModelDescription& model, std::span<const GpuBudget> gpus,
                    GpuPlan& plan) const override;
   void settle_buffers(const ModelDescription& model, GpuPlan& plan) const override;
+  void add_swap(const ModelDescription& model, const GpuRequest& request, uint64_t spare_bytes,
+                GpuPlan& plan) const override;
   [[nodiscard]] std::string weights_note(const ModelDescription& model, const GpuPlan& plan,
                                          Site site) const override;
 
