@@ -100,6 +100,7 @@ class PipelineArguments(GenerationArguments, total=False):
     threads: int | None
     prefill_chunk: int | None
     overflow: Literal["auto", "cpu", "stream"] | None
+    tp: int | None
     kv_dtype: Literal["auto", "q8"] | None
     quantize: Literal["int8", "int4"] | None
     speculate: str | None

@@ -8,7 +8,7 @@ from snug._errors import BadInputError
 from snug._program import as_flags
 
 _OWN = (
-    *("ram", "vram", "context", "concurrency", "threads", "prefill_chunk"),
+    *("ram", "vram", "context", "concurrency", "threads", "prefill_chunk", "tp"),
     *("overflow", "kv_dtype", "quantize", "speculate", "draft", "lora", "max_image_tokens"),
 )
 # snug runs no code from a checkpoint, and the plan decides where weights lie.

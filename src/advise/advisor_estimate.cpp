@@ -104,9 +104,9 @@ Estimate Advisor::estimate(const Setup& setup, bool is_thorough) {
   const Case at{model_, target, estimate};
   switch (setup.engine) {
     case Engine::snug:
-      if (setup.tp || setup.workers)
+      if (setup.workers)
         estimate.assumptions.emplace_back(
-            "snug holds one copy across all the GPUs, whatever --tp and --workers say.");
+            "snug holds one copy across all the GPUs, whatever --workers says.");
       estimate_snug(at, client_bytes_, is_thorough);
       break;
     case Engine::vllm:

@@ -13,9 +13,9 @@ namespace snug::advise {
 namespace {
 
 Settings snug_flags(const Setup& setup) {
-  constexpr std::string_view kOwn[] = {"--ram",           "--vram",     "--context", "--concurrency",
-                                       "--prefill-chunk", "--threads",  "--device",  "--overflow",
-                                       "--dtype",         "--kv-dtype", "--quantize"};
+  constexpr std::string_view kOwn[] = {"--ram",           "--vram",     "--context",  "--concurrency",
+                                       "--prefill-chunk", "--threads",  "--device",   "--overflow",
+                                       "--dtype",         "--kv-dtype", "--quantize", "--tp"};
   Settings flags;
   const std::vector<std::string> words = setup.arguments();
   for (size_t i = 0; i + 1 < words.size(); ++i) {

@@ -78,6 +78,9 @@ void add_memory_options(CLI::App& app, ModelOptions& options) {
   add_budget_options(app, options);
   add(app, "--prefill-chunk", "N", "Prompt tokens in one pass (default: chosen by the plan)",
       [&](const Argument& value) { options.prefill_chunk = value.count(1, kMostTokens); });
+  add(app, "--tp", "N",
+      "GPUs that work on every layer together; 1 is layers in order (default: chosen by the plan)",
+      [&](const Argument& value) { options.tp = value.count(1, 32); });
   add(app, "--kv-dtype", "auto|q8", "q8 about halves the KV cache, and is lossy",
       [&](const Argument& value) { options.has_q8_cache = value.one_of({"auto", "q8"}) == 1; });
   add(app, "--pack", "auto|on|off", "Hold bf16 weights in 12 bits each, which loses nothing (default: auto)",

@@ -2,6 +2,7 @@
 
 #include "engine/speculation/speculator.h"
 #include "hardware/machine.h"
+#include "plan/team_plan.h"
 
 namespace snug::cli {
 namespace {
@@ -50,6 +51,7 @@ Json memory_report(Model& model) {
       {"prefill_chunk_tokens", placed.pass_rows},
       {"experts",
        Json::Object{{"slots", placed.expert_slots}, {"uses", experts.uses}, {"reads", experts.reads}}},
+      {"tp", std::max<size_t>(sites_of(placed.gpu.team).size(), 1)},
       {"gpus", gpu_reports(model)}};
 }
 

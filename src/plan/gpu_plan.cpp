@@ -4,6 +4,7 @@
 
 #include "plan/gpu_placement.h"
 #include "plan/speed.h"
+#include "plan/team_plan.h"
 
 namespace snug {
 namespace {
@@ -212,6 +213,7 @@ bool GpuPlan::exceeds_vram(const ModelDescription& model) const {
 GpuPlan plan_gpus(const ModelDescription& model, const Workload& workload, const GpuRequest& request,
                   uint32_t threads) {
   if (request.gpus.empty()) return {};
+  if (std::optional<GpuPlan> team = plan_team(model, workload, request)) return *std::move(team);
   for (uint64_t reserve_bytes = 0;;) {
     GpuPlan plan = GpuPlanner(model, workload, request, threads, reserve_bytes).best();
     uint64_t excess_bytes = 0;

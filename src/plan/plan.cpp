@@ -219,7 +219,7 @@ ModelPlan whole_plan(const ModelDemand& demand, const DistinctWeights& weights, 
 }
 
 uint64_t ram_for_gpus(const GpuRequest& request, const GpuPlan& plan) {
-  uint64_t bytes = request.driver_bytes;
+  uint64_t bytes = plan.team.ram_bytes + request.driver_bytes;
   for (size_t gpu = 0; gpu < plan.gpus.size(); ++gpu) {
     if (plan.gpus[gpu].is_used()) bytes += plan.staging_bytes;
     if (request.gpus[gpu].kind == GpuKind::integrated) bytes += plan.gpus[gpu].planned_bytes();

@@ -25,7 +25,10 @@ class ServerLevers {
   // All the GPUs that are paid for come first. Pipeline stages add no speed, so they come after small trims.
   [[nodiscard]] Lever splits() const {
     Lever lever = {{}};
-    if (is(Engine::snug)) return lever;
+    if (is(Engine::snug)) {
+      if (now_.tp > 1U) lever.push_back(setting(1, "leave --tp out", &Setup::tp, std::nullopt));
+      return lever;
+    }
     for (uint32_t tp = gpus_; tp > 0; --tp) {
       for (const uint32_t pp : {1U, gpus_ / tp}) {
         if ((pp > 1 && is(Engine::tgi)) || model_.heads % tp != 0 ||

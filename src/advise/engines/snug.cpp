@@ -1,11 +1,14 @@
 // snug's own estimate is the plan that `run` or `serve` would make.
 
 #include <algorithm>
+#include <cmath>
 
 #include "advise/engines/servers/demand.h"
+#include "advise/engines/servers/servers.h"
 #include "api/planning/backend_choice.h"
 #include "api/planning/budget.h"
 #include "api/planning/gpu_set.h"
+#include "api/planning/team_choice.h"
 #include "api/planning/tower_sizing.h"
 #include "api/planning/usual_sizes.h"
 #include "api/pooling/pooling_sizing.h"
@@ -23,6 +26,8 @@ constexpr uint64_t kAssumedRamBytes = 16 * kGiB;
 constexpr uint32_t kAssumedCores = 4;
 constexpr uint32_t kServerConcurrency = 16;
 constexpr uint32_t kShortPromptTokens = 32;
+// Each way, as on an A100. Other GPUs are taken to have no peer access, which depends on the machine.
+constexpr double kNvlinkBytesPerSecond = 240e9;
 // What loading a tokenizer.json takes for each entry, and what stays.
 constexpr TokenizerMemory kTokenizerPerEntry = {160, 80};
 
@@ -44,6 +49,7 @@ class Snug {
     if (options_.image_tokens > 0U || (serves_ && !options_.image_tokens)) find_tower();
     model_ = options_.image_tokens > 0U && tower_ ? with_tower_ : with_lossy_choices(model_);
     find_budgets();
+    gpus_.team_size = settings_.tp;
   }
 
   void estimate(bool is_thorough) {
@@ -75,6 +81,7 @@ class Snug {
     const bool needs_guesses = is_thorough || options_.speculate != Speculate::automatic || at_.model.draft;
     const SpeculativePlan planned =
         *make_plan(request, needs_guesses ? options_.speculate : Speculate::off, room_bytes);
+    judge_split(request, planned.plan.models[0].gpu);
     report(planned,
            planned.has_draft() ? make_plan(request, Speculate::off, room_bytes)->plan.models[0]
                                : planned.plan.models[0],
@@ -89,6 +96,15 @@ class Snug {
   }
 
  private:
+  void judge_split(const PlanRequest& request, const GpuPlan& plan) {
+    const ModelDemand& demand = request.models[0];
+    if (const std::string why = why_tp_is_refused(*demand.model, demand.workload, gpus_, plan, settings_.tp);
+        !why.empty())
+      return at_.rule_out("{}", why);
+    if (const std::string split = describe_split(*demand.model, gpus_, plan); !split.empty())
+      at_.estimate.assumptions.push_back(fmt::format("In this plan, {}.", split));
+  }
+
   void find_tower() {
     if (!at_.model.with_tower) {
       if (options_.image_tokens)
@@ -199,6 +215,8 @@ class Snug {
                                 : std::min(default_vram_budget_bytes(gpu.total_bytes), share_bytes),
                             gpu.capability > 0 ? GpuApi::cuda : GpuApi::vulkan});
       gpus_.gpus.back().vram_bytes_per_second = kSustainedShare * gpu.bytes_per_second;
+      gpus_.gpus.back().generation = static_cast<uint32_t>(std::lround(10 * gpu.capability));
+      if (has_fast_links(gpu)) gpus_.gpus.back().peer_bytes_per_second = kNvlinkBytesPerSecond;
       if (gpu.capability > 0) gpus_.gpus.back().context_bytes = whole(context_bytes(gpu));
     }
     const auto is_new_enough = [](const GpuModel& gpu) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "api/planning/backend_choice.h"
+#include "api/planning/team_choice.h"
 #include "backend/cuda/costs/table.h"
 #include "base/error.h"
 #include "base/string_util.h"
@@ -75,7 +76,7 @@ void GpuSet::open(const Budget& ram, const ModelDescription* model) {
     if (is_last) return;
     if (found_.empty()) {
       pass_over("no GPU can run them");
-    } else if (model != nullptr && !holds_every_matrix(*model, request_)) {
+    } else if (model != nullptr && options_.tp.value_or(1) == 1 && !holds_every_matrix(*model, request_)) {
       pass_over("they need all the matrices in VRAM");
     } else {
       return;
@@ -123,6 +124,8 @@ void GpuSet::open_with(const gpu::Driver& driver, const std::vector<PresentGpu>&
       reporter_.warn(fmt::format("{} is not used: {}.", all[index].name, all[index].why_unusable));
     }
   }
+  note_peers(found_, request_.gpus);
+  request_.team_size = options_.tp;
   request_.overflow = options_.overflow;
   request_.costs = costs_of(facts.has_own_kernels, options_);
   if (std::ranges::any_of(found_, [](const auto& gpu) { return gpu.kind != GpuKind::software; })) {
@@ -178,6 +181,7 @@ bool GpuSet::start(const ModelDescription& model, const GpuPlan& plan) {
       return false;
     }
   }
+  for (const std::unique_ptr<gpu::Accelerator>& gpu : owned_) gpu->join_team(borrowed_);
   started_ = plan;
   started_model_ = &model;
   // Only once, since a new plan for an integrated GPU means a new start, which would be charged again.

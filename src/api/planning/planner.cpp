@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "api/planning/startup_lines.h"
+#include "api/planning/team_choice.h"
 #include "backend/cpu/kernels.h"
 #include "base/error.h"
 
@@ -77,6 +78,9 @@ SpeculativePlan& Planner::settle(PlanRequest& request) {
     // The GPUs let go of the last try's description only in start().
     const SpeculativePlan last_try =
         std::exchange(planned_, *make_plan(request, options_.speculate, budget_.bytes()));
+    const std::string why = why_tp_is_refused(model(), request.models[0].workload, request.gpus,
+                                              planned_.plan.models[0].gpu, options_.tp);
+    if (!why.empty() && !options_.is_side_model) refuse("{}", why);
     has_started = gpus_.start(model(), planned_.plan.models[0].gpu);
   }
   if (options_.is_side_model) {
@@ -87,6 +91,9 @@ SpeculativePlan& Planner::settle(PlanRequest& request) {
   for (const std::string& line :
        placement_lines(options_.model, model(), planned_.plan, budget_, gpus_.found(), side_bytes_))
     reporter_.note(line);
+  if (const std::string split = describe_split(model(), request.gpus, planned_.plan.models[0].gpu);
+      !split.empty())
+    reporter_.note("split  " + split);
   if (const std::string line = guess_line(planned_, options_.draft); !line.empty()) reporter_.note(line);
   return planned_;
 }

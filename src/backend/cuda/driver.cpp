@@ -1,6 +1,6 @@
 #include "backend/cuda/driver.h"
 
-#include "backend/cuda/executor.h"
+#include "backend/cuda/teammate.h"
 #include "backend/probe.h"
 
 namespace snug::cuda {
@@ -85,6 +85,8 @@ class OwnDriver final : public gpu::Driver {
     try {
       const std::vector<Properties> all = list_devices();
       if (gpu.number >= all.size()) return nullptr;
+      if (plan.team.is_used())
+        return std::make_unique<Teammate>(open_device(gpu.number), all[gpu.number], gpu, model, plan, site);
       return std::make_unique<Executor>(open_device(gpu.number), all[gpu.number], gpu, model, plan, site);
     } catch (const DeviceError&) {
       return nullptr;

@@ -75,6 +75,8 @@ bool Executor::fits(const Work& work) {
   });
 }
 
+void Executor::guard(const std::function<void()>& work) { guarded(work); }
+
 void Executor::prepare(const Programs& programs) {
   home_.emplace(model_, plan_, site_, programs, tuning_.has_bf16);
   for (const LoweredRun& run : home_->lowered.runs) {
@@ -203,12 +205,18 @@ void Executor::replay(size_t run_number, const Pass& pass) {
   device_->replay(std::ranges::find_if(recordings_[run_number], is_enough)->graph);
 }
 
-void Executor::execute(const Run& run, const HostValues& ram) {
+size_t Executor::number_of(const Run& run) const {
   const std::vector<LoweredRun>& runs = home_->lowered.runs;
   const auto lowered = std::ranges::find_if(runs, [&](const LoweredRun& own) {
     return own.part == pass_.part && own.tower_stage == pass_.tower_stage && own.index == run.index;
   });
   SNUG_CHECK(lowered != runs.end());
+  return lowered - runs.begin();
+}
+
+void Executor::execute(const Run& run, const HostValues& ram) {
+  const size_t number = number_of(run);
+  const LoweredRun* const lowered = &home_->lowered.runs[number];
   guarded([&] {
     for (size_t index = 0; index < run.inputs.size(); ++index) {
       const Rows from = ram.rows_of(run.inputs[index], ram.rows_at_start(run));
@@ -216,7 +224,7 @@ void Executor::execute(const Run& run, const HostValues& ram) {
                      reinterpret_cast<const std::byte*>(from.data), from.stride * sizeof(float),
                      from.width * sizeof(float), from.count);
     }
-    replay(lowered - runs.begin(), pass_);
+    replay(number, pass_);
     for (size_t index = 0; index < run.outputs.size(); ++index) {
       const Rows to = ram.rows_of(run.outputs[index], ram.rows_at_end(run));
       const View& from = lowered->outputs[index];

@@ -10,7 +10,7 @@ namespace snug::cuda {
 
 // One GPU's share of a model, on snug's own kernels. A run is one graph. Two passes may be under way, and
 // each has its own half of the pinned RAM. Borrows the model.
-class Executor final : public gpu::Accelerator {
+class Executor : public gpu::Accelerator {
  public:
   Executor(std::unique_ptr<Device> device, const Properties& properties, gpu::FoundGpu found,
            const ModelDescription& model, GpuPlan plan, Site site);
@@ -29,7 +29,7 @@ class Executor final : public gpu::Accelerator {
   void execute(const Run& run, const HostValues& ram) override;
   Result result(PassId pass, uint32_t row, const Query& query) override;
 
- private:
+ protected:
   // The graphs of one run, from the smallest passes up.
   struct Recording {
     RowLimits most;
@@ -49,7 +49,10 @@ class Executor final : public gpu::Accelerator {
   // The same, but false if the GPU is only out of memory.
   template <typename Work>
   bool fits(const Work& work);
+  void guard(const std::function<void()>& work);  // As guarded(), for a subclass.
 
+  // Among the lowered runs.
+  [[nodiscard]] size_t number_of(const Run& run) const;
   void record();
   void send_inputs(const Pass& pass);
   void send_features(const Pass& pass);

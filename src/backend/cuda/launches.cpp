@@ -1,6 +1,7 @@
 #include "backend/cuda/launches.h"
 
 #include "backend/cuda/attention_launches.h"
+#include "backend/cuda/exchange_launches.h"
 #include "backend/cuda/expert_launches.h"
 #include "backend/cuda/image_launches.h"
 #include "backend/cuda/product_launches.h"

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/costs/stacks.h"
 #include "base/arithmetic.h"
+#include "graph/shard.h"
 
 namespace snug::cuda {
 namespace {
@@ -87,8 +88,12 @@ class StageFuser {
   [[nodiscard]] bool are_alike(const Operation& first, const Operation& second) const {
     return first.inputs[0].id == second.inputs[0].id && can_fuse(model_, weight_of(first), weight_of(second));
   }
-  static Band band_of(const Operation& product, uint32_t first_row) {
-    return {weight_of(product), std::get<Linear>(product.action).bias, 0, product.output.width, first_row,
+  [[nodiscard]] Band band_of(const Operation& product, uint32_t first_row) const {
+    return {weight_of(product),
+            std::get<Linear>(product.action).bias,
+            outputs_held(model_, weight_of(product)).first,
+            product.output.width,
+            first_row,
             product.output.id};
   }
 
@@ -242,8 +247,8 @@ Matrices::Matrices(const ModelDescription& model, const Packable& packable)
   for (FusedMatrix& stack : make_stacks(model)) add(model, packable, std::move(stack));
   for (WeightId id = 0; id < model.weights.size(); ++id) {
     if (uses[id] == 0 || by_weight[id] != kNone) continue;
-    const uint32_t rows = model.weights[id].outputs;
-    add(model, packable, {.bands = {{.weight = id, .outputs = rows}}, .rows = rows});
+    const auto [first, rows] = outputs_held(model, id);
+    add(model, packable, {.bands = {{.weight = id, .first_output = first, .outputs = rows}}, .rows = rows});
   }
 }
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/cuda/costs/exchange_steps.h"
 #include "backend/cuda/costs/sparse_room.h"
+#include "backend/cuda/kernels/exchange.h"
 #include "backend/cuda/kernels/recurrent_kernels.h"
 #include "backend/query.h"
 #include "base/arithmetic.h"
@@ -103,6 +105,8 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
     if (suits_gpus(operation.action)) bytes[changes] += model.adapters.size() * sizeof(RowChange);
   });
   bytes[flag] = sizeof(uint32_t);
+  if (model.shard) bytes[team] = sizeof(TeamState);
+  if (model.shard && plan.team.has_peer_access) bytes[inbox] = inbox_bytes(model, limits);
   if (samples) {
     bytes[inputs] += sequences * query_bytes(workload);
     bytes[late_inputs] = sizeof(PassHeader) + sizeof(RowQuery) + query_bytes(workload) +

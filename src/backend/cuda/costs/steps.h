@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "backend/cuda/costs/attention_steps.h"
+#include "backend/cuda/costs/exchange_steps.h"
 #include "backend/cuda/costs/expert_steps.h"
 #include "backend/cuda/costs/image_steps.h"
 #include "backend/cuda/costs/product_steps.h"
@@ -20,7 +21,8 @@ template <typename... Families>
 using AnyStepOf = decltype(one_of(std::tuple_cat(std::declval<Families>()...)));
 
 struct KernelStep {
-  AnyStepOf<RowSteps, ProductSteps, AttentionSteps, RecurrentSteps, ExpertSteps, SparseSteps, ImageSteps>
+  AnyStepOf<RowSteps, ProductSteps, AttentionSteps, RecurrentSteps, ExpertSteps, SparseSteps, ImageSteps,
+            ExchangeSteps>
       kernel;
   bool is_narrow = false;
 };

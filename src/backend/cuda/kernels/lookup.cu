@@ -41,8 +41,8 @@ SNUG_KERNEL(kLookupWarps * 32, 1) look_up(SNUG_ARGUMENTS LookupArguments in) {
   const uint32_t row = block_x();
   if (!start_block(row < in.pass->rows)) return;
   const Matrix& table = in.table;
-  const uint32_t line =
-      in.tokens != nullptr ? smaller(in.tokens[row], in.last_line) : in.pass->row_infos[row].position;
+  const uint32_t line = in.tokens != nullptr ? smaller(in.tokens[row] - in.first_token, in.last_line)
+                                             : in.pass->row_infos[row].position;
   const uint32_t tile = line / kTileRows;
   const bool is_lower = line % kTileRows >= 8;
   const uint32_t start = block_y() * table.slice_steps;
