@@ -50,7 +50,7 @@ void add_latent_kernel(Launcher& launcher, const AttentionLayout& layout, uint64
 Cache cache_of(const Residence& home, StateSlot slot) {
   const StateKind& kind = home.model.states[slot.kind];
   const CacheType type = home.model.cache_type(kind);
-  return {{{{home.caches[slot.kind][slot.layer], home.page_counts[slot.kind]}}},
+  return {home.state.frames_of(slot),
           type == CacheType::f32   ? CacheForm::f32
           : type == CacheType::f16 ? CacheForm::f16
                                    : CacheForm::q8,
@@ -60,6 +60,15 @@ Cache cache_of(const Residence& home, StateSlot slot) {
           static_cast<uint32_t>(state_costs::head_page_bytes(kind, type)),
           kind.value_width(),
           kind.latent_width > 0 ? 1U : 0U};
+}
+
+void add_gathering(Launcher& launcher, StateSlot slot) {
+  const KindFrames& counts = launcher.home.state.counts_of(slot.kind);
+  if (counts.gathered == 0) return;
+  const auto array_bytes = static_cast<uint32_t>(counts.array_bytes);
+  launcher.add(gather_kernel(array_bytes), launcher.tuning.multiprocessors, 1,
+               GatherArguments{launcher.pass, launcher.home.state.frames_of(slot), slot.kind, counts.arrays,
+                               array_bytes});
 }
 
 void launch(Launcher& launcher, const HeadsStep& step) {
@@ -114,6 +123,7 @@ void launch(Launcher& launcher, const AttendStep& step) {
     arguments.farthest = static_cast<uint32_t>(bias.buckets.size() / 2);
   }
   const uint64_t sequences = std::min(launcher.rows(), launcher.home.layout.sequences);
+  add_gathering(launcher, action.state);
   (layout.has_latent_kernel ? add_latent_kernel : add_usual_kernels)(launcher, layout, sequences, arguments);
   launcher.add(
       merge_kernel(), std::min<uint64_t>(launcher.rows(), std::max<uint64_t>(sequences, kAlwaysSplitRows)),

@@ -1,0 +1,65 @@
+#include "plan/swap.h"
+
+#include <algorithm>
+
+#include "backend/cpu/costs/state_costs.h"
+#include "base/arithmetic.h"
+#include "graph/distinct_weights.h"
+#include "plan/speed.h"
+
+namespace snug {
+namespace {
+
+// Recurrent state is saved only here and there, so one page is kept for so many tokens.
+constexpr uint32_t kTokensPerSnapshot = 512;
+
+double flops_per_token(const ModelDescription& model) {
+  double count = 0;
+  for (WeightId id = 0; id < model.weights.size(); id = next_past_experts(model, id)) {
+    const Weight& weight = model.weights[id];
+    if (weight.role == WeightRole::matrix && !weight.mixture && !weight.is_copy && !weight.in_encoder)
+      count += static_cast<double>(weight.outputs) * weight.inputs;
+  }
+  for (const Mixture& mixture : model.mixtures) {
+    const Weight& gate = model.weights[mixture.experts[0].gate];
+    const double used = mixture.chance_of_use(1) * static_cast<double>(mixture.experts.size());
+    count += 3 * used * gate.outputs * gate.inputs;
+  }
+  return 2 * count;
+}
+
+double bytes_per_token(const ModelDescription& model) {
+  uint64_t bytes = 0;
+  for (const StateKind& kind : model.states)
+    bytes += state_costs::pool_bytes(kind, model.cache_type(kind), swap_pages(kind, kTokensPerSnapshot));
+  return static_cast<double>(bytes) / kTokensPerSnapshot;
+}
+
+}  // namespace
+
+uint32_t swap_pages(const StateKind& kind, uint32_t swap_tokens) {
+  if (kind.of_encoder || kind.is_disposable) return 0;
+  return static_cast<uint32_t>(
+      ceil_div(swap_tokens, kind.is_recurrent() ? kTokensPerSnapshot : kPageTokens * page_spacing(kind)));
+}
+
+bool gains_by_swapping(const ModelDescription& model, const GpuRequest& request, const GpuPlan& plan) {
+  // Only a server's sequences publish their pages, and only if they depend on no encoder.
+  if (!plan.is_used() || !plan.workload.pool_tokens || model.has_encoder() || model.pooling) return false;
+  if (plan.team.is_used()) return false;
+  // The processor's caches have no pages beyond the pool's.
+  for (uint32_t kind = 0; kind < model.states.size(); ++kind) {
+    if (!model.states[kind].is_of_tower() && plan.layers_on_host(model, kind) > 0) return false;
+  }
+  // A page crosses the link twice.
+  const double moved_bytes = 2 * bytes_per_token(model);
+  const double flops = flops_per_token(model);
+  for (size_t site = 0; site < plan.gpus.size(); ++site) {
+    const OverflowRates rates = typical_rates(request.gpus[site], 1);
+    if (plan.gpus[site].is_used() && moved_bytes / rates.link_bytes_per_second > flops / rates.gpu_flops)
+      return false;
+  }
+  return true;
+}
+
+}  // namespace snug

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "plan/gpu_plan.h"
+
+// Swap is pinned RAM in which a GPU keeps state that no sequence holds: prefixes that its pools have evicted,
+// and sequences that are paused.
+namespace snug {
+
+// How many pages it adds to the pool of one kind.
+uint32_t swap_pages(const StateKind& kind, uint32_t swap_tokens);
+
+// Whether the plan's state could be found again, and would come back faster than it can be computed.
+bool gains_by_swapping(const ModelDescription& model, const GpuRequest& request, const GpuPlan& plan);
+
+}  // namespace snug
