@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 import pytest
+from safetensors.numpy import load_file
 from transformers import AutoTokenizer
 
 from program import HANG_SECONDS
@@ -145,3 +146,17 @@ def test_help(snug, command):
     result = snug(*command, "--help")
     assert result.returncode == 0
     assert "Usage" in result.stdout
+
+
+def test_benchs_limits_count_the_experts(snug, tiny):
+    command = ("bench", tiny("mixtral"), "--prompt-tokens", 4, "--new-tokens", 2, "--device", "cpu")
+    result = snug.json(*command)
+    tensors = load_file(tiny("mixtral") / "model.safetensors")
+    # A token uses two experts of the four.
+    used = sum(
+        tensor.size / (2 if ".experts." in name else 1)
+        for name, tensor in tensors.items()
+        if tensor.ndim == 2 and "embed" not in name
+    )
+    limit = min(result["limits"]["ram_bytes_per_second"] / (4 * used), result["limits"]["flops"] / (2 * used))
+    assert result["decode"]["limit_tokens_per_second"] == pytest.approx(limit, rel=0.01)
