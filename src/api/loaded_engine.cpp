@@ -54,10 +54,17 @@ double LoadedEngine::measure_gpu_seconds(uint32_t rows) {
 }
 
 Bandwidths LoadedEngine::measure_bandwidths(double seconds, bool with_disk) {
+  const GpuPlan& gpu = runner_.plan().gpu;
   const auto gpu_bytes = static_cast<double>(runner_.plan().gpu_bytes_per_pass);
+  const double pass_seconds = gpu_bytes > 0 ? measure_gpu_seconds(1) : 0;
+  // VRAM is charged with what the link does not explain.
+  const double link_seconds = static_cast<double>(gpu.link_bytes_per_pass()) / gpu.link_bytes_per_second;
+  const double vram_seconds = std::max(pass_seconds - link_seconds, pass_seconds / 100);
   return {cpu::measure_ram_bytes_per_second(device_, runner_.weights().resident_memory(), seconds / 4),
           with_disk ? runner_.weights().measure_disk_bytes_per_second(seconds) : 0,
-          gpu_bytes > 0 ? gpu_bytes / measure_gpu_seconds(1) : 0};
+          pass_seconds > 0 ? gpu_bytes / vram_seconds
+          : gpu_bytes > 0  ? kTypicalBandwidths.vram_bytes_per_second
+                           : 0};
 }
 
 MachineLimits LoadedEngine::measure_limits() {

@@ -1,5 +1,6 @@
 #include "cli/reports.h"
 
+#include "api/planning/tier_lines.h"
 #include "engine/speculation/speculator.h"
 #include "hardware/machine.h"
 #include "plan/team_plan.h"
@@ -13,14 +14,17 @@ Json gpu_reports(const Model& model) {
   for (size_t site = 0; site < shares.size(); ++site) {
     const gpu::Driver::Facts facts = model.gpus().facts();
     gpu::Accelerator* const gpu = model.gpus().accelerators()[site];
-    reports.emplace_back(Json::Object{{"name", model.gpus().found()[site].name},
-                                      {"backend", facts.api == GpuApi::cuda ? "cuda" : "vulkan"},
-                                      {"kernels", facts.has_own_kernels ? "snug" : "ggml"},
-                                      {"budget_bytes", shares[site].budget_bytes},
-                                      {"planned_bytes", shares[site].planned_bytes()},
-                                      {"peak_bytes", gpu != nullptr ? gpu->peak_bytes() : 0},
-                                      {"weights_bytes", shares[site].weight_bytes},
-                                      {"kv_cache_bytes", shares[site].state_bytes}});
+    reports.emplace_back(Json::Object{
+        {"name", model.gpus().found()[site].name},
+        {"backend", facts.api == GpuApi::cuda ? "cuda" : "vulkan"},
+        {"kernels", facts.has_own_kernels ? "snug" : "ggml"},
+        {"budget_bytes", shares[site].budget_bytes},
+        {"planned_bytes", shares[site].planned_bytes()},
+        {"peak_bytes", gpu != nullptr ? gpu->peak_bytes() : 0},
+        {"weights_bytes", shares[site].weight_bytes},
+        {"kv_cache_bytes", shares[site].state_bytes},
+        {"ram_weights_bytes", shares[site].mapped_weight_bytes + shares[site].mapped_expert_bytes},
+        {"link_bytes_per_pass", shares[site].link_bytes_per_pass}});
   }
   return reports;
 }
@@ -52,6 +56,7 @@ Json memory_report(Model& model) {
       {"experts",
        Json::Object{{"slots", placed.expert_slots}, {"uses", experts.uses}, {"reads", experts.reads}}},
       {"tp", std::max<size_t>(sites_of(placed.gpu.team).size(), 1)},
+      {"gpu_bits_guaranteed", guarantees_bits(model.engine().runner().model(), placed.gpu)},
       {"gpus", gpu_reports(model)}};
 }
 

@@ -5,6 +5,7 @@
 #include "plan/gpu_placement.h"
 #include "plan/speed.h"
 #include "plan/team_plan.h"
+#include "plan/tiered_plan.h"
 
 namespace snug {
 namespace {
@@ -31,21 +32,41 @@ class GpuPlanner {
   }
 
   [[nodiscard]] GpuPlan best() const {
+    if (!request_.costs->traits().has_tiers || request_.overflow == Overflow::cpu) return without_tiers();
+    // What the processor did in a GPU's place would have other bits, even if it only looked rows up.
+    if (std::optional<GpuPlan> plan = holding_every_matrix();
+        plan && leaves_nothing_out(model_, bytes_by_weight_, *plan))
+      return finished(spread(*std::move(plan)));
+    const auto with_buffers = [&](uint32_t rows) { return without_weights(rows, false, kWithStages); };
+    const TieredPlanner tiers(model_, workload_, request_, bytes_by_weight_, with_buffers);
+    uint64_t least_vram_bytes = 0;
+    if (std::optional<GpuPlan> plan = tiers.best(least_vram_bytes)) return *std::move(plan);
+    GpuPlan plan = without_tiers();
+    plan.least_vram_bytes = least_vram_bytes;
+    return plan;
+  }
+
+ private:
+  static constexpr ExpertPlace kWithStages = ExpertPlace::with_their_stages;
+
+  [[nodiscard]] std::optional<GpuPlan> holding_every_matrix() const {
     const bool may_fit = may_hold_all_experts();
     for (uint32_t limit = kUsualPassRows; may_fit && limit >= kShortPassRows; limit /= 2) {
       GpuPlan plan = without_weights(workload_.pass_rows_within(model_, limit), false, kWithStages);
       place(plan, 1, kWithStages);
-      if (!plan.overflows(model_)) return finished(spread(std::move(plan)));
+      if (!plan.overflows(model_)) return plan;
     }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] GpuPlan without_tiers() const {
+    if (std::optional<GpuPlan> plan = holding_every_matrix()) return finished(spread(*std::move(plan)));
     if (!model_.mixtures.empty()) {
       GpuPlan plan = overflowing(ExpertPlace::last);
       if (plan.mixtures_on_host(model_) < model_.mixtures.size()) return finished(std::move(plan));
     }
     return finished(overflowing(ExpertPlace::nowhere));
   }
-
- private:
-  static constexpr ExpertPlace kWithStages = ExpertPlace::with_their_stages;
 
   // Spares placing tens of thousands of them, only to find that they overflow.
   [[nodiscard]] bool may_hold_all_experts() const {
@@ -86,6 +107,7 @@ class GpuPlanner {
                  .pass_rows = rows,
                  .may_hold_experts = experts != ExpertPlace::nowhere,
                  .costs = request_.costs};
+    plan.may_pin = request_.may_pin;
     for (const GpuBudget& gpu : request_.gpus) plan.gpus.push_back({gpu.bytes});
     plan.costs->add_buffers(model_, request_.gpus, plan);
     for (size_t gpu = 0; gpu < plan.gpus.size(); ++gpu)

@@ -82,6 +82,11 @@ class ModelPlanner {
   // Good only for the room that it takes: what it reads is not counted.
   [[nodiscard]] ModelPlan smallest() const { return streaming_everything(fewest_rows(), kSmallestRing); }
 
+  // What the longest chunk takes beyond that.
+  [[nodiscard]] uint64_t chunk_bytes() const {
+    return streaming_everything(gpu_.pass_rows, kSmallestRing).arena_bytes() - smallest().arena_bytes();
+  }
+
   // Tries each chunk size, and keeps the plan that moves the fewest bytes for a typical request.
   [[nodiscard]] ModelPlan best_within(uint64_t room_bytes) {
     add_up_weights();
@@ -96,7 +101,10 @@ class ModelPlanner {
       // A longer chunk pays only by sparing the disk or the GPU's link, and must not starve the weights.
       const bool streams =
           plan->streamed_bytes_per_pass + reread_tower_bytes(*plan) > 0 || gpu_.stream_site != kHost;
-      if (rows > kUsualPassRows && (!streams || plan->scratch.arena_bytes() > room_bytes / 16)) break;
+      // A plan with tiers has weighed that already.
+      if (rows > kUsualPassRows && !gpu_.is_tiered() &&
+          (!streams || plan->scratch.arena_bytes() > room_bytes / 16))
+        break;
       if (cost_of(*plan) <= cost_of(best)) best = *plan;
     }
     return best;
@@ -110,7 +118,7 @@ class ModelPlanner {
     for (size_t index = 0; index < weights_.size(); ++index) {
       const Weight& weight = weights_[index];
       if (weight.is_copy || model_.is_in_tower(weight)) continue;
-      const uint32_t lines = gpu_.lines_on_host(model_, weights_.id_of(index));
+      const uint32_t lines = lines_off_gpus(model_, gpu_, weights_.id_of(index));
       const Placement whole{lines, std::max(lines, 1U), 1,
                             packs_ && lines > 0 && cpu_costs::can_pack(weight)};
       bytes_off_gpus_ += weights_.count_of(index) * cpu_costs::read_bytes(weight, whole);
@@ -219,7 +227,8 @@ ModelPlan whole_plan(const ModelDemand& demand, const DistinctWeights& weights, 
 }
 
 uint64_t ram_for_gpus(const GpuRequest& request, const GpuPlan& plan) {
-  uint64_t bytes = plan.team.ram_bytes + request.driver_bytes;
+  uint64_t bytes = request.driver_bytes + plan.team.ram_bytes + plan.mapped_bytes() +
+                   plan.mapped_bytes() / kPageTableShare;
   for (size_t gpu = 0; gpu < plan.gpus.size(); ++gpu) {
     if (plan.gpus[gpu].is_used()) bytes += plan.staging_bytes;
     if (request.gpus[gpu].kind == GpuKind::integrated) bytes += plan.gpus[gpu].planned_bytes();
@@ -246,10 +255,11 @@ std::vector<DistinctWeights> distinct_weights_of(const PlanRequest& request) {
   return by_model;
 }
 
-// Integrated GPUs share `spare_bytes` of RAM.
+// Integrated GPUs share `spare_bytes` of RAM, and so do those that have tiers.
 Plan smallest_plan(const PlanRequest& request, const std::vector<DistinctWeights>& distinct,
                    uint64_t spare_bytes) {
   GpuRequest gpus = request.gpus;
+  gpus.mappable_bytes = spare_bytes;
   for (GpuBudget& gpu : gpus.gpus) {
     if (gpu.kind != GpuKind::integrated) continue;
     gpu.bytes = std::min(gpu.bytes, spare_bytes);
@@ -291,6 +301,30 @@ void add_gather_buffer(const ModelDescription& model, uint64_t budget_bytes, Pla
 
 uint64_t budget_for(const Plan& plan) { return round_up(plan.peak_bytes, kMiB); }
 
+uint64_t spare_bytes_of(const Plan& plan, uint64_t budget_bytes) {
+  uint64_t bytes = budget_bytes - plan.overhead_bytes - plan.workspace_bytes;
+  for (const ModelPlan& model : plan.models) bytes -= model.arena_bytes();
+  return bytes - ceil_div(bytes, kPageTableShare);
+}
+
+// Lets GPUs with tiers have the RAM that the smallest plan leaves, but for a part that the prefill chunk and
+// the reading of the disk may need.
+void map_spare_ram(const PlanRequest& request, const std::vector<DistinctWeights>& distinct,
+                   uint64_t budget_bytes, Plan& plan) {
+  constexpr uint64_t kReadingBytes = 96 * kMiB;  // So that ring_for() gives its largest.
+  const GpuPlan& gpu = plan.models[0].gpu;
+  const uint64_t spare_bytes = spare_bytes_of(plan, budget_bytes);
+  const uint64_t kept_bytes = ModelPlanner(request.models[0], distinct[0], gpu).chunk_bytes() + kReadingBytes;
+  // The other plan's staging buffers may be larger.
+  for (uint64_t bytes = spare_bytes - std::min(kept_bytes, spare_bytes / 4); bytes >= Arena::kAlignmentBytes;
+       bytes /= 2) {
+    Plan mapped = smallest_plan(request, distinct, gpu.mapped_bytes() + bytes);
+    if (budget_bytes < mapped.peak_bytes) continue;
+    plan = std::move(mapped);
+    return;
+  }
+}
+
 }  // namespace
 
 uint64_t ModelPlan::arena_bytes() const {
@@ -313,10 +347,9 @@ std::optional<Plan> make_plan(const PlanRequest& request, uint64_t budget_bytes)
     Plan shared = smallest_plan(request, distinct, (budget_bytes - plan.peak_bytes) / 10 * 9);
     if (budget_bytes >= budget_for(shared)) plan = std::move(shared);
   }
+  if (plan.models[0].gpu.is_tiered()) map_spare_ram(request, distinct, budget_bytes, plan);
 
-  uint64_t spare_bytes = budget_bytes - plan.overhead_bytes - plan.workspace_bytes;
-  for (const ModelPlan& model : plan.models) spare_bytes -= model.arena_bytes();
-  spare_bytes -= ceil_div(spare_bytes, kPageTableShare);
+  uint64_t spare_bytes = spare_bytes_of(plan, budget_bytes);
   for (size_t index = 0; index < plan.models.size(); ++index) {
     if (request.models[index].is_held_whole) continue;
     const uint64_t room_bytes = plan.models[index].arena_bytes() + spare_bytes;

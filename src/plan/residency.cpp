@@ -35,6 +35,12 @@ int rank_of(const ModelDescription& model, const Weight& weight) {
   return (weight.in_encoder ? 2 : 0) + (weight.role == WeightRole::matrix ? 1 : 0);
 }
 
+// A GPU reads from the disk only what lies as the file has it, as a resident companion does.
+bool may_be_resident(const DistinctWeights& weights, size_t index, const ModelPlan& plan) {
+  return plan.gpu.tier_of(weights.id_of(index)) != Tier::disk ||
+         (weights[index].role == WeightRole::companion && !weights[index].mixture);
+}
+
 std::vector<size_t> on_host_with_rank(const DistinctWeights& weights, const ModelPlan& plan, int rank) {
   const ModelDescription& model = weights.model();
   std::vector<size_t> indices;
@@ -42,7 +48,8 @@ std::vector<size_t> on_host_with_rank(const DistinctWeights& weights, const Mode
     const Weight& weight = weights[index];
     if (weight.mixture && rank != kExpertRank) {
       index = weights.index_of(model.mixtures[*weight.mixture].experts.back().end_weight) - 1;
-    } else if (rank_of(model, weight) == rank && plan.placements[index].line_count > 0) {
+    } else if (rank_of(model, weight) == rank && plan.placements[index].line_count > 0 &&
+               may_be_resident(weights, index, plan)) {
       indices.push_back(index);
     }
   }
@@ -88,7 +95,8 @@ void count_bytes(const DistinctWeights& weights, ModelPlan& plan) {
     if (plan.placements[index].is_packed) plan.packed_weight_bytes += count * resident_bytes;
     const uint64_t host_bytes = plan.placements[index].line_count * weight.line_bytes();
     const uint64_t disk_bytes = host_bytes - resident_bytes;
-    plan.gpu_weight_bytes += count * (weight.stored_bytes() - host_bytes);
+    const double in_vram = share_in_vram(plan.gpu.tier_of(weights.id_of(index)));
+    plan.gpu_weight_bytes += count * part_of(weight.stored_bytes() - host_bytes, in_vram);
     if (!weight.is_read_whole() && !model.is_in_tower(weight)) {
       plan.table_bytes_on_disk += count * disk_bytes;
     } else if (weight.in_encoder) {
@@ -98,7 +106,7 @@ void count_bytes(const DistinctWeights& weights, ModelPlan& plan) {
       const uint32_t host_lines = plan.placements[index].line_count;
       plan.bytes_per_pass += count * part_of(cpu_costs::read_bytes(weight, plan.placements[index]), chance);
       plan.gpu_bytes_per_pass +=
-          count * part_of(weight.encoded_bytes(weight.line_count() - host_lines), chance);
+          count * part_of(weight.encoded_bytes(weight.line_count() - host_lines), chance * in_vram);
       plan.streamed_bytes_per_pass +=
           count * part_of(disk_bytes, weight.mixture ? chance * miss_share : chance);
       if (weight.mixture) plan.expert_bytes_on_disk += count * disk_bytes;
@@ -114,6 +122,7 @@ bool make_expert_cache(const DistinctWeights& weights, uint64_t& free_bytes, Mod
   uint64_t all_bytes = 0;
   uint64_t slot_bytes = 0;
   for (const Mixture& mixture : model.mixtures) {
+    if (plan.gpu.site_of(mixture) != kHost) continue;
     for (const Expert& expert : weights.experts_of(mixture)) {
       uint64_t bytes = 0;
       const size_t end = weights.index_of(expert.end_weight);
@@ -194,7 +203,7 @@ void cut_into_tiles(const DistinctWeights& weights, uint64_t tile_bytes, ModelPl
     const Weight& weight = weights[index];
     const bool is_vector = weight.role == WeightRole::vector;
     const bool is_one_line = is_vector || weight.role == WeightRole::companion;
-    const Placement placement{is_vector ? 1 : plan.gpu.lines_on_host(weights.model(), weights.id_of(index)),
+    const Placement placement{is_vector ? 1 : lines_off_gpus(weights.model(), plan.gpu, weights.id_of(index)),
                               is_one_line ? 1 : lines_per_tile(weight, tile_bytes), is_vector ? 1U : 0U,
                               plan.packs && cpu_costs::can_pack(weight)};
     plan.placements.push_back(placement);

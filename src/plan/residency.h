@@ -7,6 +7,14 @@
 
 namespace snug {
 
+// How many of a weight's first lines are read from RAM or from the file, whichever site multiplies by them.
+inline uint32_t lines_off_gpus(const ModelDescription& model, const GpuPlan& gpu, WeightId id) {
+  return gpu.tier_of(id) == Tier::disk ? model.weights[id].line_count() : gpu.lines_on_host(model, id);
+}
+
+// Of a weight's lines on a GPU: the share that is in its VRAM.
+inline double share_in_vram(Tier tier) { return tier == Tier::vram ? 1 : tier == Tier::split ? 2.0 / 3 : 0; }
+
 // These two keep a placement for each of the `weights`, for DistinctWeights::spread() to finish.
 
 // Cuts every weight into tiles of about `tile_bytes`, with only the vectors resident, and sizes the

@@ -24,8 +24,11 @@ DecodeSpeed expected_decode_speed(const ModelPlan& plan, const Bandwidths& bandw
   const double vram_seconds = seconds_for(plan.gpu_bytes_per_pass, bandwidths.vram_bytes_per_second);
   const double host_seconds = std::max(ram_seconds, disk_seconds);
   const Limit host_limit = disk_seconds > ram_seconds ? Limit::disk : Limit::ram;
-  return {1 / (host_seconds + vram_seconds), vram_seconds > host_seconds ? Limit::vram : host_limit,
-          1 / (overlapped_seconds(ram_seconds, disk_seconds) + vram_seconds)};
+  const double link_seconds = seconds_for(plan.gpu.link_bytes_per_pass(), plan.gpu.link_bytes_per_second);
+  const double gpu_seconds = vram_seconds + link_seconds;
+  const Limit gpu_limit = link_seconds > vram_seconds ? Limit::link : Limit::vram;
+  return {1 / (host_seconds + gpu_seconds), gpu_seconds > host_seconds ? gpu_limit : host_limit,
+          1 / (overlapped_seconds(ram_seconds, disk_seconds) + gpu_seconds)};
 }
 
 OverflowRates typical_rates(const GpuBudget& gpu, uint32_t threads) {

@@ -28,6 +28,7 @@ ModelPlan plan_for_shares(const TinyModel& tiny, const Workload& workload, const
   bare.gpus[0].budget_bytes = 0;
   bare.costs->settle_buffers(model, bare);
   request.gpus.gpus.clear();
+  request.gpus.overflow = Overflow::cpu;
   for (const double share : shares)
     request.gpus.gpus.push_back({bare.gpus[0].scratch_bytes + static_cast<uint64_t>(share * held_bytes),
                                  GpuApi::cuda, GpuKind::software});

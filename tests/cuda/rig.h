@@ -22,7 +22,8 @@ class Setting {
 
 inline const std::vector<std::string> kPaths = {"75", "80", "90"};
 
-// Each GPU has room for that share of the weights and the cache. There is no swap.
+// Each GPU has room for that share of the weights and the cache. The processor does the rest, and there is no
+// swap.
 ModelPlan plan_for_shares(const TinyModel& tiny, const Workload& workload,
                           const std::vector<double>& shares = {2}, Packable packable = {});
 

@@ -202,8 +202,16 @@ def test_a_pruned_model_is_planned_again_unpacked(cuda, editable):
 @pytest.mark.parametrize(
     ("variant", "options", "why"),
     [
-        ("larger-mixture", ("--vram", "20MiB"), "they need all the matrices in VRAM"),
-        ("larger-llama", ("--vram", "20MiB"), "they need all the matrices in VRAM"),
+        (
+            "larger-mixture",
+            ("--vram", "20MiB", "--overflow", "cpu"),
+            "under --overflow cpu they need all the matrices in VRAM",
+        ),
+        (
+            "larger-llama",
+            ("--vram", "20MiB", "--overflow", "cpu"),
+            "under --overflow cpu they need all the matrices in VRAM",
+        ),
     ],
 )
 def test_what_the_kernels_lack_runs_through_ggml(cuda, tiny, lavapipe, variant, options, why):

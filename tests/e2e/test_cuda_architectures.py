@@ -62,9 +62,13 @@ def test_no_setting_changes_a_bit_of_sparse_attention(cuda, tmp_path, name):
 
 @pytest.mark.slow
 @emulated_only
-def test_a_table_too_large_for_vram_is_read_by_the_processor(cuda, tmp_path):
+def test_a_table_too_large_for_vram_is_read_from_ram(cuda, tmp_path):
     small = VARIANTS["gemma4/small"]
     # Its per-layer embeddings take 27 MiB.
     save(replace(small, config=small.config | {"vocab_size_per_layer_input": 100_000}), tmp_path)
     result = check_against_transformers(cuda, tmp_path, "f32", "90", "--vram", 20 * MIB)
-    assert result["memory"]["gpus"][0]["weights_bytes"] < 8 * MIB
+    assert (
+        result["memory"]["gpus"][0]["weights_bytes"]
+        < 8 * MIB
+        < result["memory"]["gpus"][0]["ram_weights_bytes"]
+    )

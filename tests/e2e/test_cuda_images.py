@@ -52,7 +52,9 @@ def test_a_tower_is_shared_with_other_gpus_or_the_processor(run, model):
     split = on_gpu(run(folder, images, "--vram", f"{size},{size}"))
     assert all(gpu["weights_bytes"] > share["weights_bytes"] / 4 for gpu in split["memory"]["gpus"])
     assert bits(split) == bits(whole)
-    in_part = assert_hot_tokens_agree(run, folder, images, TOLERANCES["bf16"], "--vram", size)
+    in_part = assert_hot_tokens_agree(
+        run, folder, images, TOLERANCES["bf16"], "--vram", size, "--overflow", "cpu"
+    )
     assert 0 < in_part["memory"]["gpus"][0]["weights_bytes"] < share["weights_bytes"]
 
 

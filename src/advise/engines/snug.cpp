@@ -9,6 +9,7 @@
 #include "api/planning/budget.h"
 #include "api/planning/gpu_set.h"
 #include "api/planning/team_choice.h"
+#include "api/planning/tier_lines.h"
 #include "api/planning/tower_sizing.h"
 #include "api/planning/usual_sizes.h"
 #include "api/pooling/pooling_sizing.h"
@@ -30,6 +31,11 @@ constexpr uint32_t kShortPromptTokens = 32;
 constexpr double kNvlinkBytesPerSecond = 240e9;
 // What loading a tokenizer.json takes for each entry, and what stays.
 constexpr TokenizerMemory kTokenizerPerEntry = {160, 80};
+
+// What sixteen lanes of PCIe 3, 4 and 5 keep up. Cards have moved on with Ampere and with Hopper.
+double usual_link_bytes_per_second(const GpuModel& gpu) {
+  return gpu.capability < 8 ? 12e9 : gpu.capability < 9 ? 24e9 : 46e9;
+}
 
 class Snug {
  public:
@@ -225,7 +231,10 @@ class Snug {
     const bool may_use_own = wants_own_kernels() && std::ranges::all_of(target.gpus, is_new_enough) &&
                              cuda::why_unsupported(*model_).empty();
     gpus_.costs = costs_of(may_use_own, options_);
-    if (may_use_own && !holds_every_matrix(*model_, gpus_)) gpus_.costs = costs_of(false, options_);
+    for (size_t site = 0; may_use_own && site < gpus_.gpus.size(); ++site)
+      gpus_.gpus[site].link_bytes_per_second = usual_link_bytes_per_second(target.gpus[site]);
+    if (may_use_own && options_.overflow == Overflow::cpu && !holds_every_matrix(*model_, gpus_))
+      gpus_.costs = costs_of(false, options_);
   }
 
   [[nodiscard]] std::vector<Sizing> side_sizings() const {
@@ -338,6 +347,10 @@ class Snug {
                   placed.state_bytes,
                   placed.scratch.arena_bytes() + placed.stream_buffer_bytes() + placed.feature_bytes +
                       plan.workspace_bytes};
+    for (const GpuShare& share : placed.gpu.gpus) {
+      ram.weights_bytes += share.mapped_weight_bytes + share.mapped_expert_bytes;
+      ram.kv_cache_bytes += share.mapped_state_bytes;
+    }
     for (const ModelPlan& draft : std::span(plan.models).subspan(1)) {
       ram.weights_bytes += draft.resident_bytes;
       ram.kv_cache_bytes += draft.state_bytes;
@@ -378,14 +391,23 @@ class Snug {
     if (placed.gpu.is_used())
       estimate.assumptions.emplace_back(
           "A GPU reaches 70% of its bandwidth. With a 1B model, an H100 reached only 29%.");
+    if (placed.gpu.link_bytes_per_pass() > 0)
+      estimate.assumptions.push_back(
+          fmt::format("The link to a GPU carries {:.0f} GB/s.", placed.gpu.link_bytes_per_second / 1e9));
+    const ModelDescription& model = planned.with_copy ? *planned.with_copy : *model_;
+    if (const std::string tiers = describe_tiers(model, placed.gpu); !tiers.empty())
+      estimate.assumptions.push_back(fmt::format("The {}.", tiers));
+    if (const std::string bits = describe_bits(model, placed.gpu); !bits.empty())
+      estimate.assumptions.push_back(fmt::format("The answer's bits are {}.", bits));
     if (!at_.is_ruled_out())
       estimate.conclude(Verdict::fits, describe_placement(placed, planned.has_draft()));
   }
 
   static std::string describe_placement(const ModelPlan& placed, bool drafts) {
-    const std::string memory = !placed.gpu.is_used()        ? "RAM"
-                               : placed.bytes_per_pass == 0 ? "VRAM"
-                                                            : "VRAM and RAM";
+    const std::string memory = !placed.gpu.is_used() ? "RAM"
+                               : placed.bytes_per_pass + placed.gpu.link_bytes_per_pass() == 0
+                                   ? "VRAM"
+                                   : "VRAM and RAM";
     if (placed.streamed_bytes_per_pass == 0) return fmt::format("All that a token needs lies in {}.", memory);
     return fmt::format("What {} cannot hold is read from the checkpoint: {}{} for each {}.", memory,
                        placed.expert_bytes_on_disk > 0 ? "up to " : "",

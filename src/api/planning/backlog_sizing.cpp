@@ -147,7 +147,7 @@ class BacklogSizer {
   [[nodiscard]] bool holds_weights(const Size& size) const {
     const std::optional<ModelPlan> plan = plan_for(size);
     if (!plan || plan->streamed_bytes_per_pass + plan->streamed_encoder_bytes > 0) return false;
-    return sizing_.gpus.gpus.empty() || !plan->gpu.overflows(sizing_.model);
+    return sizing_.gpus.gpus.empty() || !plan->gpu.exceeds_vram(sizing_.model);
   }
 
   // A cache so large that no layer fits beside it would leave a GPU unused.

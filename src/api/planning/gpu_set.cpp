@@ -76,8 +76,9 @@ void GpuSet::open(const Budget& ram, const ModelDescription* model) {
     if (is_last) return;
     if (found_.empty()) {
       pass_over("no GPU can run them");
-    } else if (model != nullptr && options_.tp.value_or(1) == 1 && !holds_every_matrix(*model, request_)) {
-      pass_over("they need all the matrices in VRAM");
+    } else if (model != nullptr && options_.overflow == Overflow::cpu && options_.tp.value_or(1) == 1 &&
+               !holds_every_matrix(*model, request_)) {
+      pass_over("under --overflow cpu they need all the matrices in VRAM");
     } else {
       return;
     }
@@ -228,7 +229,18 @@ bool GpuSet::start_one(const ModelDescription& model, const GpuPlan& plan, Site 
   }
   // CUDA makes its context at the first allocation. Vulkan's buffers may be RAM that the plan has counted.
   const auto allocate = [&] { return gpu->allocate(); };
-  const bool is_allocated = budget.api == GpuApi::cuda ? charged_to_driver(allocate) : allocate();
+  bool is_allocated = false;
+  try {
+    is_allocated = budget.api == GpuApi::cuda ? charged_to_driver(allocate) : allocate();
+  } catch (const gpu::PinningRefused&) {
+    reporter_.warn(fmt::format(
+        "the system will not pin {} of RAM for {}, so snug plans again with ordinary RAM, which is slower.",
+        format_byte_size(share.mapped_bytes()), name));
+    request_.may_pin = false;
+    return false;
+  }
+  // The plan has counted that.
+  if (is_allocated && plan.may_pin) seen_driver_bytes_ -= std::min(seen_driver_bytes_, share.mapped_bytes());
   if (!is_allocated || !charged_to_driver([&] { return gpu->rehearse(); })) {
     budget.bytes = share.planned_bytes() / 4 * 3;
     reporter_.warn(fmt::format("{} could not give the {} that was planned, so snug plans again with {}.",

@@ -4,6 +4,7 @@
 
 #include "api/planning/startup_lines.h"
 #include "api/planning/team_choice.h"
+#include "api/planning/tier_lines.h"
 #include "backend/cpu/kernels.h"
 #include "base/error.h"
 
@@ -81,6 +82,7 @@ SpeculativePlan& Planner::settle(PlanRequest& request) {
     const std::string why = why_tp_is_refused(model(), request.models[0].workload, request.gpus,
                                               planned_.plan.models[0].gpu, options_.tp);
     if (!why.empty() && !options_.is_side_model) refuse("{}", why);
+    require_vram(options_.overflow, planned_.plan.models[0].gpu);
     has_started = gpus_.start(model(), planned_.plan.models[0].gpu);
   }
   if (options_.is_side_model) {

@@ -12,6 +12,7 @@
 #include "checkpoint/reading_room.h"
 #include "graph/distinct_weights.h"
 #include "plan/speculation.h"
+#include "plan/tiered_plan.h"
 #include "text/token_reader.h"
 
 namespace snug {
@@ -79,17 +80,18 @@ bool spares_weights(const Sizing& sizing, const PlanRequest& request, uint64_t c
   const bool streams =
       placed.streamed_bytes_per_pass + (sizing.model.vision ? 0 : placed.streamed_encoder_bytes) > 0;
   if (streams && std::max(placed.state_bytes, client_bytes) > budget_bytes / 10) return false;
-  if (!placed.gpu.overflows(*request.models[0].model)) return true;
+  if (!placed.gpu.exceeds_vram(*request.models[0].model)) return true;
   // A cache so large that no layer fits beside it leaves a GPU unused, or the cache in RAM.
   uint64_t vram_bytes = 0;
   uint64_t cache_bytes = placed.state_bytes;
   for (const GpuShare& share : placed.gpu.gpus) {
     vram_bytes += share.budget_bytes;
-    cache_bytes += share.state_bytes;
+    cache_bytes += share.state_bytes + (share.vram_tokens ? share.mapped_state_bytes : 0);
   }
   // However large the experts are, they are no reason for the cache to displace what every token reads.
   const ModelDescription& model = *request.models[0].model;
-  const bool counts_experts = !placed.gpu.overflows_beyond_experts(model);
+  const bool counts_experts =
+      !placed.gpu.overflows_beyond_experts(model) && !has_dense_overflow(model, placed.gpu);
   uint64_t weight_bytes = 0;
   for (WeightId id = 0; id < model.weights.size();
        id = counts_experts ? id + 1 : next_past_experts(model, id))

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "api/planning/tier_lines.h"
 #include "api/planning/tower_sizing.h"
 #include "base/string_util.h"
 #include "plan/copy_bits.h"
@@ -31,7 +32,8 @@ struct Binding {
   double bytes_per_second;
 };
 
-Binding binding_of(const DecodeSpeed& speed, const Bandwidths& bandwidths) {
+Binding binding_of(const DecodeSpeed& speed, const Bandwidths& bandwidths, const GpuPlan& gpu) {
+  if (speed.bound_by == DecodeSpeed::Limit::link) return {"the link to the GPU", gpu.link_bytes_per_second};
   if (speed.bound_by == DecodeSpeed::Limit::disk) return {"the disk", bandwidths.disk_bytes_per_second};
   if (speed.bound_by == DecodeSpeed::Limit::vram) return {"VRAM", bandwidths.vram_bytes_per_second};
   return {"RAM", bandwidths.ram_bytes_per_second};
@@ -72,6 +74,9 @@ void add_gpu_lines(const ModelDescription& model, const GpuPlan& plan, const std
         format_byte_size(share.scratch_bytes), format_byte_size(share.pool_bytes + share.context_bytes)));
   }
   if (plan.is_used() && plan.overflows(model)) lines.push_back(overflow_line(model, plan));
+  if (const std::string tiers = describe_tiers(model, plan); !tiers.empty())
+    lines.push_back("rest   " + tiers);
+  if (const std::string bits = describe_bits(model, plan); !bits.empty()) lines.push_back("bits   " + bits);
 }
 
 std::string disk_use(const ModelDescription& model, const Plan& plan) {
@@ -115,7 +120,7 @@ std::string download_line(std::string_view name, uint64_t download_bytes, const 
                                         format_byte_size(download_bytes), format_byte_size(budget_bytes));
   if (!plan) return start + " it may not start; it would then say how much it needs.";
   const DecodeSpeed speed = expected_decode_speed(plan->models[0], kTypicalBandwidths);
-  const Binding binding = binding_of(speed, kTypicalBandwidths);
+  const Binding binding = binding_of(speed, kTypicalBandwidths, plan->models[0].gpu);
   return fmt::format("{}, expect up to {} if {} reads {:.1f} GB/s.", start,
                      format_speed(speed.tokens_per_second), binding.name, binding.bytes_per_second / 1e9);
 }
@@ -168,7 +173,7 @@ std::string speed_line(const SpeculativePlan& planned, const Bandwidths& measure
                        std::string_view kernel_name) {
   const Plan& plan = planned.plan;
   const DecodeSpeed speed = expected_decode_speed(plan.models[0], measured);
-  const Binding binding = binding_of(speed, measured);
+  const Binding binding = binding_of(speed, measured, plan.models[0].gpu);
   return fmt::format("speed  expect up to {}{}, bound by {} at {:.2f} GB/s; {} kernels, {} thread{}",
                      format_speed(speed.tokens_per_second), planned.has_draft() ? " before guesses" : "",
                      binding.name, binding.bytes_per_second / 1e9, kernel_name, plan.threads,

@@ -46,7 +46,7 @@ bool slows_tower(const SpeculativePlan& planned, const SpeculativePlan& other) {
 }
 
 bool holds_text(const ModelDescription& model, const ModelPlan& plan) {
-  return plan.streamed_bytes_per_pass == 0 && !(plan.gpu.is_used() && plan.gpu.overflows(model));
+  return plan.streamed_bytes_per_pass == 0 && !(plan.gpu.is_used() && plan.gpu.exceeds_vram(model));
 }
 
 // As in Sizing::for_serving(): the pool, and a default context, shrink until the text model's weights all fit
@@ -184,7 +184,8 @@ std::string describe_tower(const ModelDescription& model, const ModelPlan& plan)
   for (WeightId id = 0; id < model.weights.size(); ++id) {
     if (!model.is_in_tower(model.weights[id])) continue;
     bytes += model.weights[id].stored_bytes();
-    if (plan.gpu.site_of(id) != kHost) gpu_bytes += model.weights[id].stored_bytes();
+    if (plan.gpu.site_of(id) != kHost && plan.gpu.tier_of(id) == Tier::vram)
+      gpu_bytes += model.weights[id].stored_bytes();
   }
   return fmt::format("up to {} tokens for each image or tile; the vision tower is {}{}",
                      plan.workload.image_tokens, format_byte_size(bytes),

@@ -71,7 +71,7 @@ class PoolingSizer {
     const uint64_t buffer_bytes = placed.state_bytes + placed.scratch.arena_bytes();
     uint64_t vram_bytes = 0;
     for (const GpuShare& share : placed.gpu.gpus) vram_bytes += share.budget_bytes;
-    if (spares_vram && sizing_.model.stored_bytes() < vram_bytes && placed.gpu.overflows(sizing_.model))
+    if (spares_vram && sizing_.model.stored_bytes() < vram_bytes && placed.gpu.exceeds_vram(sizing_.model))
       return false;
     if (placed.streamed_bytes_per_pass > 0) return buffer_bytes <= budget_bytes_ / 10;
     // What a side model leaves goes to the first.

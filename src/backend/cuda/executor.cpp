@@ -97,13 +97,13 @@ void Executor::record() {
   device_->forget_graphs();
   recordings_.clear();
   for (const LoweredRun& run : home_->lowered.runs) {
-    std::vector<Recording>& own = recordings_.emplace_back();
+    std::vector<SizedRecording>& own = recordings_.emplace_back();
     std::vector<RowLimits> classes = classes_within(home_->layout.limits, !model_.mixtures.empty());
     // A tower has dozens of runs, and nearly all their passes are long.
     if (model_.vision && run.part == Part::encoder) classes = {home_->layout.limits};
     for (const RowLimits most : classes)
       own.push_back(
-          {most, device_->record(make_launches(*home_, tuning_, run, most), tuning_.overlaps_launches)});
+          {most, Recording(*device_, make_launches(*home_, tuning_, run, most), tuning_.overlaps_launches)});
   }
 }
 
@@ -114,8 +114,8 @@ bool Executor::rehearse() {
     // The emulator has no driver, and would only be slow.
     if (is_emulated()) return;
     send_inputs({});
-    for (const std::vector<Recording>& run : recordings_) {
-      for (const Recording& recording : run) device_->replay(recording.graph);
+    for (const std::vector<SizedRecording>& run : recordings_) {
+      for (const SizedRecording& sized : run) sized.recording.rehearse(*device_);
     }
     finish();
   });
@@ -128,6 +128,7 @@ void Executor::finish() {
 
 void Executor::load(cpu::Device& /*host*/, WeightSource& weights, std::span<std::byte> /*gather*/,
                     Reporter& reporter) {
+  weights_ = &weights;
   guarded([&] {
     if (load_weights(*device_, *courier_, *home_, weights, reporter)) record();
     finish();
@@ -143,6 +144,8 @@ uint64_t Executor::peak_bytes() {
 }
 
 double Executor::measure_pass_seconds(uint32_t rows) {
+  // That could take minutes, and would only measure the disk.
+  if (plan_.reads_disk()) return 0;
   const std::vector<TokenId> tokens(
       std::min(rows, model_.has_encoder() ? plan_.workload.decoder_tokens : plan_.workload.context_tokens));
   std::vector<PageTable> pages;
@@ -199,10 +202,11 @@ void Executor::begin_pass(const Pass& pass) {
 }
 
 void Executor::replay(size_t run_number, const Pass& pass) {
-  const auto is_enough = [&](const Recording& recording) {
-    return pass.rows <= recording.most.rows && pass.logit_rows <= recording.most.logit_rows;
+  const auto is_enough = [&](const SizedRecording& sized) {
+    return pass.rows <= sized.most.rows && pass.logit_rows <= sized.most.logit_rows;
   };
-  device_->replay(std::ranges::find_if(recordings_[run_number], is_enough)->graph);
+  std::ranges::find_if(recordings_[run_number], is_enough)
+      ->recording.play({*device_, *courier_, *weights_, pass});
 }
 
 size_t Executor::number_of(const Run& run) const {

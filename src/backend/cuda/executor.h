@@ -3,13 +3,14 @@
 #include <atomic>
 
 #include "backend/cuda/courier.h"
+#include "backend/cuda/script.h"
 #include "backend/cuda/tuning.h"
 #include "backend/driver.h"
 
 namespace snug::cuda {
 
-// One GPU's share of a model, on snug's own kernels. A run is one graph. Two passes may be under way, and
-// each has its own half of the pinned RAM. Borrows the model.
+// One GPU's share of a model, on snug's own kernels. A run is one graph, unless weights must be brought to
+// it. Two passes may be under way, and each has its own half of the pinned RAM. Borrows the model.
 class Executor : public gpu::Accelerator {
  public:
   Executor(std::unique_ptr<Device> device, const Properties& properties, gpu::FoundGpu found,
@@ -31,9 +32,9 @@ class Executor : public gpu::Accelerator {
 
  protected:
   // The graphs of one run, from the smallest passes up.
-  struct Recording {
+  struct SizedRecording {
     RowLimits most;
-    Device::GraphId graph;
+    Recording recording;
   };
 
   // Of one of the last two passes.
@@ -68,8 +69,9 @@ class Executor : public gpu::Accelerator {
   Site site_;
   std::optional<Residence> home_;
   std::optional<Courier> courier_;
-  std::vector<std::vector<Recording>> recordings_;  // By lowered run.
-  const SampleStep* sampling_ = nullptr;            // Null unless the logits end here.
+  WeightSource* weights_ = nullptr;                      // From load() on.
+  std::vector<std::vector<SizedRecording>> recordings_;  // By lowered run.
+  const SampleStep* sampling_ = nullptr;                 // Null unless the logits end here.
   uint64_t peak_bytes_ = 0;
   std::string failure_;
   std::atomic<bool> has_failed_ = false;

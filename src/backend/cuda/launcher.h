@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/conveyor.h"
 #include "backend/cuda/residence.h"
 #include "backend/cuda/tuning.h"
 
@@ -15,14 +16,25 @@ class Launcher {
         most(most_rows),
         pass(residence.part<PassHeader>(PassLayout::inputs)) {}
 
-  std::vector<Launch> write(const LoweredRun& run) &&;
+  Script write(const LoweredRun& run) &&;
 
   template <typename Arguments>
   void add(const Kernel<Arguments>& kernel, uint64_t blocks_x, uint64_t blocks_y,
            const Arguments& arguments) {
-    launches_.emplace_back(kernel, blocks_x, blocks_y, arguments);
+    script_.add({kernel, blocks_x, blocks_y, arguments});
   }
-  void add(const Launch& launch) { launches_.push_back(launch); }
+  void add(const Launch& launch) { script_.add(launch); }
+  // For these three, see Script.
+  void add_aside(const Launch& launch) { script_.add_aside(launch); }
+  void join() { script_.join(); }
+  void add_host_step(HostStep step) {
+    conveyor_->pause();
+    script_.add_host_step(std::move(step));
+  }
+  // Brings a matrix through the ring.
+  void convey(const Conveyor::Order& order, Conveyor::Use use) {
+    script_.add_host_step(conveyor_->add(order, std::move(use)));
+  }
 
   // Of the step under way: the most rows, and where the GPU finds how many there are.
   [[nodiscard]] bool is_narrow() const { return is_narrow_; }
@@ -44,7 +56,8 @@ class Launcher {
   const PassHeader* const pass;
 
  private:
-  std::vector<Launch> launches_;
+  Script script_;
+  std::shared_ptr<Conveyor> conveyor_ = std::make_shared<Conveyor>(home);
   bool is_narrow_ = false;
 };
 

@@ -13,19 +13,20 @@
 
 namespace snug::cuda {
 
-std::vector<Launch> Launcher::write(const LoweredRun& run) && {
+Script Launcher::write(const LoweredRun& run) && {
   if (run.is_first) {
-    launches_.emplace_back(
-        begin_kernel(), most.rows, 1,
+    add(begin_kernel(), most.rows, 1,
         BeginArguments{pass, home.part<uint32_t>(PassLayout::chosen), home.part<uint32_t>(PassLayout::tokens),
                        home.part<RopePair>(PassLayout::constants), home.layout.rope_pairs,
                        home.part<Rotation>(PassLayout::rotations)});
   }
   for (const KernelStep& step : run.steps) {
     is_narrow_ = step.is_narrow;
+    if (const auto* const grouped = std::get_if<GroupedProductStep>(&step.kernel))
+      bring_stack(*this, grouped->matrix);
     std::visit([&](const auto& kernel) { launch(*this, kernel); }, step.kernel);
   }
-  return std::move(launches_);
+  return std::move(script_);
 }
 
 const uint32_t* Launcher::row_count() const {
@@ -55,8 +56,8 @@ Target Launcher::target(BufferId id) const {
           halves};
 }
 
-std::vector<Launch> make_launches(const Residence& residence, const Tuning& tuning, const LoweredRun& run,
-                                  RowLimits most) {
+Script make_launches(const Residence& residence, const Tuning& tuning, const LoweredRun& run,
+                     RowLimits most) {
   return Launcher(residence, tuning, most).write(run);
 }
 

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "backend/cuda/residence.h"
+#include "backend/cuda/script.h"
 #include "backend/cuda/tuning.h"
 
 namespace snug::cuda {
 
 // The launches of one run, for any pass within `most`.
-std::vector<Launch> make_launches(const Residence& residence, const Tuning& tuning, const LoweredRun& run,
-                                  RowLimits most);
+Script make_launches(const Residence& residence, const Tuning& tuning, const LoweredRun& run, RowLimits most);
 
 // For the queries of the header at `pass`.
 Launch sampling_launch(const Residence& residence, const SampleStep& step, const PassHeader* pass,

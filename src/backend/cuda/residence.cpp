@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "backend/cuda/costs/stacks.h"
+#include "backend/cuda/costs/tiers.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 
@@ -20,7 +21,16 @@ Residence::Residence(const ModelDescription& description, const GpuPlan& gpu_pla
       state(model, plan, site),
       held(matrices.all.size()),
       vectors(model.weights.size()),
-      slots(lowered.slot_bytes.size()) {}
+      slots(lowered.slot_bytes.size()) {
+  for (size_t index = 0; index < held.size(); ++index) {
+    if (tier_of(index) == Tier::disk) matrices.all[index] = as_held_in(Tier::disk, matrices.all[index]);
+  }
+}
+
+Tier Residence::tier_of(size_t index) const {
+  const FusedMatrix& matrix = matrices.all[index];
+  return holds(matrix) && !is_expert_stack(model, matrix) ? plan.tier_of(matrix.bands[0].weight) : Tier::vram;
+}
 
 void Residence::allocate(Device& device) {
   std::vector<uint64_t> sizes;
@@ -37,7 +47,7 @@ void Residence::allocate(Device& device) {
   for (size_t index = 0; index < held.size(); ++index) {
     if (!holds(matrices.all[index])) continue;
     Matrix& planes = held[index].planes = matrices.all[index].shape();
-    const auto [high, low, extra, tops, fixes, bias] = matrices.all[index].buffer_bytes();
+    const auto [high, low, extra, tops, fixes, bias] = staying_bytes(matrices.all[index], tier_of(index));
     ask(planes.high, high);
     ask(planes.low, low);
     ask(planes.extra, extra);
@@ -56,6 +66,8 @@ void Residence::allocate(Device& device) {
 
   for (size_t slot = 0; slot < slots.size(); ++slot) ask(slots[slot], lowered.slot_bytes[slot]);
   for (size_t index = 0; index < parts.size(); ++index) ask(parts[index], layout.bytes[index]);
+  std::byte* ring_start = nullptr;
+  ask(ring_start, share.ring_bytes);
   const uint64_t planned_bytes = share.weight_bytes + share.state_bytes + share.scratch_bytes;
   SNUG_CHECK(total_bytes <= planned_bytes);
   const uint64_t spare_bytes = planned_bytes - total_bytes;
@@ -65,6 +77,8 @@ void Residence::allocate(Device& device) {
   const std::vector<std::byte*> places = device.allocate(sizes);
   for (size_t index = 0; index < places.size(); ++index) owners[index](places[index]);
   spare = {spare_start, spare_bytes};
+  away.ring = {ring_start, share.ring_bytes};
+  away.allocate(device, *this);
 
   std::span<std::byte> pinned = device.allocate_pinned(layout.pinned_bytes());
   const auto take = [&](PassLayout::Part which) {

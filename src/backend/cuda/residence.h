@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/cuda/away_memory.h"
 #include "backend/cuda/costs/steps.h"
 #include "backend/cuda/costs/table.h"
 #include "backend/cuda/device.h"
@@ -31,6 +32,12 @@ struct Residence {
   [[nodiscard]] bool holds(const FusedMatrix& matrix) const {
     return plan.site_of(matrix.bands[0].weight) == site;
   }
+  // By matrix. Experts, and what is on other sites, count as in VRAM.
+  [[nodiscard]] Tier tier_of(size_t index) const;
+  // Whether kernels can read it where it lies.
+  [[nodiscard]] bool is_readable(size_t index) const {
+    return tier_of(index) == Tier::vram || (tier_of(index) != Tier::disk && plan.may_pin);
+  }
 
   template <typename Item>
   [[nodiscard]] Item* part(PassLayout::Part which) const {
@@ -58,6 +65,7 @@ struct Residence {
   std::vector<std::byte*> slots;
   std::array<std::byte*, PassLayout::kParts> parts{};
   std::span<std::byte> spare;  // For matrices that pack badly.
+  AwayMemory away;
   Staging staging;
 };
 

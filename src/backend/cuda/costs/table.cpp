@@ -8,6 +8,7 @@
 #include "backend/cuda/costs/stacks.h"
 #include "backend/cuda/costs/state_frames.h"
 #include "backend/cuda/costs/steps.h"
+#include "backend/cuda/costs/tier_plan.h"
 #include "base/arithmetic.h"
 
 namespace snug::cuda {
@@ -41,6 +42,45 @@ uint64_t scratch_bytes(const ModelDescription& model, const Matrices& matrices, 
     return aligned_total(lower(model, matrices, programs, site, layout.limits, has_bf16).slot_bytes);
   };
   return aligned_total(layout.bytes) + std::max(slot_bytes(false), slot_bytes(true));
+}
+
+std::vector<uint64_t> bytes_in_vram(const ModelDescription& model, const Matrices& matrices) {
+  std::vector<uint64_t> bytes(model.weights.size());
+  for (const FusedMatrix& matrix : matrices.all)
+    bytes[matrix.bands[0].weight] +=
+        aligned_total(matrix.buffer_bytes()) + round_up(table_bytes(matrix), kAlignmentBytes);
+  const std::vector<bool> is_plain = find_plain_weights(model);
+  for (WeightId id = 0; id < bytes.size(); ++id) {
+    if (is_plain[id]) bytes[id] = round_up(plain_bytes(model.weights[id]), kAlignmentBytes);
+  }
+  return bytes;
+}
+
+void settle_scratch(const ModelDescription& model, const Matrices& matrices, GpuPlan& plan) {
+  const Programs programs(model, plan);
+  for (Site site = 0; site < std::ssize(plan.gpus); ++site) {
+    GpuShare& share = plan.gpus[site];
+    if (share.is_used()) share.scratch_bytes = scratch_bytes(model, matrices, plan, programs, site);
+  }
+}
+
+// What the budget has left may mend the largest matrix, or several, without loading everything again.
+void add_spare(const Matrices& matrices, GpuPlan& plan) {
+  for (Site site = 0; site < std::ssize(plan.gpus); ++site) {
+    GpuShare& share = plan.gpus[site];
+    uint64_t all_bytes = 0;
+    uint64_t largest_bytes = 0;
+    for (const FusedMatrix& matrix : matrices.all) {
+      const WeightId first = matrix.bands[0].weight;
+      if (matrix.form != Form::packed || plan.site_of(first) != site || plan.tier_of(first) != Tier::vram)
+        continue;
+      all_bytes += matrix.plane_bytes();
+      largest_bytes = std::max(largest_bytes, matrix.plane_bytes());
+    }
+    const uint64_t left_bytes = share.budget_bytes - std::min(share.budget_bytes, share.planned_bytes());
+    share.scratch_bytes +=
+        round_down(std::min(std::max(all_bytes / kSpareShare, largest_bytes), left_bytes), kAlignmentBytes);
+  }
 }
 
 }  // namespace
@@ -94,15 +134,7 @@ uint64_t plain_bytes(const Weight& weight) {
 bool Table::has_operation(const Operation::Action& action) const { return !is_left_to_processor(action); }
 
 std::vector<uint64_t> Table::bytes_by_weight(const ModelDescription& model) const {
-  std::vector<uint64_t> bytes(model.weights.size());
-  for (const FusedMatrix& matrix : Matrices(model, packable_).all)
-    bytes[matrix.bands[0].weight] +=
-        aligned_total(matrix.buffer_bytes()) + round_up(table_bytes(matrix), kAlignmentBytes);
-  const std::vector<bool> is_plain = find_plain_weights(model);
-  for (WeightId id = 0; id < bytes.size(); ++id) {
-    if (is_plain[id]) bytes[id] = round_up(plain_bytes(model.weights[id]), kAlignmentBytes);
-  }
-  return bytes;
+  return bytes_in_vram(model, Matrices(model, packable_));
 }
 
 std::vector<uint64_t> Table::layer_state_bytes(const ModelDescription& model, const Workload& workload,
@@ -134,23 +166,15 @@ void Table::add_buffers(const ModelDescription& model, std::span<const GpuBudget
 
 void Table::settle_buffers(const ModelDescription& model, GpuPlan& plan) const {
   const Matrices matrices(model, packable_);
-  const Programs programs(model, plan);
-  for (Site site = 0; site < std::ssize(plan.gpus); ++site) {
-    GpuShare& share = plan.gpus[site];
-    if (!share.is_used()) continue;
-    share.scratch_bytes = scratch_bytes(model, matrices, plan, programs, site);
-    // What the budget has left may mend the largest matrix, or several, without loading everything again.
-    uint64_t all_bytes = 0;
-    uint64_t largest_bytes = 0;
-    for (const FusedMatrix& matrix : matrices.all) {
-      if (matrix.form != Form::packed || plan.site_of(matrix.bands[0].weight) != site) continue;
-      all_bytes += matrix.plane_bytes();
-      largest_bytes = std::max(largest_bytes, matrix.plane_bytes());
-    }
-    const uint64_t left_bytes = share.budget_bytes - std::min(share.budget_bytes, share.planned_bytes());
-    share.scratch_bytes +=
-        round_down(std::min(std::max(all_bytes / kSpareShare, largest_bytes), left_bytes), kAlignmentBytes);
-  }
+  settle_scratch(model, matrices, plan);
+  add_spare(matrices, plan);
+}
+
+void Table::add_tiers(const ModelDescription& model, const GpuRequest& request, GpuPlan& plan) const {
+  const Matrices matrices(model, packable_);
+  settle_scratch(model, matrices, plan);
+  plan_tiers(model, matrices, bytes_in_vram(model, matrices), request, plan);
+  add_spare(matrices, plan);
 }
 
 void Table::add_swap(const ModelDescription& model, const GpuRequest& request, uint64_t spare_bytes,

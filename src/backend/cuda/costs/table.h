@@ -28,7 +28,7 @@ class Table final : public GpuCosts {
   [[nodiscard]] const Packable& packable() const { return packable_; }
 
   [[nodiscard]] Traits traits() const override {
-    return {.finishes_passes = true, .operation_seconds = 1e-6};
+    return {.finishes_passes = true, .operation_seconds = 1e-6, .has_tiers = true};
   }
   [[nodiscard]] bool has_operation(const Operation::Action& action) const override;
   [[nodiscard]] bool takes_experts(const ModelDescription& /*model*/,
@@ -46,6 +46,7 @@ class Table final : public GpuCosts {
   void settle_buffers(const ModelDescription& model, GpuPlan& plan) const override;
   void add_swap(const ModelDescription& model, const GpuRequest& request, uint64_t spare_bytes,
                 GpuPlan& plan) const override;
+  void add_tiers(const ModelDescription& model, const GpuRequest& request, GpuPlan& plan) const override;
   [[nodiscard]] std::string weights_note(const ModelDescription& model, const GpuPlan& plan,
                                          Site site) const override;
 
