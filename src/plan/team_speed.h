@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+
+#include "plan/gpu_plan.h"
+
+// Weighs tensor parallelism against layers in order, by arithmetic on nominal rates. Nothing is timed.
+namespace snug {
+
+// False where even the fewest exchanges would take longer than those GPUs could save. It is quick.
+bool may_pay(const ModelDescription& model, const GpuRequest& request, std::span<const Site> sites);
+
+// Fills in those of the plan's team.
+void estimate_rates(const ModelDescription& model, const GpuRequest& request, GpuPlan& plan);
+
+// For the typical request of its workload, with all its sequences at work.
+bool beats_layers_in_order(const ModelDescription& model, const GpuRequest& request, const GpuPlan& plan);
+
+}  // namespace snug
