@@ -5,7 +5,7 @@
 namespace snug::cuda {
 
 // The device's marks.
-enum Mark : uint32_t { kPassMarks = 0, kTransferMarks = 2, kLateMark = 4 };
+enum Mark : uint32_t { kTransferMarks = 0, kLateMark = 2 };
 
 // Moves bytes between ordinary RAM and a GPU through two halves of pinned RAM, so that one is filled while
 // the other travels. Borrows its arguments.
