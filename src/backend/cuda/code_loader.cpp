@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backend/cpu/held_tile.h"
+#include "backend/cuda/costs/tiers.h"
 #include "base/arithmetic.h"
 #include "encoding/scales.h"
 
@@ -42,42 +43,11 @@ std::vector<uint16_t> sorted_positions(const std::vector<uint32_t>& groups, uint
   return positions;
 }
 
-}  // namespace
-
-CodeLoader::CodeLoader(Device& device, Courier& courier, const Residence& residence, WeightSource& source,
-                       FusedMatrix& matrix, const Matrix& planes)
-    : device_(device),
-      courier_(courier),
-      model_(residence.model),
-      source_(source),
-      matrix_(matrix),
-      planes_(planes),
-      transfer_(residence.parts[PassLayout::transfer]) {
-  const std::vector<uint32_t> tables = tables_of(*model_.weights[matrix.bands[0].weight].encoding);
-  courier_.send(planes_.fixes, tables.data(), tables.size() * sizeof(uint32_t));
-  if (matrix.coded.has_lists) load_lists();
-}
-
-void CodeLoader::prefetch(const ModelDescription& model, const FusedMatrix& matrix, WeightSource& source) {
-  for (const WeightId id : matrix.weights()) {
-    const std::optional<Groups>& groups = model.weights[id].groups;
-    if (matrix.coded.has_lists && groups->indices) source.prefetch(*groups->indices);
-  }
-  for (const WeightId id : matrix.weights()) {
-    if (const std::optional<Groups>& groups = model.weights[id].groups) {
-      for (const std::optional<WeightId> companion : groups->companions()) {
-        if (companion && companion != groups->indices) source.prefetch(*companion);
-      }
-    }
-    source.prefetch(id);
-  }
-}
-
-std::vector<uint32_t> CodeLoader::groups_of_inputs(const Weight& weight) const {
+std::vector<uint32_t> groups_of_inputs(const Weight& weight, WeightSource& source) {
   std::vector<uint32_t> groups(weight.inputs);
   for (uint32_t input = 0; input < weight.inputs; ++input) groups[input] = input / weight.groups->size;
   if (!weight.groups->indices) return groups;
-  const HeldTile indices(source_, *weight.groups->indices, 0);
+  const HeldTile indices(source, *weight.groups->indices, 0);
   // It refuses a group that is not there.
   if (!cpu::Companions{.indices = indices.tile().data}.is_ordered(weight))
     std::memcpy(groups.data(), indices.tile().data, groups.size() * sizeof(uint32_t));
@@ -86,17 +56,18 @@ std::vector<uint32_t> CodeLoader::groups_of_inputs(const Weight& weight) const {
 
 // The indices decide the form, and not the config. Act-order is as fast as any other where all the bands have
 // one order, as the projections of one input have, since their inputs can then be sorted.
-void CodeLoader::load_lists() {
-  const size_t list_length = size_t{planes_.steps} * kStepInputs;
-  std::vector<uint16_t> lists(matrix_.bands.size() * list_length);
+void load_lists(Courier& courier, BandReader& reader, FusedMatrix& matrix, const Matrix& planes) {
+  const size_t list_length = size_t{planes.steps} * kStepInputs;
+  std::vector<uint16_t> lists(matrix.bands.size() * list_length);
   std::vector<uint32_t> groups;
   bool are_ordered = true;
   bool are_alike = true;
-  const uint32_t size = model_.weights[matrix_.bands[0].weight].groups->size;
-  for (size_t band = 0; band < matrix_.bands.size(); ++band) {
-    const WeightId id = matrix_.bands[band].weight;
-    if (band == 0 || id != matrix_.bands[band - 1].weight) {
-      const std::vector<uint32_t> before = std::exchange(groups, groups_of_inputs(model_.weights[id]));
+  const uint32_t size = reader.model.weights[matrix.bands[0].weight].groups->size;
+  for (size_t band = 0; band < matrix.bands.size(); ++band) {
+    const WeightId id = matrix.bands[band].weight;
+    if (band == 0 || id != matrix.bands[band - 1].weight) {
+      const std::vector<uint32_t> before =
+          std::exchange(groups, groups_of_inputs(reader.model.weights[id], reader.source));
       are_alike = are_alike && (band == 0 || groups == before);
     }
     for (uint32_t input = 0; input < groups.size(); ++input) {
@@ -107,47 +78,82 @@ void CodeLoader::load_lists() {
     }
   }
   std::vector<uint16_t> positions;
-  if (matrix_.may_sort && are_alike && !are_ordered) positions = sorted_positions(groups, size);
-  matrix_.is_sorted = !positions.empty();
-  matrix_.form = are_ordered || matrix_.is_sorted ? matrix_.coded.form : Form::general;
-  const std::vector<uint16_t>& sent = matrix_.is_sorted ? positions : lists;
-  courier_.send(planes_.fixes + kLevelWords, sent.data(), sent.size() * sizeof(uint16_t));
+  if (matrix.may_sort && are_alike && !are_ordered) positions = sorted_positions(groups, size);
+  matrix.is_sorted = !positions.empty();
+  matrix.form = are_ordered || matrix.is_sorted ? matrix.coded.form : Form::general;
+  const std::vector<uint16_t>& sent = matrix.is_sorted ? positions : lists;
+  courier.send(planes.fixes + kLevelWords, sent.data(), sent.size() * sizeof(uint16_t));
 }
 
-void CodeLoader::load(WeightId id, const std::function<void(uint64_t)>& report) {
-  const Weight& weight = model_.weights[id];
-  if (weight.groups) load_scales(id);
+}  // namespace
+
+void load_code_tables(Device& device, Courier& courier, BandReader& reader, FusedMatrix& matrix,
+                      const Matrix& planes) {
+  if (const uint64_t bytes = matrix.buffer_bytes()[kFixesPlane]; bytes > 0)
+    device.clear(reinterpret_cast<std::byte*>(planes.fixes), bytes);
+  const std::vector<uint32_t> tables = tables_of(*reader.model.weights[matrix.bands[0].weight].encoding);
+  courier.send(planes.fixes, tables.data(), tables.size() * sizeof(uint32_t));
+  if (matrix.coded.has_lists) load_lists(courier, reader, matrix, planes);
+}
+
+void prefetch_tables(const ModelDescription& model, const FusedMatrix& matrix, WeightSource& source) {
+  for (const Band& band : matrix.bands) {
+    const std::optional<Groups>& groups = model.weights[band.weight].groups;
+    if (matrix.coded.has_lists && groups && groups->indices) source.prefetch(*groups->indices);
+  }
+}
+
+void prefetch_codes(const ModelDescription& model, std::span<const Band> bands, WeightSource& source) {
+  for (const Band& band : bands) {
+    if (const std::optional<Groups>& groups = model.weights[band.weight].groups) {
+      for (const std::optional<WeightId> companion : groups->companions()) {
+        if (companion && companion != groups->indices) source.prefetch(*companion);
+      }
+    }
+    source.prefetch(band.weight);
+  }
+}
+
+void CodeLoader::load(const Bands& bands) {
+  const Weight& weight = model_.weights[bands.weight()];
+  const auto load_codes = [&](std::span<const Work> works) {
+    reader_.read(bands, [&](const Bands& own, const Tile& tile) { load_lines(own, tile, works); });
+  };
+  if (weight.groups) {
+    reader_.release();
+    load_scales(bands);
+  }
   // Where lines are inputs, no row is whole before the last has come.
   const bool reads_twice = !weight.groups && weight.input_major;
-  if (reads_twice) load_codes(id, std::span(kBothWorks).first(1), [](uint64_t /*bytes*/) {});
-  load_codes(id, std::span(kBothWorks).last(weight.groups || reads_twice ? 1 : 2), report);
+  if (reads_twice) load_codes(std::span(kBothWorks).first(1));
+  load_codes(std::span(kBothWorks).last(weight.groups || reads_twice ? 1 : 2));
 }
 
 // `arguments` has the whole piece, of which each band takes its own outputs.
 template <typename Arguments>
-void CodeLoader::launch_for_bands(WeightId id, const Kernel<Arguments>& kernel, Arguments arguments,
+void CodeLoader::launch_for_bands(const Bands& bands, const Kernel<Arguments>& kernel, Arguments arguments,
                                   uint32_t across) {
   const Piece whole = arguments.piece;
-  for (uint32_t index = 0; index < matrix_.bands.size(); ++index) {
-    const Band& band = matrix_.bands[index];
+  for (uint32_t index = 0; index < bands.whole.size(); ++index) {
+    const Band band = bands.part(index);
     const uint32_t first = std::max(whole.first_output, band.first_output);
     const uint32_t end = std::min(whole.first_output + whole.outputs, band.first_output + band.outputs);
-    if (band.weight != id || first >= end) continue;
+    if (first >= end) continue;
     arguments.piece = {first,
                        end - first,
                        whole.first_column,
                        whole.columns,
-                       index,
+                       bands.first_index + index,
                        band.first_output,
                        band.first_row,
-                       matrix_.gate_step ? 1U : 0U,
-                       model_.weights[id].input_major ? 1U : 0U};
+                       bands.is_interleaved ? 1U : 0U,
+                       model_.weights[band.weight].input_major ? 1U : 0U};
     device_.launch({kernel, ceil_div(uint64_t{end - first} * across, kernel.threads), 1, arguments});
   }
 }
 
-void CodeLoader::load_scales(WeightId id) {
-  const Weight& weight = model_.weights[id];
+void CodeLoader::load_scales(const Bands& bands) {
+  const Weight& weight = model_.weights[bands.weight()];
   const Groups& groups = *weight.groups;
   const Encoding& scales = *model_.weights[groups.scales].encoding;
   CompanionArguments arguments{
@@ -167,22 +173,22 @@ void CodeLoader::load_scales(WeightId id) {
     arguments.nested_size = groups.nested->size;
     arguments.nested_offset = groups.nested->offset;
   }
-  load_companion(id, groups.scales, arguments, nested ? nested->tile().data : nullptr);
+  load_companion(bands, groups.scales, arguments, nested ? nested->tile().data : nullptr);
   if (planes_.coding.has_offsets == 0) return;
   arguments.shape.kind = !weight.input_major         ? Number::row_zeros
                          : weight.encoding == &kAwq4 ? Number::awq_zeros
                                                      : Number::gptq_zeros;
   arguments.shape.bits = weight.encoding->bits;
   arguments.zero_offset = weight.encoding->codes->zero_offset;
-  load_companion(id, *groups.zeros, arguments, nullptr);
+  load_companion(bands, *groups.zeros, arguments, nullptr);
 }
 
 // By whole groups if the matrix is input-major, and otherwise by whole outputs.
-void CodeLoader::load_companion(WeightId id, WeightId companion, CompanionArguments arguments,
+void CodeLoader::load_companion(const Bands& bands, WeightId companion, CompanionArguments arguments,
                                 const std::byte* nested) {
   const CompanionShape& shape = arguments.shape;
   const bool is_turned = shape.is_input_major != 0;
-  const uint32_t lines = is_turned ? shape.groups : shape.outputs;
+  const auto [first_line, end_line] = is_turned ? std::pair(0U, shape.groups) : bands.outputs();
   // No number takes over a word, even with its share of those that it is nested in.
   const uint64_t line_bytes =
       uint64_t{is_turned ? shape.outputs : shape.groups} * (nested != nullptr ? 8 : 4);
@@ -190,8 +196,8 @@ void CodeLoader::load_companion(WeightId id, WeightId companion, CompanionArgume
   const HeldTile held(source_, companion, 0);
   const uint64_t all_bytes = model_.weights[companion].stored_bytes();
   for (const Work work : std::span(kBothWorks).last(shape.holds_zeros() ? 1 : 2)) {
-    for (uint32_t first = 0; first < lines; first += most_lines) {
-      const uint32_t count = std::min(most_lines, lines - first);
+    for (uint32_t first = first_line; first < end_line; first += most_lines) {
+      const uint32_t count = std::min(most_lines, end_line - first);
       const Piece piece =
           is_turned ? Piece{0, shape.outputs, first, count} : Piece{first, count, 0, shape.groups};
       const uint64_t first_bit = shape.first_bit(piece.first_output, piece.first_column);
@@ -212,24 +218,13 @@ void CodeLoader::load_companion(WeightId id, WeightId companion, CompanionArgume
       }
       arguments.work = work;
       arguments.piece = piece;
-      launch_for_bands(id, companion_kernel(), arguments, piece.columns);
+      launch_for_bands(bands, companion_kernel(), arguments, piece.columns);
     }
   }
 }
 
-void CodeLoader::load_codes(WeightId id, std::span<const Work> works,
-                            const std::function<void(uint64_t)>& report) {
-  const Weight& weight = model_.weights[id];
-  for (uint32_t line = 0; line < weight.line_count();) {
-    const HeldTile read(source_, id, line);
-    load_lines(id, read.tile(), works);
-    line = read.tile().first_line + read.tile().lines;
-    report(read.tile().lines * weight.line_bytes());
-  }
-}
-
-void CodeLoader::load_lines(WeightId id, const Tile& tile, std::span<const Work> works) {
-  const Weight& weight = model_.weights[id];
+void CodeLoader::load_lines(const Bands& bands, const Tile& tile, std::span<const Work> works) {
+  const Weight& weight = model_.weights[bands.weight()];
   CodeArguments arguments{.matrix = planes_,
                           .source = source_of(weight),
                           .float_form = form_of(weight.stored_encoding()).value_or(Form::f32),
@@ -266,7 +261,7 @@ void CodeLoader::load_lines(WeightId id, const Tile& tile, std::span<const Work>
                                               piece.first_column / kCodeRunInputs);
       for (const Work work : works) {
         arguments.work = work;
-        launch_for_bands(id, codes_kernel(), arguments, runs);
+        launch_for_bands(bands, codes_kernel(), arguments, runs);
       }
     }
   }

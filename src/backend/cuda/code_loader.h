@@ -1,40 +1,51 @@
 #pragma once
 
-#include <functional>
-
+#include "backend/cuda/band_reader.h"
 #include "backend/cuda/courier.h"
 #include "backend/cuda/kernels/code_kernels.h"
 
 namespace snug::cuda {
 
-// Sends one quantised matrix's tensors, and has kernels lay them out. Borrows its arguments.
+// See MatrixLoader::load_tables().
+void load_code_tables(Device& device, Courier& courier, BandReader& reader, FusedMatrix& matrix,
+                      const Matrix& planes);
+
+// Each queues any matrix's tensors in the order in which they are read: for its tables, and for its tiles.
+void prefetch_tables(const ModelDescription& model, const FusedMatrix& matrix, WeightSource& source);
+void prefetch_codes(const ModelDescription& model, std::span<const Band> bands, WeightSource& source);
+
+// Sends a quantised matrix's tensors by way of `transfer`, and has kernels lay them out in planes that have
+// been cleared. Borrows its arguments.
 class CodeLoader {
  public:
-  // The planes must have been cleared. If the groups are not in the order that the config led to expect, the
-  // matrix's form changes; its size does not.
-  CodeLoader(Device& device, Courier& courier, const Residence& residence, WeightSource& source,
-             FusedMatrix& matrix, const Matrix& planes);
+  CodeLoader(Device& device, Courier& courier, BandReader& reader, std::byte* transfer,
+             const FusedMatrix& matrix, const Matrix& planes)
+      : device_(device),
+        courier_(courier),
+        reader_(reader),
+        model_(reader.model),
+        source_(reader.source),
+        matrix_(matrix),
+        planes_(planes),
+        transfer_(transfer) {}
 
-  // In the order in which the constructor and load() read them.
-  static void prefetch(const ModelDescription& model, const FusedMatrix& matrix, WeightSource& source);
-  // All the bands of that weight. It reports the bytes that it has read.
-  void load(WeightId id, const std::function<void(uint64_t)>& report);
+  void load(const Bands& bands);
 
  private:
-  [[nodiscard]] std::vector<uint32_t> groups_of_inputs(const Weight& weight) const;
-  void load_lists();
-  void load_scales(WeightId id);
-  void load_companion(WeightId id, WeightId companion, CompanionArguments arguments, const std::byte* nested);
-  void load_codes(WeightId id, std::span<const Work> works, const std::function<void(uint64_t)>& report);
-  void load_lines(WeightId id, const Tile& tile, std::span<const Work> works);
+  void load_scales(const Bands& bands);
+  void load_companion(const Bands& bands, WeightId companion, CompanionArguments arguments,
+                      const std::byte* nested);
+  void load_lines(const Bands& bands, const Tile& tile, std::span<const Work> works);
   template <typename Arguments>
-  void launch_for_bands(WeightId id, const Kernel<Arguments>& kernel, Arguments arguments, uint32_t across);
+  void launch_for_bands(const Bands& bands, const Kernel<Arguments>& kernel, Arguments arguments,
+                        uint32_t across);
 
   Device& device_;
   Courier& courier_;
+  BandReader& reader_;
   const ModelDescription& model_;
   WeightSource& source_;
-  FusedMatrix& matrix_;
+  const FusedMatrix& matrix_;
   const Matrix& planes_;
   std::byte* transfer_;
 };

@@ -2,6 +2,8 @@
 
 #include "backend/accelerator.h"
 #include "backend/cuda/code_loader.h"
+#include "backend/cuda/costs/tiers.h"
+#include "backend/cuda/matrix_loader.h"
 #include "backend/cuda/stack_loader.h"
 #include "backend/low_rank_factors.h"
 
@@ -25,25 +27,26 @@ class Loader {
       if (suits_gpus(operation.action) && residence_.vectors[layer.weights()[0]] != nullptr)
         load_changes(layer);
     });
-    std::vector<size_t> own;
-    for (size_t index = 0; index < residence_.held.size(); ++index) {
+    std::vector<uint32_t> own;
+    for (uint32_t index = 0; index < residence_.held.size(); ++index) {
       if (residence_.holds(residence_.matrices.all[index])) own.push_back(index);
     }
-    std::vector<size_t> bad = load(own);
+    std::vector<uint32_t> bad = load(own);
     Packable packable = Table::of(residence_.plan).packable();
     uint64_t needed_bytes = 0;
-    for (const size_t index : bad) {
+    for (const uint32_t index : bad) {
       packable.except.insert(residence_.matrices.all[index].bands[0].weight);
       needed_bytes += residence_.matrices.all[index].plane_bytes();
     }
-    if (needed_bytes > residence_.spare.size()) {
+    const auto is_away = [&](uint32_t index) { return residence_.tier_of(index) != Tier::vram; };
+    if (needed_bytes > residence_.spare.size() || std::ranges::any_of(bad, is_away)) {
       throw gpu::WiderThanPlanned(
           fmt::format("the values of {} {}, such as '{}', do not pack into 12 bits", bad.size(),
                       bad.size() == 1 ? "matrix" : "matrices",
                       model_.weights[residence_.matrices.all[bad[0]].bands[0].weight].name),
           std::make_shared<Table>(packable));
     }
-    for (const size_t index : bad) {
+    for (const uint32_t index : bad) {
       FusedMatrix& matrix = residence_.matrices.all[index];
       matrix.form = Form::bf16;
       residence_.held[index].planes.extra = reinterpret_cast<Vector*>(residence_.spare.data());
@@ -85,74 +88,64 @@ class Loader {
   }
 
   // Returns those that did not pack.
-  std::vector<size_t> load(const std::vector<size_t>& indices) {
+  std::vector<uint32_t> load(const std::vector<uint32_t>& indices) {
     done_bytes_ = total_bytes_ = 0;
-    for (const size_t index : indices) {
+    for (const uint32_t index : indices) {
       const FusedMatrix& matrix = residence_.matrices.all[index];
-      CodeLoader::prefetch(model_, matrix, source_);
-      for (const WeightId id : matrix.weights()) total_bytes_ += model_.weights[id].stored_bytes();
+      prefetch_tables(model_, matrix, source_);
+      if (residence_.tier_of(index) == Tier::disk) continue;
+      prefetch_codes(model_, matrix.bands, source_);
+      for (const Band& band : matrix.bands) {
+        const Weight& weight = model_.weights[band.weight];
+        total_bytes_ += weight.stored_bytes() * band.outputs / weight.outputs;
+      }
     }
-    std::vector<size_t> bad;
-    for (const size_t index : indices) {
-      if (!load_matrix(residence_.matrices.all[index], residence_.held[index])) bad.push_back(index);
+    std::vector<uint32_t> bad;
+    for (const uint32_t index : indices) {
+      if (!load_matrix(index)) bad.push_back(index);
     }
     return bad;
   }
 
-  bool load_matrix(FusedMatrix& matrix, const Residence::HeldMatrix& held) {
-    const Matrix& planes = held.planes;
-    const std::array<void*, FusedMatrix::kBuffers> buffers = {planes.high, planes.low,   planes.extra,
-                                                              planes.tops, planes.fixes, nullptr};
-    for (size_t index = 0; index < buffers.size(); ++index) {
-      const uint64_t bytes = matrix.buffer_bytes()[index];
-      if (buffers[index] != nullptr && bytes > 0)
-        device_.clear(static_cast<std::byte*>(buffers[index]), bytes);
-    }
-    std::byte* const flag = residence_.parts[PassLayout::flag];
-    device_.clear(flag, sizeof(uint32_t));
+  bool load_matrix(uint32_t index) {
+    FusedMatrix& matrix = residence_.matrices.all[index];
+    const Residence::HeldMatrix& held = residence_.held[index];
+    MatrixLoader loader(device_, courier_, residence_, source_);
+    loader.report_reads_to([&](uint64_t bytes) { report(bytes); });
     if (held.bias != nullptr) load_bias(matrix, held);
+    loader.load_tables(matrix, held.planes);
+    const Tier tier = residence_.tier_of(index);
+    if (tier == Tier::vram) loader.load(matrix, held.planes);
+    if (tier == Tier::split || tier == Tier::ram) load_into_ram(loader, index);
+    return !loader.has_overflowed();
+  }
 
-    if (matrix.is_transposed) {
-      load_transposed(device_, courier_, residence_, source_, matrix, planes);
-      report(model_.weights[matrix.bands[0].weight].stored_bytes());
-      return true;
-    }
-    if (is_coded(matrix.form)) {
-      CodeLoader codes(device_, courier_, residence_, source_, matrix, planes);
-      for (const WeightId id : matrix.weights()) codes.load(id, [&](uint64_t bytes) { report(bytes); });
-      return true;
-    }
-    for (const WeightId id : matrix.weights()) {
-      const Weight& weight = model_.weights[id];
-      const auto most_lines = static_cast<uint32_t>(courier_.most_bytes() / weight.line_bytes());
-      for (uint32_t line = 0; line < weight.line_count();) {
-        const HeldTile read(source_, id, line);
-        const Tile& tile = read.tile();
-        for (uint32_t lines = 0; line < tile.first_line + tile.lines; line += lines) {
-          lines = std::min(most_lines, tile.first_line + tile.lines - line);
-          courier_.send(residence_.parts[PassLayout::transfer],
-                        tile.data + (line - tile.first_line) * weight.line_stride_bytes(),
-                        weight.line_stride_bytes(), weight.line_bytes(), lines);
-          for (const Band& band : matrix.bands) {
-            if (band.weight == id) lay_out(matrix, planes, band, line, lines);
-          }
+  // By way of the ring, since the kernels that lay it out read back what they have written.
+  void load_into_ram(MatrixLoader& loader, uint32_t index) {
+    const FusedMatrix& matrix = residence_.matrices.all[index];
+    const Matrix& whole = residence_.held[index].planes;
+    const Tier tier = residence_.tier_of(index);
+    const uint32_t most_tiles = piece_tiles(matrix, tier, residence_.away.ring.size());
+    for (uint32_t first = 0; first < whole.tiles; first += most_tiles) {
+      const Matrix kept = tiles_of(matrix, whole, first, std::min(most_tiles, whole.tiles - first));
+      const Matrix in_ring = moved_to(residence_.away.ring.data(), matrix, tier, kept);
+      loader.load(matrix, in_ring, first);
+      for (const Copy& copy : copies_between(kept, in_ring, matrix, tier)) {
+        if (copy.bytes == 0) continue;
+        if (residence_.plan.may_pin) {
+          device_.copy(Stream::compute, copy);
+        } else {
+          courier_.fetch(copy.to, copy.bytes, copy.from, copy.bytes, copy.bytes, 1);
         }
-        report(tile.lines * weight.line_bytes());
       }
     }
-    uint32_t has_overflowed = 0;
-    courier_.fetch(reinterpret_cast<std::byte*>(&has_overflowed), 0, flag, sizeof(uint32_t), sizeof(uint32_t),
-                   1);
-    return has_overflowed == 0;
   }
 
   void report(uint64_t bytes) {
-    done_bytes_ += bytes;
+    // Some tensors are read more than once.
+    if (done_bytes_ == total_bytes_) return;
+    done_bytes_ = std::min(done_bytes_ + bytes, total_bytes_);
     reporter_.progress(task_, done_bytes_, total_bytes_);
-  }
-
-  static uint32_t row_of(const FusedMatrix& matrix, const Band& band, uint32_t output) {
-    return band.first_row + (matrix.gate_step ? output / 8 * kTileRows + output % 8 : output);
   }
 
   void load_bias(const FusedMatrix& matrix, const Residence::HeldMatrix& held) {
@@ -162,40 +155,6 @@ class Loader {
         biases[row_of(matrix, band, output)] = source_.vector(*band.bias)[band.first_output + output];
     }
     courier_.send(held.bias, biases.data(), biases.size() * sizeof(float));
-  }
-
-  // The band's share of the lines that have just been sent.
-  void lay_out(const FusedMatrix& matrix, const Matrix& planes, const Band& band, uint32_t first_line,
-               uint32_t lines) {
-    const Weight& weight = model_.weights[band.weight];
-    const bool is_turned = weight.input_major;
-    const uint32_t sent_first = is_turned ? 0 : first_line;
-    const uint32_t first = std::max(sent_first, band.first_output);
-    const uint32_t end =
-        std::min(is_turned ? weight.outputs : first_line + lines, band.first_output + band.outputs);
-    if (first >= end) return;
-    const uint32_t output_stride = is_turned ? 1 : weight.inputs;
-    const LayOutArguments part{
-        .matrix = planes,
-        .form = matrix.form,
-        .stored_form = form_of(weight.stored_encoding()).value(),
-        .stored = residence_.parts[PassLayout::transfer] +
-                  weight.stored_encoding().bytes_for(uint64_t{first - sent_first} * output_stride),
-        .first_output = first - band.first_output,
-        .outputs = end - first,
-        .output_stride = output_stride,
-        .first_input = is_turned ? first_line : 0,
-        .inputs = is_turned ? lines : weight.inputs,
-        .input_stride = is_turned ? weight.outputs : 1,
-        .first_row = band.first_row,
-        .is_interleaved = matrix.gate_step ? 1U : 0U,
-        .first_tile = row_of(matrix, band, first - band.first_output) / kTileRows,
-        .has_overflowed = residence_.part<uint32_t>(PassLayout::flag)};
-    // f16 is never scaled.
-    if (matrix.form != Form::f16) device_.launch({measure_kernel(), part.outputs, 1, part});
-    device_.launch({lay_out_kernel(),
-                    row_of(matrix, band, end - 1 - band.first_output) / kTileRows + 1 - part.first_tile,
-                    planes.slices, part});
   }
 
   Device& device_;

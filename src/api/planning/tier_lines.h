@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "plan/plan.h"
+
+// What start-up and `snug plan` say of a plan for snug's own kernels. Each is empty for any other.
+namespace snug {
+
+// Where the weights lie that the GPUs multiply by but do not hold. Empty if there are none.
+std::string describe_tiers(const ModelDescription& model, const GpuPlan& plan);
+
+// Whether the answer is the one that GPUs with ample VRAM would give.
+bool guarantees_bits(const ModelDescription& model, const GpuPlan& plan);
+std::string describe_bits(const ModelDescription& model, const GpuPlan& plan);
+
+// Throws if the user has forbidden the processor to help, and the budgets are too small to do without it.
+void require_vram(Overflow overflow, const GpuPlan& plan);
+
+}  // namespace snug

@@ -1,0 +1,228 @@
+#include "backend/cuda/costs/tier_plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backend/cuda/costs/tiers.h"
+#include "base/arena.h"
+
+namespace snug::cuda {
+namespace {
+
+// The ring takes at most one part in so many of the VRAM that weights could have. What comes from the disk is
+// read more than once if it is cut, so it then gets more.
+constexpr uint64_t kRingShare = 48;
+constexpr uint64_t kDiskRingShare = 16;
+constexpr uint64_t kLoadingRingBytes = 8 * kMiB;
+// A smaller matrix in RAM costs more in waiting than in moving.
+constexpr uint64_t kSmallMatrixBytes = kMiB;
+
+uint64_t less(uint64_t bytes, uint64_t taken_bytes) { return bytes - std::min(bytes, taken_bytes); }
+
+// How often a weight is read: for every token, for every prompt, a row at a time, or for an image.
+enum class Use { token, prompt, table, image };
+
+Use use_of(const ModelDescription& model, const Weight& weight) {
+  if (model.is_in_tower(weight)) return Use::image;
+  if (weight.role == WeightRole::table) return Use::table;
+  return weight.in_encoder ? Use::prompt : Use::token;
+}
+
+// The matrices that start with one weight, and so share a tier. Only stacks of heads come in twos.
+struct Unit {
+  // On top of what stays in VRAM in any tier.
+  [[nodiscard]] uint64_t vram_bytes(Tier in) const {
+    return in == Tier::vram ? whole_bytes : in == Tier::split ? whole_bytes - low_bytes : 0;
+  }
+  [[nodiscard]] uint64_t ram_bytes(Tier in) const {
+    return in == Tier::disk ? 0 : whole_bytes - vram_bytes(in);
+  }
+
+  std::vector<const FusedMatrix*> matrices;
+  Use use = Use::token;
+  uint64_t whole_bytes = 0;
+  uint64_t low_bytes = 0;  // What leaves VRAM if it is split. 0 if it cannot be.
+  bool is_head = false;
+  bool may_lie_in_ram = true;
+  std::pair<int, uint32_t> rank;  // The lowest gets VRAM first.
+  Tier tier = Tier::disk;
+};
+
+class SitePlanner {
+ public:
+  SitePlanner(const ModelDescription& model, const Matrices& matrices,
+              const std::vector<uint64_t>& bytes_by_weight, Site site, GpuPlan& plan)
+      : model_(model), plan_(plan), share_(plan.gpus[site]) {
+    std::map<WeightId, Unit> by_weight;
+    for (const FusedMatrix& matrix : matrices.all) {
+      const WeightId first = matrix.bands[0].weight;
+      if (plan.site_of(first) == site && !is_expert_stack(model, matrix) && !model.weights[first].is_copy)
+        add(matrix, by_weight[first]);
+    }
+    share_.weight_bytes = 0;
+    for (WeightId id = 0; id < model.weights.size(); ++id)
+      share_.weight_bytes += plan.site_of(id) == site ? bytes_by_weight[id] : 0;
+    for (auto& [first, unit] : by_weight) {
+      share_.weight_bytes -= unit.whole_bytes;
+      // Steps of the golden ratio spread what leaves VRAM over the layers, so that copies overlap products.
+      unit.rank.second = static_cast<uint32_t>(units_.size()) * 0x9e3779b9U;
+      units_.push_back(std::move(unit));
+    }
+    std::ranges::sort(units_, {}, &Unit::rank);
+  }
+
+  // By how much it exceeds its VRAM. Never 0.
+  [[nodiscard]] uint64_t excess_bytes() const {
+    uint64_t bytes = share_.planned_bytes();
+    for (const Unit& unit : units_) bytes += unit.whole_bytes;
+    return std::max<uint64_t>(less(bytes, share_.budget_bytes), 1);
+  }
+
+  void plan(uint64_t ram_bytes) {
+    share_.ring_bytes = least_ring_bytes_;
+    share_.scratch_bytes += least_ring_bytes_;
+    vram_bytes_ = less(share_.budget_bytes, share_.planned_bytes());
+    ram_bytes_ = round_down(ram_bytes, Arena::kAlignmentBytes);
+    widen_ring();
+    place(Use::token);
+    place(Use::prompt);
+    place(Use::table);
+    place(Use::image);
+    for (const Unit& unit : units_) write(unit);
+    share_.mapped_weight_bytes = Arena::block_bytes(share_.mapped_weight_bytes);
+  }
+
+ private:
+  void add(const FusedMatrix& matrix, Unit& unit) {
+    const Weight& weight = model_.weights[matrix.bands[0].weight];
+    const uint32_t tiles = matrix.shape().tiles;
+    const bool is_stack = matrix.members > 0;
+    unit.matrices.push_back(&matrix);
+    unit.use = use_of(model_, weight);
+    unit.whole_bytes += away_bytes(matrix, Tier::ram, tiles);
+    const bool splits =
+        matrix.form == Form::packed && !is_stack && unit.matrices.size() == 1 && unit.use != Use::table;
+    unit.low_bytes = splits ? away_bytes(matrix, Tier::split, tiles) : 0;
+    unit.is_head = weight.outputs == model_.vocabulary_size;
+    // Stacks and tables are only ever read in place.
+    unit.may_lie_in_ram = plan_.may_pin || (!is_stack && unit.use != Use::table);
+    // A prompt would read a stack in RAM many times. The head is too large to fit into the last gap.
+    unit.rank.first = unit.whole_bytes < kSmallMatrixBytes || is_stack ? 0 : unit.is_head ? 1 : 2;
+    least_ring_bytes_ =
+        std::max({least_ring_bytes_, least_piece_bytes(as_held_in(Tier::disk, matrix), Tier::disk),
+                  (is_stack ? 1 : 2) * least_piece_bytes(matrix, Tier::ram)});
+  }
+
+  [[nodiscard]] uint64_t bytes_of(Use use) const {
+    uint64_t bytes = 0;
+    for (const Unit& unit : units_) bytes += unit.use == use ? unit.whole_bytes : 0;
+    return bytes;
+  }
+
+  // Two of a layer's largest matrix keep both the link and the GPU busy.
+  void widen_ring() {
+    const uint64_t missing_bytes =
+        less(bytes_of(Use::token) + bytes_of(Use::prompt) + bytes_of(Use::image), vram_bytes_);
+    uint64_t wanted_bytes = 0;
+    for (const Unit& unit : units_)
+      wanted_bytes =
+          std::max(wanted_bytes, unit.is_head || unit.use == Use::table ? 0 : 2 * unit.whole_bytes);
+    // The ring must not be what pushes much of the model out.
+    wanted_bytes = std::min({wanted_bytes, std::max(missing_bytes, kLoadingRingBytes),
+                             vram_bytes_ / (missing_bytes > ram_bytes_ ? kDiskRingShare : kRingShare)});
+    if (missing_bytes == 0) wanted_bytes = std::min(wanted_bytes, less(vram_bytes_, bytes_of(Use::token)));
+    const uint64_t added_bytes = round_down(less(wanted_bytes, share_.ring_bytes), kAlignmentBytes);
+    share_.ring_bytes += added_bytes;
+    share_.scratch_bytes += added_bytes;
+    vram_bytes_ -= added_bytes;
+  }
+
+  // Precision is cut before matrices are: every top byte gets VRAM before any low plane does. That needs
+  // room in RAM for all the rest, since a matrix from the disk comes whole.
+  void place(Use use) {
+    const auto each = [&](const auto& visit) {
+      for (Unit& unit : units_) {
+        if (unit.use == use) visit(unit);
+      }
+    };
+    for (const bool splits : {true, false}) {
+      uint64_t vram_bytes = vram_bytes_;
+      uint64_t ram_bytes = ram_bytes_;
+      const auto raise = [&](Unit& unit, Tier tier) {
+        const uint64_t bytes = unit.vram_bytes(tier) - unit.vram_bytes(unit.tier);
+        if (bytes > vram_bytes) return;
+        vram_bytes -= bytes;
+        unit.tier = tier;
+      };
+      each([&](Unit& unit) {
+        unit.tier = Tier::ram;
+        raise(unit, splits && unit.low_bytes > 0 ? Tier::split : Tier::vram);
+      });
+      each([&](Unit& unit) { raise(unit, Tier::vram); });
+      bool has_room = true;
+      each([&](Unit& unit) {
+        const bool fits = unit.ram_bytes(unit.tier) <= ram_bytes;
+        has_room = has_room && fits;
+        if (!fits || (unit.tier == Tier::ram && !unit.may_lie_in_ram)) unit.tier = Tier::disk;
+        ram_bytes -= unit.ram_bytes(unit.tier);
+      });
+      if (splits && !has_room) continue;
+      vram_bytes_ = vram_bytes;
+      ram_bytes_ = ram_bytes;
+      return;
+    }
+  }
+
+  void write(const Unit& unit) {
+    share_.weight_bytes += unit.vram_bytes(unit.tier);
+    share_.mapped_weight_bytes += unit.ram_bytes(unit.tier);
+    if (unit.use == Use::token) share_.link_bytes_per_pass += unit.ram_bytes(unit.tier);
+    // A table that is also the head is read from the file, a row at a time, if its RAM is not pinned.
+    const bool reads_file =
+        unit.tier == Tier::disk || (unit.tier != Tier::vram && unit.is_head && !plan_.may_pin);
+    for (const FusedMatrix* const matrix : unit.matrices) {
+      for (const Band& band : matrix->bands) {
+        plan_.tiers[band.weight] = unit.tier;
+        const std::optional<Groups>& groups = model_.weights[band.weight].groups;
+        if (!groups || !reads_file) continue;
+        // Groups' indices become tables in VRAM, unless the processor decodes the matrix.
+        for (const std::optional<WeightId> id : groups->companions()) {
+          if (id && (id != groups->indices || matrix->is_transposed)) plan_.tiers[*id] = Tier::disk;
+        }
+      }
+    }
+  }
+
+  const ModelDescription& model_;
+  GpuPlan& plan_;
+  GpuShare& share_;
+  std::vector<Unit> units_;
+  uint64_t least_ring_bytes_ = 0;
+  uint64_t vram_bytes_ = 0;  // These two are what is left.
+  uint64_t ram_bytes_ = 0;
+};
+
+}  // namespace
+
+void plan_tiers(const ModelDescription& model, const Matrices& matrices,
+                const std::vector<uint64_t>& bytes_by_weight, const GpuRequest& request, GpuPlan& plan) {
+  plan.tiers.assign(model.weights.size(), Tier::vram);
+  std::vector<SitePlanner> planners;
+  uint64_t excess_bytes = 0;
+  for (Site site = 0; site < std::ssize(plan.gpus); ++site) {
+    if (!plan.gpus[site].is_used()) continue;
+    const double rate = request.gpus[site].link_bytes_per_second;
+    plan.link_bytes_per_second = planners.empty() ? rate : std::min(rate, plan.link_bytes_per_second);
+    excess_bytes += planners.emplace_back(model, matrices, bytes_by_weight, site, plan).excess_bytes();
+  }
+  // Each takes its part of the RAM that is left, so what one does not need passes to those after it.
+  for (SitePlanner& planner : planners) {
+    const uint64_t own_bytes = planner.excess_bytes();
+    const auto left_bytes = static_cast<double>(less(request.mappable_bytes, plan.mapped_bytes()));
+    planner.plan(static_cast<uint64_t>(left_bytes *
+                                       (static_cast<double>(own_bytes) / static_cast<double>(excess_bytes))));
+    excess_bytes -= own_bytes;
+  }
+}
+
+}  // namespace snug::cuda
