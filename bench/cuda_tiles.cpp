@@ -63,7 +63,7 @@ void sweep(const std::string& path, std::string_view blocks) {
   for (const uint32_t rows : sizes) fmt::print("{:>9}", rows);
   std::vector<std::pair<double, std::string_view>> best(sizes.size(), {1e9, ""});
   for (const std::string_view name : kTilingNames) {
-    setenv("SNUG_CUDA_TILES", fmt::format("{0},{0},{0},{0},{0},{0}", name).c_str(), 1);
+    setenv("SNUG_CUDA_TILES", std::string(name).c_str(), 1);
     const std::vector<double> seconds = time_passes(model, sizes);
     fmt::print("\n{:<12}", name);
     for (size_t index = 0; index < sizes.size(); ++index) {

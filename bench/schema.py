@@ -12,21 +12,13 @@ from statistics import median
 from measure import NO_SPECULATION, processor
 from report import Outcome, verdict_table
 from serve import decode_speed
+from serve_load import RECORDS
 from serving import Server, serve
 
 _MOST_COST = 0.1
-RECORD = {
-    "properties": {
-        "name": {"type": "string", "maxLength": 24},
-        "age": {"type": "integer", "minimum": 0, "maximum": 120},
-        "role": {"enum": ["admin", "editor", "guest"]},
-        "born": {"type": "string", "format": "date"},
-    },
-    "required": ["name", "age", "role", "born"],
-}
 # Neither can end early. Random weights would stay for ever in a string of any length, which costs nothing.
 SCHEMAS = {
-    "records": {"type": "array", "items": RECORD, "minItems": 100},
+    "records": RECORDS,
     # The worst case: nearly every token is allowed, and the count makes each step's mask a new one.
     "a counted string": {"type": "string", "minLength": 10_000},
 }

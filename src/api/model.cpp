@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "api/opening/lossy_options.h"
+#include "api/planning/crowd_sizing.h"
 #include "api/planning/startup_lines.h"
 #include "api/planning/tower_sizing.h"
 #include "api/pooling/side_models.h"
@@ -184,14 +185,16 @@ void Model::load_for_serving(const ClientBytes& client_bytes) {
     return client_bytes(context_tokens) + rule_bytes + (options_.backlog ? options_.backlog->held_bytes : 0);
   };
   const Sizing sizing = sizing_with_tokenizer({});
-  const auto request_for = [&](uint64_t side_bytes, uint64_t budget) {
-    const ClientBytes held = [&](uint32_t context) { return with_rules(context) + side_bytes; };
+  const auto request_for = [&](uint64_t other_bytes, uint64_t budget) {
+    const ClientBytes held = [&](uint32_t context) { return with_rules(context) + other_bytes; };
     return description().vision
                ? for_serving_with_tower(sizing, {description(), &encoder_.image_processor()}, held, budget)
                : sizing.for_serving(held, budget);
   };
-  PlanRequest plan_request =
-      request_for(side_models_ ? side_models_->load_beside(*this, request_for) : 0, budget_bytes());
+  const uint64_t side_bytes = side_models_ ? side_models_->load_beside(*this, request_for) : 0;
+  const auto sized = [&] { return request_for(side_bytes, budget_bytes()); };
+  if (options_.raises_concurrency && !options_.backlog) raise_concurrency(options_, sized, budget_bytes());
+  PlanRequest plan_request = sized();
   if (!description().vision) plan_request = with_tower(std::move(plan_request));
   make_room_for_clients_images(plan_request);
   load(std::move(plan_request), {});

@@ -2,6 +2,9 @@
 
 #include <semaphore.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "base/error.h"
 
 namespace snug {
@@ -19,7 +22,13 @@ Thread::Thread(std::function<void()> body, size_t stack_bytes) : body_(std::move
   const auto start = [](void* context) -> void* {
     Thread* const thread = static_cast<Launch*>(context)->thread;
     sem_post(&static_cast<Launch*>(context)->has_started);
-    thread->body_();
+    try {
+      thread->body_();
+    } catch (const std::exception& error) {
+      // Others may be waiting for its work, so the program cannot go on without it.
+      std::fprintf(stderr, "snug: error: a thread failed: %s\n", error.what());
+      std::_Exit(1);
+    }
     return nullptr;
   };
   const int status = pthread_create(&handle_, &attributes, start, &launch);

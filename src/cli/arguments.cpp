@@ -182,7 +182,8 @@ void add_serve(CLI::App& app, ServeCommand& command) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->group("");
   add(app, "--served-model-name", "NAME", "The model's name in the API", keep_as("served-model-name"));
-  add(app, "--concurrency", "N", "Sequences that run at once (default: 16)", keep_as("concurrency"));
+  add(app, "--concurrency", "N", "Sequences that run at once (default: 16, or up to 256 in spare VRAM)",
+      keep_as("concurrency"));
   add(app, "--max-queue", "N", "Further requests that may wait (default: 128)", keep_as("max-queue"));
   add(app, "--chat-template", "FILE", kTemplateHelp, keep_as("chat-template"));
   add(app, "--default-chat-template-kwargs", "JSON", kVariablesHelp, keep_as("default-chat-template-kwargs"));

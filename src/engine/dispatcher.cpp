@@ -2,6 +2,7 @@
 
 #include "backend/cpu/linear.h"
 #include "base/error.h"
+#include "engine/gpu_chain.h"
 
 namespace snug {
 
@@ -20,6 +21,7 @@ Dispatcher::Dispatcher(const ModelDescription& model, const ModelPlan& plan, Bac
     if (gpu != nullptr) used_.push_back(gpu);
   }
   host.prepare(programs_);
+  most_passes_ = can_run_ahead() ? 2 : chain_gpus(programs_.for_pass(Part::decoder, 1, 1), gpus);
   for (WeightId id = 0; id < model.weights.size(); ++id)
     streams_adapters_ =
         streams_adapters_ || (model.weights[id].adapter && !plan.placements[id].is_all_resident());

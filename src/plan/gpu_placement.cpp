@@ -75,12 +75,25 @@ class Placer {
   void place_stages(size_t first, size_t end, bool of_tables, bool with_experts = false) {
     for (size_t stage = first; stage < end; ++stage) {
       Needs needs = needs_of(model_, model_.stage(stage).operations());
-      if (needs.looks_up != of_tables || plan_.refused_stages.contains(stage)) continue;
+      if (needs.looks_up != of_tables || plan_.refused_stages.contains(stage) ||
+          plan_.stage_sites[stage] != kHost)
+        continue;
       if (with_experts) {
         for (const uint32_t mixture : needs.mixtures) add_experts(mixture, needs.weights);
       }
       plan_.stage_sites[stage] = place(std::move(needs));
     }
+  }
+
+  // From the first GPU on, and never back to an earlier one. A table that also makes the logits goes with
+  // those.
+  void place_in_order(size_t first, size_t end) {
+    goes_round_ = false;
+    const Needs embedding = needs_of(model_, model_.stage(first).operations());
+    if (std::ranges::none_of(embedding.weights, [&](WeightId id) { return model_.makes_logits(id); }))
+      place_stages(first, first + 1, true);
+    place_stages(first, end, false, true);
+    goes_round_ = true;
   }
 
   // The matrices that share a stage with tables, which may be too large to follow them.
@@ -201,7 +214,7 @@ class Placer {
     for (const StateSlot slot : needs.slots) state_bytes += layer_bytes_[slot.kind];
     if (weight_bytes + state_bytes == 0) return kHost;
 
-    for (size_t step = 0; step < free_bytes_.size(); ++step) {
+    for (size_t step = 0; step < free_bytes_.size() - (goes_round_ ? 0 : last_gpu_); ++step) {
       const size_t gpu = (last_gpu_ + step) % free_bytes_.size();
       if (weight_bytes + state_bytes > free_bytes_[gpu]) continue;
       const auto site = static_cast<Site>(gpu);
@@ -222,6 +235,7 @@ class Placer {
   const std::vector<uint64_t>& bytes_by_weight_;
   std::vector<uint64_t> layer_bytes_;  // By kind of state.
   size_t last_gpu_ = 0;
+  bool goes_round_ = true;  // From the last GPU to the first.
   // To the host, by a stage that only the processor can execute, or by being sliced.
   std::vector<bool> stays_on_host_;
   std::vector<StateSlot> host_slots_;
@@ -230,12 +244,14 @@ class Placer {
 }  // namespace
 
 void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& bytes_by_weight,
-                   const std::vector<uint64_t>& room_bytes, ExpertPlace experts, GpuPlan& plan) {
+                   const std::vector<uint64_t>& room_bytes, ExpertPlace experts, GpuPlan& plan,
+                   bool makes_chain) {
   Placer placer(model, bytes_by_weight, room_bytes, plan);
   const size_t decoder = model.encoder_stages.size();
   const size_t draft = model.first_draft_stage();
+  if (makes_chain) placer.place_in_order(decoder, draft);
   if (plan.holds_copy) placer.place_stages(draft, model.stage_count(), false);
-  placer.place_stages(decoder, draft, false, experts == ExpertPlace::with_their_stages);
+  if (!makes_chain) placer.place_stages(decoder, draft, false, experts == ExpertPlace::with_their_stages);
   const bool takes_parts = plan.costs->traits().takes_parts;
   if (takes_parts) {
     placer.place_single_matrices(decoder, draft);

@@ -17,8 +17,11 @@ enum class ExpertPlace {
 // Stages go whole and in order, so that a token crosses to each GPU once; single matrices, and slices of
 // the output matrix, then fill the gaps.
 // What is read for every token comes before what is read for every prompt, and that before tables.
+// If it `makes_chain`, a pass starts on the first GPU, with the embedding, and never goes back to an earlier
+// one.
 void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& bytes_by_weight,
-                   const std::vector<uint64_t>& room_bytes, ExpertPlace experts, GpuPlan& plan);
+                   const std::vector<uint64_t>& room_bytes, ExpertPlace experts, GpuPlan& plan,
+                   bool makes_chain = false);
 
 // No more than a mixture's experts take on a GPU, found without visiting them all: a back end that stacks
 // them counts the stack under the first.

@@ -116,7 +116,7 @@ class GpuPlanner {
   }
 
   // Into this fraction of each GPU's room.
-  void place(GpuPlan& plan, double fraction, ExpertPlace experts) const {
+  void place(GpuPlan& plan, double fraction, ExpertPlace experts, bool makes_chain = false) const {
     std::vector<uint64_t> room_bytes;
     for (const GpuShare& share : plan.gpus) {
       const uint64_t fixed_bytes =
@@ -124,7 +124,7 @@ class GpuPlanner {
       const uint64_t room = share.budget_bytes - std::min(share.budget_bytes, fixed_bytes);
       room_bytes.push_back(std::min(room, static_cast<uint64_t>(static_cast<double>(room) * fraction)));
     }
-    place_on_gpus(model_, bytes_by_weight_, room_bytes, experts, plan);
+    place_on_gpus(model_, bytes_by_weight_, room_bytes, experts, plan, makes_chain);
   }
 
   // Where there is room to spare, each GPU is left the same fraction of it.
@@ -142,7 +142,7 @@ class GpuPlanner {
     GpuPlan trial = plan;
     for (int step = 0; step < 40 && enough > too_little * 1.002; ++step) {
       const double fraction = (enough + too_little) / 2;
-      place(trial, fraction, kWithStages);
+      place(trial, fraction, kWithStages, plan.costs->traits().finishes_passes && !plan.holds_copy);
       if (left_over(trial) == left_over(plan) && !trial.overflows(model_)) {
         enough = fraction;
         plan = trial;

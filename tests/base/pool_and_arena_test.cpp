@@ -13,6 +13,11 @@
 namespace snug {
 namespace {
 
+TEST(ThreadDeathTest, AFailureEndsTheProgramWithItsMessage) {
+  EXPECT_EXIT(Thread([] { throw std::runtime_error("no luck"); }), testing::ExitedWithCode(1),
+              "snug: error: a thread failed: no luck");
+}
+
 TEST(ThreadPool, DoesEachItemOnceBeforeItReturns) {
   Random random(7);
   for (const size_t thread_count : {1, 2, 5}) {

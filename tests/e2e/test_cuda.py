@@ -272,7 +272,7 @@ def test_an_error_in_a_pass_ends_the_answer_and_shows_in_a_servers_health(cuda, 
 
 
 @pytest.mark.parametrize(
-    ("variable", "value"), [("SNUG_BACKEND", "metal"), ("SNUG_CUDA_PATH", "86"), ("SNUG_CUDA_TILES", "wide")]
+    ("variable", "value"), [("SNUG_BACKEND", "metal"), ("SNUG_CUDA_PATH", "86"), ("SNUG_CUDA_TILES", "tall")]
 )
 def test_a_wrong_setting_is_refused(cuda, tiny, variable, value):
     refusal = Snug(cuda.path).generate(

@@ -7,6 +7,7 @@
 #include "advise/engines/servers/servers.h"
 #include "api/planning/backend_choice.h"
 #include "api/planning/budget.h"
+#include "api/planning/crowd_sizing.h"
 #include "api/planning/gpu_set.h"
 #include "api/planning/team_choice.h"
 #include "api/planning/tier_lines.h"
@@ -48,6 +49,7 @@ class Snug {
         demand_(at) {
     serves_ = settings_.serves || at.target.platform != Platform::none || settings_.concurrency > 1 ||
               !at.model.side_models.empty() || model_->adapters.size() > 1;
+    options_.raises_concurrency = serves_ && !settings_.concurrency;
     options_.concurrency =
         at.or_default(settings_.concurrency, serves_ ? kServerConcurrency : 1, "--concurrency");
     options_.prefill_chunk = settings_.batch_tokens;
@@ -73,6 +75,8 @@ class Snug {
       request = request_for(options_);
       floor_bytes = smallest_budget_bytes(request, options_.speculate);
     }
+    // It changes no verdict, since it yields to everything else.
+    if (is_thorough && options_.raises_concurrency) request = with_raised_concurrency();
     const uint32_t context = at_.or_default(settings_.options.context_tokens,
                                             request.models[0].workload.context_tokens, "--context");
     at_.estimate.min_ram_bytes = floor_bytes;
@@ -109,6 +113,15 @@ class Snug {
       return at_.rule_out("{}", why);
     if (const std::string split = describe_split(*demand.model, gpus_, plan); !split.empty())
       at_.estimate.assumptions.push_back(fmt::format("In this plan, {}.", split));
+  }
+
+  PlanRequest with_raised_concurrency() {
+    const auto line = [&] { return fmt::format("--concurrency {}", options_.concurrency); };
+    std::string& shown = *std::ranges::find(at_.estimate.defaults, line());
+    raise_concurrency(options_, [&] { return request_for(options_); }, budget_bytes_);
+    shown = line();
+    settings_.concurrency = options_.concurrency;
+    return request_for(options_);
   }
 
   void find_tower() {

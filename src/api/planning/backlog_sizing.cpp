@@ -15,7 +15,6 @@ constexpr uint32_t kMostConcurrency = 1024;
 constexpr uint32_t kAmpleConcurrency = 256;
 constexpr uint32_t kFairConcurrency = 24;
 constexpr uint32_t kMostPassRows = 8192;
-constexpr uint32_t kMostPoolTokens = 1U << 24;
 
 struct Size {
   uint32_t context;
@@ -23,17 +22,6 @@ struct Size {
   uint32_t pool;
   std::optional<uint32_t> pass_rows;  // By default the planner chooses.
 };
-
-// To within a thirty-second. `least` if none suits.
-uint32_t largest_that(uint32_t least, uint32_t most, const std::function<bool(uint32_t)>& suits) {
-  if (most <= least) return least;
-  if (suits(most)) return most;
-  while (most - least > std::max(1U, least / 32)) {
-    const uint32_t middle = least + (most - least) / 2;
-    (suits(middle) ? least : most) = middle;
-  }
-  return least;
-}
 
 class BacklogSizer {
  public:

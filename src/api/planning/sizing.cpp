@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "api/planning/backlog_sizing.h"
+#include "api/planning/crowd_sizing.h"
 #include "api/planning/usual_sizes.h"
 #include "api/pooling/pooling_sizing.h"
 #include "api/requests/prompt_encoder.h"
@@ -169,18 +170,25 @@ PlanRequest Sizing::for_serving(const ClientBytes& client_bytes, uint64_t budget
   while (pools.back() > shortest)
     pools.push_back(
         std::max(shortest, static_cast<uint32_t>(round_down(pools.back() - pools.back() / 8, 128))));
+  // Among many slots, a prompt that is scored gets the rows of those that are idle.
+  const auto logit_rows = static_cast<uint32_t>(
+      options.concurrency > 2 * kScoredRows ? 1 : 1 + ceil_div(kScoredRows, 2 * options.concurrency));
   const auto request_for = [&](uint32_t pool) {
     const uint32_t context = std::min(wanted, pool);
-    const Workload workload{
-        .context_tokens = context,
-        .encoder_tokens = context,
-        .decoder_tokens = context,
-        .logit_rows = static_cast<uint32_t>(1 + ceil_div(kScoredRows, 2 * options.concurrency)),
-        .prompt_tokens = std::min(context, kUsualPassRows),
-        .new_tokens = std::min(context, kUsualTurnTokens),
-        .pool_tokens = pool};
+    const Workload workload{.context_tokens = context,
+                            .encoder_tokens = context,
+                            .decoder_tokens = context,
+                            .logit_rows = logit_rows,
+                            .prompt_tokens = std::min(context, kUsualPassRows),
+                            .new_tokens = std::min(context, kUsualTurnTokens),
+                            .pool_tokens = pool};
     return with_clients(workload);
   };
+  const auto most_pool = static_cast<uint32_t>(std::clamp<uint64_t>(
+      options.concurrency * round_up(wanted, kPageTokens), wanted, std::max(wanted, kMostPoolTokens)));
+  if (const std::optional<uint32_t> pool =
+          pool_for_gpus(*this, shortest, most_pool, request_for, budget_bytes))
+    return request_for(*pool);
   const auto suits = [&](uint32_t pool) {
     const uint64_t added_bytes = client_bytes(std::min(wanted, pool)) - client_bytes(shortest);
     return spares_weights(*this, request_for(pool), added_bytes, budget_bytes);

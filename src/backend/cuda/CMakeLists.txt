@@ -26,6 +26,10 @@ if(SNUG_CUDA STREQUAL "emulated" OR SNUG_TESTS)
   snug_cuda_device(emulated ${emulator})
   target_link_libraries(snug_cuda_emulated PRIVATE ${BOOST_CONTEXT_LIBRARY})
   target_compile_options(snug_cuda_emulated PRIVATE -fno-strict-aliasing -Wno-psabi)
+  if(SNUG_SANITIZE STREQUAL "thread")
+    # ThreadSanitizer does not follow the fibers, which all run on the thread that waits for them.
+    target_compile_options(snug_cuda_emulated PRIVATE -fno-sanitize=thread)
+  endif()
 endif()
 
 if(SNUG_CUDA STREQUAL "nvidia")

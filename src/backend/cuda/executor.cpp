@@ -82,7 +82,7 @@ void Executor::prepare(const Programs& programs) {
   for (const LoweredRun& run : home_->lowered.runs) {
     if (run.sampling() != nullptr) sampling_ = run.sampling();
   }
-  for (Answers& answers : answers_) answers.is_answered.resize(home_->layout.limits.logit_rows);
+  turns_.assign(home_->layout.turns, {.is_answered = std::vector<bool>(home_->layout.limits.logit_rows)});
 }
 
 bool Executor::allocate() {
@@ -90,6 +90,7 @@ bool Executor::allocate() {
     home_->allocate(*device_);
     home_->state.start(*device_);
     courier_.emplace(*device_, home_->staging);
+    for (Turn& turn : turns_) turn.done = device_->make_event();
   });
 }
 
@@ -135,6 +136,19 @@ void Executor::load(cpu::Device& /*host*/, WeightSource& weights, std::span<std:
   });
 }
 
+const LoweredRun& Executor::decoder_run() const {
+  return *std::ranges::find(home_->lowered.runs, Part::decoder, &LoweredRun::part);
+}
+
+bool Executor::follow(gpu::Accelerator& previous) {
+  auto* const sender = dynamic_cast<Executor*>(&previous);
+  if (sender == nullptr || !Relay::can_carry(*sender->home_, sender->decoder_run())) return false;
+  if (std::exchange(previous_, sender) != sender)
+    guarded(
+        [&] { sender->outbound_ = &inbound_.emplace(*sender->device_, *sender->home_, *device_, *home_); });
+  return true;
+}
+
 uint64_t Executor::peak_bytes() {
   if (has_failed_) return peak_bytes_;
   const GpuShare& share = plan_.gpus[site_];
@@ -171,12 +185,14 @@ double Executor::measure_pass_seconds(uint32_t rows) {
 }
 
 void Executor::send_inputs(const Pass& pass) {
-  half_ = 1 - half_;
-  device_->wait(kPassMarks + half_);
+  turn_ = (turn_ + 1) % home_->layout.turns;
+  Turn& turn = turns_[turn_];
+  device_->wait(turn.done);
   home_->state.prepare(*device_, pass);
-  const std::span<std::byte> pinned = home_->staging.inputs[half_];
-  device_->upload(home_->parts[PassLayout::inputs], pinned.data(), write_inputs(*home_, pass, pinned));
-  device_->set_mark(kPassMarks + half_);
+  const std::span<std::byte> pinned = home_->staging.inputs[turn_];
+  turn.input_bytes = write_inputs(*home_, pass, pinned);
+  device_->upload(home_->parts[PassLayout::inputs], pinned.data(), turn.input_bytes);
+  device_->signal(Stream::compute, turn.done);
 }
 
 void Executor::send_features(const Pass& pass) {
@@ -194,11 +210,11 @@ void Executor::begin_pass(const Pass& pass) {
     send_inputs(pass);
     send_features(pass);
   });
-  Answers& answers = answers_[half_];
-  answers.pass = pass.id;
-  answers.has_arrived = false;
+  Turn& turn = turns_[turn_];
+  turn.pass = pass.id;
+  turn.has_arrived = false;
   for (uint32_t row = 0; row < pass.logit_rows; ++row)
-    answers.is_answered[row] = !pass.queries.empty() && is_sampled(pass.queries[row]);
+    turn.is_answered[row] = !pass.queries.empty() && is_sampled(pass.queries[row]);
 }
 
 void Executor::replay(size_t run_number, const Pass& pass) {
@@ -221,15 +237,22 @@ size_t Executor::number_of(const Run& run) const {
 void Executor::execute(const Run& run, const HostValues& ram) {
   const size_t number = number_of(run);
   const LoweredRun* const lowered = &home_->lowered.runs[number];
+  const bool receives = inbound_ && pass_.part == Part::decoder;
+  const bool sends = outbound_ != nullptr && pass_.part == Part::decoder;
   guarded([&] {
-    for (size_t index = 0; index < run.inputs.size(); ++index) {
+    if (receives) inbound_->receive(*lowered, ram.rows_at_start(run));
+    for (size_t index = 0; !receives && index < run.inputs.size(); ++index) {
       const Rows from = ram.rows_of(run.inputs[index], ram.rows_at_start(run));
       courier_->send(reinterpret_cast<std::byte*>(home_->floats_of(lowered->inputs[index])),
                      reinterpret_cast<const std::byte*>(from.data), from.stride * sizeof(float),
                      from.width * sizeof(float), from.count);
     }
     replay(number, pass_);
-    for (size_t index = 0; index < run.outputs.size(); ++index) {
+    if (sends) {
+      outbound_->send(*lowered, ram.rows_at_end(run));
+      device_->signal(Stream::compute, turns_[turn_].done);
+    }
+    for (size_t index = 0; !sends && index < run.outputs.size(); ++index) {
       const Rows to = ram.rows_of(run.outputs[index], ram.rows_at_end(run));
       const View& from = lowered->outputs[index];
       courier_->fetch(reinterpret_cast<std::byte*>(to.data), to.stride * sizeof(float),
@@ -237,21 +260,60 @@ void Executor::execute(const Run& run, const HostValues& ram) {
                       home_->lowered.buffers[from.buffer].width * sizeof(float), to.width * sizeof(float),
                       to.count);
     }
-    if (lowered->sampling() == nullptr || pass_.logit_rows == 0) return;
-    device_->download(home_->staging.results[half_].data(), home_->parts[PassLayout::results],
-                      pass_.logit_rows * sizeof(RowResult));
-    device_->set_mark(kPassMarks + half_);
+    if (lowered->sampling() != nullptr && pass_.logit_rows > 0) fetch_results();
   });
 }
 
+void Executor::fetch_results() {
+  device_->download(home_->staging.results[turn_].data(), home_->parts[PassLayout::results],
+                    pass_.logit_rows * sizeof(RowResult));
+  device_->signal(Stream::compute, turns_[turn_].done);
+}
+
+bool Executor::answer_late(PassId pass, std::span<const Query> queries) {
+  Turn& turn = turns_[turn_];
+  SNUG_CHECK(turn.pass == pass && !turn.has_arrived && queries.size() == pass_.logit_rows);
+  const auto count = static_cast<uint32_t>(std::ranges::count_if(queries, is_sampled));
+  if (count == 0) return true;
+  const std::span<std::byte> pinned = home_->staging.inputs[turn_].subspan(turn.input_bytes);
+  std::byte* const inputs = home_->parts[PassLayout::inputs] + turn.input_bytes;
+  guarded([&] {
+    device_->upload(inputs, pinned.data(), write_late_inputs(*home_, 0, queries, pinned, inputs));
+    device_->launch(sampling_launch(*home_, *sampling_, reinterpret_cast<const PassHeader*>(inputs), count));
+    fetch_results();
+  });
+  for (size_t row = 0; row < queries.size(); ++row) {
+    if (is_sampled(queries[row])) turn.is_answered[row] = true;
+  }
+  return true;
+}
+
+// The latest of that number, since another runner may have counted from 1 before.
+uint32_t Executor::turn_of(PassId pass) const {
+  const uint32_t count = home_->layout.turns;
+  uint32_t age = 0;
+  while (age < count && turns_[(turn_ + count - age) % count].pass != pass) ++age;
+  SNUG_CHECK(age < count);
+  return (turn_ + count - age) % count;
+}
+
+void Executor::wait_for(PassId pass) {
+  Turn& turn = turns_[turn_of(pass)];
+  if (turn.has_arrived) return;
+  if (previous_ != nullptr) previous_->wait_for(pass);
+  guarded([&] { device_->wait(turn.done); });
+  turn.has_arrived = true;
+}
+
 Result Executor::result(PassId pass, uint32_t row, const Query& query) {
-  const uint32_t half = answers_[half_].pass == pass ? half_ : 1 - half_;
-  Answers& answers = answers_[half];
-  SNUG_CHECK(answers.pass == pass && (answers.is_answered[row] || half == half_));
-  if (!answers.is_answered[row]) return guarded([&] { return late_result(row, query); });
-  if (!answers.has_arrived) guarded([&] { device_->wait(kPassMarks + half); });
-  answers.has_arrived = true;
-  return unpack(reinterpret_cast<const RowResult*>(home_->staging.results[half].data())[row], query);
+  const uint32_t turn = turn_of(pass);
+  if (!turns_[turn].is_answered[row]) {
+    SNUG_CHECK(turn == turn_);
+    if (previous_ != nullptr) previous_->wait_for(pass);
+    return guarded([&] { return late_result(row, query); });
+  }
+  wait_for(pass);
+  return unpack(reinterpret_cast<const RowResult*>(home_->staging.results[turn].data())[row], query);
 }
 
 Result Executor::late_result(uint32_t row, const Query& query) {
@@ -264,10 +326,12 @@ Result Executor::late_result(uint32_t row, const Query& query) {
     finish();
     return {.values = {reinterpret_cast<float*>(pinned), logits.width}};
   }
-  device_->upload(home_->parts[PassLayout::late_inputs], home_->staging.late_inputs.data(),
-                  write_late_inputs(*home_, row, query));
+  SNUG_CHECK(is_sampled(query));
+  std::byte* const inputs = home_->parts[PassLayout::late_inputs];
+  device_->upload(inputs, home_->staging.late_inputs.data(),
+                  write_late_inputs(*home_, row, {&query, 1}, home_->staging.late_inputs, inputs));
   device_->launch(sampling_launch(*home_, *sampling_, home_->part<PassHeader>(PassLayout::late_inputs), 1));
-  std::byte* const pinned = home_->staging.results[half_].data() + row * sizeof(RowResult);
+  std::byte* const pinned = home_->staging.results[turn_].data() + row * sizeof(RowResult);
   device_->download(pinned, home_->parts[PassLayout::results] + row * sizeof(RowResult), sizeof(RowResult));
   finish();
   return unpack(*reinterpret_cast<const RowResult*>(pinned), query);

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "backend/cuda/courier.h"
+#include "backend/cuda/relay.h"
 #include "backend/cuda/script.h"
 #include "backend/cuda/tuning.h"
 #include "backend/driver.h"
@@ -10,7 +11,7 @@
 namespace snug::cuda {
 
 // One GPU's share of a model, on snug's own kernels. A run is one graph, unless weights must be brought to
-// it. Two passes may be under way, and each has its own half of the pinned RAM. Borrows the model.
+// it. Several passes may be under way, and take turns with the pinned RAM. Borrows the model.
 class Executor : public gpu::Accelerator {
  public:
   Executor(std::unique_ptr<Device> device, const Properties& properties, gpu::FoundGpu found,
@@ -21,6 +22,7 @@ class Executor : public gpu::Accelerator {
   bool rehearse() override;
   void load(cpu::Device& host, WeightSource& weights, std::span<std::byte> gather,
             Reporter& reporter) override;
+  bool follow(gpu::Accelerator& previous) override;
   uint64_t peak_bytes() override;
   double measure_pass_seconds(uint32_t rows) override;
   [[nodiscard]] gpu::PageTraffic page_traffic() const override { return home_->state.traffic(); }
@@ -28,6 +30,7 @@ class Executor : public gpu::Accelerator {
 
   void begin_pass(const Pass& pass) override;
   void execute(const Run& run, const HostValues& ram) override;
+  bool answer_late(PassId pass, std::span<const Query> queries) override;
   Result result(PassId pass, uint32_t row, const Query& query) override;
 
  protected:
@@ -37,9 +40,11 @@ class Executor : public gpu::Accelerator {
     Recording recording;
   };
 
-  // Of one of the last two passes.
-  struct Answers {
+  // One of the last passes.
+  struct Turn {
     PassId pass = 0;
+    Event done;  // With all that it has been given to do.
+    uint64_t input_bytes = 0;
     bool has_arrived = false;
     std::vector<bool> is_answered;  // By logit row.
   };
@@ -59,6 +64,12 @@ class Executor : public gpu::Accelerator {
   void send_features(const Pass& pass);
   void replay(size_t run_number, const Pass& pass);
   void finish();
+  void fetch_results();
+  [[nodiscard]] uint32_t turn_of(PassId pass) const;
+  // For each GPU of the chain up to this one, in order: one that fails may leave the later ones with garbage.
+  void wait_for(PassId pass);
+  // The run that it has of a decoder's pass, if that is just one.
+  [[nodiscard]] const LoweredRun& decoder_run() const;
   Result late_result(uint32_t row, const Query& query);
 
   std::unique_ptr<Device> device_;
@@ -77,8 +88,13 @@ class Executor : public gpu::Accelerator {
   std::atomic<bool> has_failed_ = false;
 
   Pass pass_;
-  uint32_t half_ = 0;  // That it uses.
-  Answers answers_[2];
+  std::vector<Turn> turns_;
+  uint32_t turn_ = 0;  // That pass's.
+
+  // In a chain of GPUs.
+  Executor* previous_ = nullptr;
+  std::optional<Relay> inbound_;
+  Relay* outbound_ = nullptr;
 };
 
 }  // namespace snug::cuda

@@ -268,16 +268,21 @@ uint64_t write_inputs(const Residence& residence, const Pass& pass, std::span<st
   return writer.used_bytes();
 }
 
-uint64_t write_late_inputs(const Residence& residence, uint32_t logit_row, const Query& query) {
-  SNUG_CHECK(is_sampled(query));
-  ListWriter writer(residence.staging.late_inputs, residence.parts[PassLayout::late_inputs]);
+uint64_t write_late_inputs(const Residence& residence, uint32_t first_row, std::span<const Query> queries,
+                           std::span<std::byte> pinned, const std::byte* device) {
+  ListWriter writer(pinned, device);
   PassHeader& header = writer.take<PassHeader>(1)[0];
-  const std::span<RowQuery> own = writer.take<RowQuery>(1);
-  header = {.query_count = 1, .queries = writer.on_device(own)};
-  own[0] = row_query(query, logit_row, kNone, SharedLists({&query, 1}, writer));
-  if (query.steering.allowed.empty()) return writer.used_bytes();
-  SNUG_CHECK(query.steering.allowed.size() == ceil_div(residence.model.vocabulary_size, 64));
-  own[0].allowed = writer.copy(query.steering.allowed);
+  const std::span<RowQuery> all = writer.take<RowQuery>(std::ranges::count_if(queries, is_sampled));
+  header = {.queries = writer.on_device(all)};
+  for (uint32_t index = 0; index < queries.size(); ++index) {
+    const Query& query = queries[index];
+    if (!is_sampled(query)) continue;
+    RowQuery& own = all[header.query_count++] =
+        row_query(query, first_row + index, kNone, SharedLists({&query, 1}, writer));
+    if (query.steering.allowed.empty()) continue;
+    SNUG_CHECK(query.steering.allowed.size() == ceil_div(residence.model.vocabulary_size, 64));
+    own.allowed = writer.copy(query.steering.allowed);
+  }
   return writer.used_bytes();
 }
 

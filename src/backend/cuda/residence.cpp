@@ -84,10 +84,13 @@ void Residence::allocate(Device& device) {
   const auto take = [&](PassLayout::Part which) {
     return std::exchange(pinned, pinned.subspan(layout.bytes[which])).first(layout.bytes[which]);
   };
-  staging = {{take(PassLayout::inputs), take(PassLayout::inputs)},
-             {take(PassLayout::results), take(PassLayout::results)},
-             {take(PassLayout::transfer), take(PassLayout::transfer)},
-             take(PassLayout::late_inputs)};
+  for (uint32_t turn = 0; turn < layout.turns; ++turn) {
+    staging.inputs[turn] = take(PassLayout::inputs);
+    staging.results[turn] = take(PassLayout::results);
+  }
+  for (std::span<std::byte>& half : staging.transfers) half = take(PassLayout::transfer);
+  staging.late_inputs = take(PassLayout::late_inputs);
+  staging.relay = pinned;
 }
 
 }  // namespace snug::cuda

@@ -21,7 +21,8 @@ struct Residence {
 
   // Pinned RAM.
   struct Staging {
-    std::span<std::byte> inputs[2], results[2], transfers[2], late_inputs;
+    std::span<std::byte> inputs[kMostPassesUnderWay], results[kMostPassesUnderWay];  // By turn.
+    std::span<std::byte> transfers[2], late_inputs, relay;
   };
 
   Residence(const ModelDescription& description, const GpuPlan& gpu_plan, Site own_site,

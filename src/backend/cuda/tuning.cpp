@@ -13,17 +13,20 @@ Tuning::Tuning(const Properties& device) : multiprocessors(device.multiprocessor
   overlaps_launches = device.can_overlap_launches && forced == "90";
   // Later generations lack wgmma again.
   const Tiling widest = device.generation == 90 && forced == "90" ? Tiling::wide : Tiling::many;
-  tilings = {Tiling::split_1x8, Tiling::split_2x16, Tiling::split_2x32, Tiling::split_2x32, widest, widest};
+  tilings = {
+      Tiling::split_1x8, Tiling::split_2x16, Tiling::split_2x32, Tiling::split_2x32, widest, widest, widest};
 
   const std::optional<std::string> table = environment_variable("SNUG_CUDA_TILES");
   if (!table) return;
   const std::vector<std::string_view> names = split(*table, ',');
   for (size_t index = 0; index < tilings.size(); ++index) {
-    const auto* const known = names.size() == tilings.size()
-                                  ? std::ranges::find(kTilingNames, trim(names[index]))
-                                  : kTilingNames.end();
+    // The last one named serves all longer passes.
+    const auto* const known =
+        !names.empty() && names.size() <= tilings.size()
+            ? std::ranges::find(kTilingNames, trim(names[std::min(index, names.size() - 1)]))
+            : kTilingNames.end();
     if (known == kTilingNames.end()) {
-      refuse("SNUG_CUDA_TILES: '{}' is not valid. Give {} of these, with commas between: {}.",
+      refuse("SNUG_CUDA_TILES: '{}' is not valid. Give up to {} of these, with commas between: {}.",
              printable(*table), tilings.size(), join({kTilingNames.begin(), kTilingNames.end()}, ", "));
     }
     tilings[index] = std::min(static_cast<Tiling>(known - kTilingNames.begin()), widest);

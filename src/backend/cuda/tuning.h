@@ -7,7 +7,7 @@
 namespace snug::cuda {
 
 // A graph is recorded for passes of up to each of these numbers of rows, and one for the rest.
-inline constexpr std::array<uint32_t, 5> kRowClasses = {8, 16, 32, 64, 128};
+inline constexpr std::array<uint32_t, 6> kRowClasses = {8, 16, 32, 64, 128, 256};
 
 // Which kernels one GPU runs. Nothing here changes an answer's bits but `has_bf16`.
 struct Tuning {

@@ -241,7 +241,14 @@ bool Matcher::find_allowed(const Grammar& grammar, const Position& position, con
   const StateId* const rows = rows_.data();
   size_t matched = 0;  // Of the last token that was tried.
   const uint8_t* ending = tokens.endings.data();
-  for (const TokenIndex::Entry entry : entries) {
+  for (size_t index = 0; index < entries.size(); ++index) {
+    const TokenIndex::Block block = tokens.blocks[index / TokenIndex::kBlockEntries];
+    if (index % TokenIndex::kBlockEntries == 0 && block.shared_bytes > matched) {
+      index += TokenIndex::kBlockEntries - 1;
+      ending += block.ending_bytes;
+      continue;
+    }
+    const TokenIndex::Entry entry = entries[index];
     const uint8_t* own = std::exchange(ending, ending + entry.own_bytes);
     if (entry.shared_bytes > matched) continue;  // It shares the byte that failed.
     matched = entry.shared_bytes;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bitset>
 
+#include "base/arithmetic.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 
@@ -15,7 +16,8 @@ uint64_t most_ending_bytes(uint32_t token_count) { return 64 * kKiB + 8 * uint64
 }  // namespace
 
 uint64_t TokenIndex::most_bytes(uint32_t token_count) {
-  return (sizeof(Entry) + 1) * uint64_t{token_count} + most_ending_bytes(token_count);
+  return (sizeof(Entry) + 1) * uint64_t{token_count} + sizeof(Block) * ceil_div(token_count, kBlockEntries) +
+         most_ending_bytes(token_count);
 }
 
 TokenIndex::TokenIndex(uint32_t token_count, const Speller& spell) : plain_bytes(token_count, UINT8_MAX) {
@@ -59,6 +61,13 @@ TokenIndex::TokenIndex(uint32_t token_count, const Speller& spell) : plain_bytes
       refuse("this model's tokens are too long for its output to be constrained.");
     endings.insert(endings.end(), own, text.end());
     last = std::move(text);
+  }
+
+  blocks.assign(ceil_div(entries.size(), kBlockEntries), {0, UINT16_MAX});
+  for (size_t index = 0; index < entries.size(); ++index) {
+    Block& block = blocks[index / kBlockEntries];
+    block.ending_bytes += entries[index].own_bytes;
+    block.shared_bytes = std::min(block.shared_bytes, entries[index].shared_bytes);
   }
 }
 

@@ -18,7 +18,7 @@ void Entry::reuse_pages() const {
 bool Entry::is_scoring() const { return job->order().scores_prompt && scored_end < job->answer_start(); }
 
 size_t Entry::logit_rows() const {
-  if (!is_scoring()) return rows > 0 && rows == unseen() ? 1 : 0;
+  if (!is_scoring()) return rows > 0 && rows >= unseen() ? 1 : 0;
   const size_t end = sequence().tokens().size() + rows;
   return std::min(rows, end + 1 - std::min(end + 1, scored_end));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 
@@ -8,6 +9,15 @@
 
 namespace snug {
 
+// A job's part of a pass that is under way.
+struct Share {
+  size_t rows = 0;  // Guesses aside.
+  size_t end = 0;   // The tokens that its sequence has seen after it.
+  size_t first_logit_row = 0;
+  size_t logit_rows = 0;
+  bool is_ahead = false;  // Its token is the one that the pass before chooses.
+};
+
 // What a job needs in order to run, beside pages. The concurrency is how many there are.
 struct Slot {
   Slot(std::span<PagePool> pools, uint32_t most_tokens, uint32_t short_tokens, uint32_t vocabulary_size)
@@ -15,6 +25,7 @@ struct Slot {
 
   Sequence sequence;
   History history;
+  std::array<Share, kMostPassesUnderWay> shares;
 };
 
 // A job as the scheduler keeps it.
@@ -34,14 +45,6 @@ struct Entry {
     size_t slots = 0;
   };
 
-  // Its part of a pass that has started.
-  struct Share {
-    size_t rows = 0;  // Guesses aside.
-    size_t end = 0;   // The tokens that its sequence has seen after it.
-    size_t first_logit_row = 0;
-    size_t logit_rows = 0;
-  };
-
   std::shared_ptr<Job> job;
   std::shared_ptr<Party> party;
   std::shared_ptr<Search> search;  // Null unless it is a beam.
@@ -56,16 +59,18 @@ struct Entry {
   bool needs_encoding = false;
   size_t rows = 0;  // In the pass being made up, guesses aside.
   Draft* draft = nullptr;
-  Share started;  // In the last pass to start,
-  Share taken;    // and in the one whose results are being taken.
 
   [[nodiscard]] Sequence& sequence() const { return slot->sequence; }
+  // By the scheduler's count of passes.
+  [[nodiscard]] Share& share_in(uint64_t pass) const { return slot->shares[pass % kMostPassesUnderWay]; }
   [[nodiscard]] std::span<const TokenId> known() const { return job->known(); }
   // A beam that has nothing to do until its search advances.
   [[nodiscard]] bool is_parked() const { return search != nullptr && !search->beams.needs(beam); }
   [[nodiscard]] size_t unseen() const {
     return is_parked() ? 0 : known().size() - sequence().tokens().size();
   }
+  // Whether a pass that is under way will give its next token.
+  [[nodiscard]] bool awaits_token() const { return !is_parked() && unseen() == 0; }
   // Whether it has only its last token to see, after any accepted guesses that recurrent state must replay.
   [[nodiscard]] bool is_decoding() const {
     return unseen() > 0 && unseen() <= 1 + sequence().tokens_to_replay() && !is_scoring();

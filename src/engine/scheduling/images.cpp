@@ -13,7 +13,7 @@ const PromptImage* Entry::image_from(size_t position) const {
   return image == images.end() ? nullptr : &*image;
 }
 
-void Scheduler::read_image() {
+const Entry* Scheduler::image_reader() const {
   const Entry* reader = nullptr;
   const Image* due = nullptr;
   for (const Entry& entry : running_) {
@@ -26,9 +26,15 @@ void Scheduler::read_image() {
     reader = &entry;
     due = next->image.get();
   }
-  if (due == nullptr || runner_.tower().has_read(*due, reader->job->order().adapter)) return;
+  return due == nullptr || runner_.tower().has_read(*due, reader->job->order().adapter) ? nullptr : reader;
+}
+
+void Scheduler::read_image() {
+  const Entry* const reader = image_reader();
+  if (reader == nullptr) return;
   try {
-    runner_.read_image(*due, reader->job->order().adapter);
+    runner_.read_image(*reader->image_from(reader->sequence().tokens().size())->image,
+                       reader->job->order().adapter);
   } catch (const Error& error) {
     reader->job->failed_with_pass = true;
     reader->job->fail(error.what(), error.kind());

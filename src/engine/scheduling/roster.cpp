@@ -36,6 +36,7 @@ void Roster::release(Entry& entry) {
     entry.sequence().clear();
     entry.sequence().set_images({});
   }
+  entry.slot->shares = {};
   spare_slots_.push_back(std::exchange(entry.slot, nullptr));
   entry.needs_encoding = false;
   --entry.party->slots;

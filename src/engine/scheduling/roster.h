@@ -42,7 +42,7 @@ class Roster {
   // Whether admit() might start a job.
   [[nodiscard]] bool could_admit() { return next_in_line() != waiting_.end(); }
 
-  // The rest may pause jobs, so no pass may be under way.
+  // The rest may pause jobs, which then lose their shares of the passes under way.
   // Gives each running job pages for its next token.
   void make_room_to_decode();
   // Starts the jobs that there are slots and pages for. No room is kept for their answers.

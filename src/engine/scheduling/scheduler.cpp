@@ -12,33 +12,23 @@ Scheduler::Scheduler(Runner& runner, Settings settings, Speculator* speculator)
       settings_(std::move(settings)),
       speculator_(speculator),
       roster_(runner, speculator, settings_.concurrency, settings_.keeps_last_sequence),
-      running_(roster_.running()) {
+      running_(roster_.running()),
+      mask_threads_(settings_.mask_threads) {
   steps_.reserve(settings_.concurrency);
   queries_.reserve(runner.plan().logit_rows);
   drafts_.reserve(settings_.concurrency);
+  masked_.reserve(settings_.concurrency);
   if (settings_.is_for_throughput) prepare_to_pace();
 }
 
 void Scheduler::step() {
   const Stopwatch clock;
   drop_ended();
-  if (!started_) {
-    roster_.make_room_to_decode();
-    roster_.admit();
-    encode_prompts();
-    read_image();
-    drop_ended();
-    if (std::ranges::all_of(running_, &Entry::is_parked)) return;
-    share_out_rows();
-    if (std::ranges::none_of(running_, &Entry::rows)) return;  // All wait for the tower.
-    add_guesses();
-    start_pass();
+  while (passes_under_way() < runner_.most_passes() && start_pass()) {
   }
-  if (const std::optional<PassId> pass = std::exchange(started_, std::nullopt)) {
-    for (Entry& entry : running_) entry.taken = std::exchange(entry.started, {});
-    if (can_run_ahead()) run_ahead();
-    take_results(*pass);
-    note_pass(clock.seconds());
+  if (passes_under_way() > 0) {
+    const size_t rows = take_results();
+    note_pass(rows, clock.seconds());
     counts_.new_tokens += roster_.advance_searches();
   }
   drop_ended();
@@ -65,7 +55,7 @@ Scheduler::Counts Scheduler::counts() const {
 
 void Scheduler::drop_ended() {
   roster_.drop_ended(settings_.on_end);
-  if (running_.empty()) started_.reset();
+  if (running_.empty()) taken_count_ = started_count_;
 }
 
 void Scheduler::encode_prompts() {
@@ -90,16 +80,23 @@ void Scheduler::encode_prompts() {
   }
 }
 
-void Scheduler::share_out_rows() {
-  size_t free_rows = runner_.plan().pass_rows;
-  size_t spare_logit_rows = runner_.plan().logit_rows - running_.size();
-  bool has_streams = false;
+size_t Scheduler::give_decoding_rows() {
+  const size_t most_rows = most_decoding_rows();
+  size_t rows = 0;
   for (Entry& entry : running_) {
     entry.reuse_pages();
-    entry.rows = entry.unseen() == 1 && !entry.is_scoring() ? rows_with_images(entry, 1, 1) : 0;
-    free_rows -= entry.rows;
-    has_streams = has_streams || entry.rows > 0;
+    const bool is_ready = entry.awaits_token() ? can_run_ahead(entry) : entry.is_decoding();
+    entry.rows = is_ready && rows < most_rows ? rows_with_images(entry, 1, 1) : 0;
+    rows += entry.rows;
   }
+  return rows;
+}
+
+void Scheduler::share_out_rows() {
+  const size_t decoding_rows = give_decoding_rows();
+  const bool has_streams = decoding_rows > 0 || std::ranges::any_of(running_, &Entry::awaits_token);
+  size_t free_rows = runner_.plan().pass_rows - decoding_rows;
+  size_t spare_logit_rows = runner_.plan().logit_rows - running_.size();
   size_t unused_rows = free_rows;
   if (has_streams) free_rows = std::min<size_t>(free_rows, settings_.rows_beside_streams);
 
@@ -112,31 +109,22 @@ void Scheduler::share_out_rows() {
     free_rows -= std::min(free_rows, entry.rows);
     unused_rows -= entry.rows;
   };
-  if (has_streams)
-    free_rows = std::min(free_rows, paced_rows(std::ranges::count(running_, 1U, &Entry::rows)));
+  if (has_streams) free_rows = std::min(free_rows, paced_rows(decoding_rows));
+  const auto has_prompt = [](const Entry& entry) { return entry.rows == 0 && !entry.is_decoding(); };
   // Half the pass may go to prompts that it finishes, so that a long one does not hold up all that follow.
   const size_t kept_rows = free_rows - free_rows / 2;
   for (Entry& entry : running_) {
-    if (entry.rows == 0 && entry.unseen() + kept_rows <= free_rows) give(entry, entry.unseen());
+    if (has_prompt(entry) && entry.unseen() + kept_rows <= free_rows) give(entry, entry.unseen());
   }
   for (Entry& entry : running_) {
-    if (entry.rows == 0) give(entry, std::min(entry.unseen(), free_rows));
+    if (has_prompt(entry)) give(entry, std::min(entry.unseen(), free_rows));
   }
-}
-
-bool Scheduler::has_no_lead(const Entry& entry) const {
-  return speculator_ == nullptr ||
-         speculator_->has_no_lead(entry.known(), entry.slot->history, entry.encoder_prompt());
 }
 
 // Guesses get the rows that prompts leave.
 void Scheduler::add_guesses() {
   drafts_.clear();
-  // A pass with guesses must be waited for, which a poor guess is not worth.
-  const bool goes_without =
-      speculator_ == nullptr ||
-      (runner_.can_run_ahead() &&
-       std::ranges::all_of(running_, [&](const Entry& entry) { return has_no_lead(entry); }));
+  const bool goes_without = passes_under_way() > 0 || !wants_guesses();
   size_t rows = 0;
   size_t logit_rows = 0;
   for (Entry& entry : running_) {
@@ -160,92 +148,99 @@ void Scheduler::add_guesses() {
                      std::min(runner_.plan().pass_rows - rows, runner_.plan().logit_rows - logit_rows));
 }
 
-void Scheduler::add_step(Entry& entry, const Step& step) {
-  const size_t end = entry.sequence().tokens().size() + step.tokens.size();
-  entry.started = {entry.rows, end, queries_.size(), step.logit_rows};
-  steps_.push_back(step);
+void Scheduler::add_step(Entry& entry) {
+  Job& job = *entry.job;
+  const size_t seen = entry.sequence().tokens().size();
+  const size_t guesses = entry.draft != nullptr ? entry.draft->guesses : 0;
+  const bool is_ahead = entry.awaits_token();
+  Step& step =
+      steps_.emplace_back(Step{&entry.sequence(), job.all_tokens().subspan(seen, entry.rows + guesses),
+                               static_cast<uint32_t>(entry.logit_rows() + guesses),
+                               guesses == 0 && !is_ahead && !settings_.keeps_last_sequence});
+  if (is_ahead) {
+    const Share& before = entry.share_in(started_count_ - 1);
+    job.all_tokens()[seen] = 0;
+    step.chosen_by = before.first_logit_row + before.logit_rows - 1;
+  }
+  const size_t end = seen + step.tokens.size();
+  entry.share_in(started_count_) = {entry.rows, end, queries_.size(), step.logit_rows, is_ahead};
   for (size_t position = end + 1 - step.logit_rows; position <= end; ++position) {
     // A grammar's mask is worked out while the pass runs.
-    const bool is_late =
-        (entry.job->is_constrained() || entry.needs_logits()) && position >= entry.job->answer_start();
+    const bool is_late = (job.is_constrained() || entry.needs_logits()) && position >= job.answer_start();
     queries_.push_back(is_late ? Query() : entry.query_at(position));
   }
 }
 
-void Scheduler::forward() {
-  try {
-    started_ = runner_.forward(steps_, queries_);
-  } catch (const Error& error) {
-    for (Entry& entry : running_) {
-      if (std::exchange(entry.started, {}).rows == 0) continue;
-      entry.job->failed_with_pass = true;
-      entry.job->fail(error.what(), error.kind());
-    }
+void Scheduler::fail_pass(uint64_t number, const Error& error) {
+  for (const Entry& entry : running_) {
+    if (entry.share_in(number).rows == 0 || entry.job->has_ended()) continue;
+    entry.job->failed_with_pass = true;
+    entry.job->fail(error.what(), error.kind());
   }
 }
 
-void Scheduler::start_pass() {
+bool Scheduler::start_pass() {
+  if (passes_under_way() > 0 && !can_follow_last_pass()) return false;
+  const bool is_first = passes_under_way() == 0;
+  roster_.make_room_to_decode();
+  if (is_first || !runner_.model().has_encoder()) roster_.admit();
+  if (is_first) {
+    encode_prompts();
+    read_image();
+  }
+  drop_ended();
+  share_out_rows();
+  // They may all be waiting: for the tower, for their searches or for a pass.
+  if (std::ranges::none_of(running_, &Entry::rows)) return false;
+  add_guesses();
+
   steps_.clear();
   queries_.clear();
+  bool lacks_masks = false;
   for (Entry& entry : running_) {
     if (entry.rows == 0) continue;
-    const size_t guesses = entry.draft != nullptr ? entry.draft->guesses : 0;
-    add_step(entry, {&entry.sequence(),
-                     entry.job->all_tokens().subspan(entry.sequence().tokens().size(), entry.rows + guesses),
-                     static_cast<uint32_t>(entry.logit_rows() + guesses),
-                     guesses == 0 && !settings_.keeps_last_sequence});
+    add_step(entry);
+    lacks_masks = lacks_masks || entry.job->is_constrained();
   }
-  forward();
-}
-
-// It can if the next pass is the same whichever tokens this one gives. A job that they end wastes its row.
-bool Scheduler::can_run_ahead() {
-  if (!runner_.can_run_ahead() || !drafts_.empty() || roster_.could_admit()) return false;
-  return std::ranges::all_of(running_, [&](const Entry& entry) {
-    const Job& job = *entry.job;
-    const size_t known = entry.known().size();
-    return entry.taken.end == known && job.made() + 1 < job.order().most_new_tokens &&
-           !job.is_constrained() && !entry.needs_logits() && known != runner_.short_tokens() &&
-           has_no_lead(entry) && entry.sequence().make_room(1);
-  });
-}
-
-void Scheduler::run_ahead() {
-  ++counts_.passes_ahead;
-  steps_.clear();
-  queries_.clear();
-  for (Entry& entry : running_) {
-    const std::span<TokenId> unknown = entry.job->all_tokens().subspan(entry.taken.end, 1);
-    unknown[0] = 0;
-    entry.rows = 1;
-    add_step(entry, {&entry.sequence(), unknown, 1, false,
-                     entry.taken.first_logit_row + entry.taken.logit_rows - 1});
+  try {
+    pass_at(started_count_) = {runner_.forward(steps_, queries_), queries_.size(), lacks_masks,
+                               !drafts_.empty()};
+  } catch (const Error& error) {
+    fail_pass(started_count_, error);
+    return false;
   }
-  forward();
+  if (passes_under_way() > 0) ++counts_.passes_ahead;
+  ++started_count_;
+  return true;
 }
 
-void Scheduler::take_results(PassId pass) {
+size_t Scheduler::take_results() {
+  if (passes_under_way() == 1) send_masks();
   ++counts_.passes;
+  const uint64_t number = taken_count_++;
+  size_t rows = 0;
   for (Entry& entry : running_) {
-    if (entry.taken.rows == 0 || entry.job->has_ended()) continue;
+    const Share share = std::exchange(entry.share_in(number), {});
+    rows += share.rows;
+    if (share.rows == 0 || entry.job->has_ended()) continue;
     try {
-      take_rows(entry, pass);
-      if (entry.started.rows == 0) continue;
+      take_rows(entry, share, pass_at(number).id);
+      if (!entry.share_in(number + 1).is_ahead) continue;
       entry.sequence().correct_last_token(entry.known().back());
       if (!settings_.keeps_last_sequence) entry.sequence().publish_pages();
     } catch (const Error& error) {
       entry.job->fail(error.what(), error.kind());
     }
   }
-  if (drafts_.empty()) return;
+  if (drafts_.empty()) return rows;
   speculator_->settle(drafts_);
-  if (settings_.keeps_last_sequence) return;
+  if (settings_.keeps_last_sequence) return rows;
   for (const Draft& draft : drafts_) draft.sequence->publish_pages();
+  return rows;
 }
 
-void Scheduler::take_rows(Entry& entry, PassId pass) {
+void Scheduler::take_rows(Entry& entry, const Share& share, PassId pass) {
   const Job& job = *entry.job;
-  const Entry::Share& share = entry.taken;
   if (share.rows > 1 || share.end <= job.answer_start()) counts_.prompt_tokens += share.rows;
   for (size_t row = 0; row < share.logit_rows; ++row) {
     const size_t position = share.end - share.logit_rows + row + 1;

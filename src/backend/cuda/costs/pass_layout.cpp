@@ -56,6 +56,11 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
   const Workload& workload = plan.workload;
   limits = {plan.pass_rows, workload.all_logit_rows()};
   sequences = workload.concurrency;
+  turns = std::clamp(static_cast<uint32_t>(plan.gpus.size()), turns, kMostPassesUnderWay);
+  for (size_t stage = 0; plan.gpus.size() > 1 && !samples && stage + 1 < model.stages.size(); ++stage) {
+    const uint64_t floats = uint64_t{limits.rows} * model.stages[stage].result().width;
+    relay_bytes = std::max(relay_bytes, round_up(floats * sizeof(float), kAlignmentBytes));
+  }
   const Constants numbers(model);
   rope_pairs = numbers.first_pairs.back();
 
@@ -108,9 +113,10 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
   if (model.shard) bytes[team] = sizeof(TeamState);
   if (model.shard && plan.team.has_peer_access) bytes[inbox] = inbox_bytes(model, limits);
   if (samples) {
-    bytes[inputs] += sequences * query_bytes(workload);
-    bytes[late_inputs] = sizeof(PassHeader) + sizeof(RowQuery) + query_bytes(workload) +
-                         round_up(model.vocabulary_size, 64) / 8 + 3 * kListBytes;
+    const uint64_t late_bytes = sizeof(RowQuery) + round_up(model.vocabulary_size, 64) / 8 + kListBytes;
+    // Queries that are answered late, all together, follow their pass's inputs.
+    bytes[inputs] += sequences * (query_bytes(workload) + late_bytes) + sizeof(PassHeader) + 2 * kListBytes;
+    bytes[late_inputs] = sizeof(PassHeader) + query_bytes(workload) + late_bytes + 2 * kListBytes;
     bytes[steered] = uint64_t{limits.logit_rows} * model.vocabulary_size * sizeof(float);
     bytes[results] = limits.logit_rows * sizeof(RowResult);
   }

@@ -51,13 +51,15 @@ struct PassLayout {
 
   PassLayout(const ModelDescription& model, const GpuPlan& plan, bool samples);
 
-  // Two passes' inputs and results, a late query's, and two halves for all other transfers.
+  // Each turn's inputs and results, a late query's, two halves for all other transfers, and the relay.
   [[nodiscard]] uint64_t pinned_bytes() const {
-    return 2 * (bytes[inputs] + bytes[results] + bytes[transfer]) + bytes[late_inputs];
+    return turns * (bytes[inputs] + bytes[results]) + bytes[late_inputs] + 2 * bytes[transfer] + relay_bytes;
   }
 
   RowLimits limits;
   uint32_t sequences = 0;
+  uint32_t turns = 2;        // How many passes may be under way.
+  uint64_t relay_bytes = 0;  // For values on their way to the next GPU.
   uint32_t rope_pairs = 0;
   std::vector<AttentionLayout> attention;  // By kind of state.
   std::array<uint64_t, kParts> bytes{};    // Aligned.

@@ -44,6 +44,16 @@ uint64_t scratch_bytes(const ModelDescription& model, const Matrices& matrices, 
   return aligned_total(layout.bytes) + std::max(slot_bytes(false), slot_bytes(true));
 }
 
+// The GPU that samples has far more than the others.
+uint64_t mean_pinned_bytes(const ModelDescription& model, const GpuPlan& plan, const Programs& programs) {
+  const auto used = static_cast<uint64_t>(std::ranges::count_if(plan.gpus, &GpuShare::is_used));
+  if (used == 0) return plan.staging_bytes;
+  const bool samples = programs.for_pass(Part::decoder, 1, 1).runs.back().site != kHost;
+  return ceil_div(PassLayout(model, plan, samples).pinned_bytes() +
+                      (used - 1) * PassLayout(model, plan, false).pinned_bytes(),
+                  used);
+}
+
 std::vector<uint64_t> bytes_in_vram(const ModelDescription& model, const Matrices& matrices) {
   std::vector<uint64_t> bytes(model.weights.size());
   for (const FusedMatrix& matrix : matrices.all)
@@ -58,6 +68,7 @@ std::vector<uint64_t> bytes_in_vram(const ModelDescription& model, const Matrice
 
 void settle_scratch(const ModelDescription& model, const Matrices& matrices, GpuPlan& plan) {
   const Programs programs(model, plan);
+  plan.staging_bytes = mean_pinned_bytes(model, plan, programs);
   for (Site site = 0; site < std::ssize(plan.gpus); ++site) {
     GpuShare& share = plan.gpus[site];
     if (share.is_used()) share.scratch_bytes = scratch_bytes(model, matrices, plan, programs, site);
@@ -153,7 +164,8 @@ void Table::add_buffers(const ModelDescription& model, std::span<const GpuBudget
   whole.stage_sites.assign(model.stage_count(), 0);
   for (const StateKind& kind : model.states) whole.state_sites.emplace_back(kind.layer_count, 0);
   const uint64_t bytes = scratch_bytes(model, Matrices(model, packable_), whole, Programs(model, whole), 0);
-  plan.staging_bytes = PassLayout(model, plan, true).pinned_bytes();
+  plan.staging_bytes =
+      std::max(PassLayout(model, plan, true).pinned_bytes(), PassLayout(model, plan, false).pinned_bytes());
   for (size_t site = 0; site < gpus.size(); ++site) {
     const GpuBudget& gpu = gpus[site];
     plan.gpus[site].scratch_bytes = bytes;
