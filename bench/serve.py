@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Measures `snug serve` with many clients, and prints Markdown. Exit status 1 means a missed target.
 
-It needs the right to make a memory cgroup. The targets are set for bench/shapes/llama-3.2-1b.json in bf16.
+The usual cases need the right to make a memory cgroup. Their targets are set for
+bench/shapes/llama-3.2-1b.json in bf16. Those of `--cases crowds tight` are set for llama-3-8b.json on an
+H100, with SNUG_BACKEND=cuda.
 """
 
 import argparse
@@ -13,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -24,6 +26,7 @@ from make_checkpoint import make_checkpoint
 from measure import NO_SPECULATION, processor
 from memory_limit import memory_limit
 from report import Outcome, verdict_table
+from serve_load import RECORDS, Body, Load, completion, percentile, run_load, spread
 from serving import Server, serve
 from sizes import GIB, MIB, format_size
 from soak import soak
@@ -32,6 +35,8 @@ CLIENTS = 16
 PROMPT_TOKENS = 16
 NEW_TOKENS = 32
 _FLAT_BYTES = 4 * MIB
+_CROWD_SPEEDS = {16: 2400, 64: 6300, 256: 9000}
+_STEADY_SHARE = 0.6  # Of the requests that 64 clients get through.
 _SMALL_SHAPE = {
     "model_type": "llama",
     "hidden_size": 256,
@@ -79,6 +84,21 @@ def slowest_health_seconds(server: Server, done: threading.Event) -> float:
     return slowest
 
 
+@contextlib.contextmanager
+def watching_health(server: Server) -> Iterator[Future[float]]:
+    """Gives the slowest answer's seconds, which are known once the block has ended."""
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as watcher:
+        try:
+            yield watcher.submit(slowest_health_seconds, server, done)
+        finally:
+            done.set()
+
+
+def _health(case: str, seconds: float) -> Target:
+    return case, "health answers within 200 ms", (f"at most {1000 * seconds:.0f} ms", seconds <= 0.2)
+
+
 def _ratio(ours: list[float], theirs: list[float], unit: str, factor: float) -> Outcome:
     lead = median(a / b for a, b in zip(ours, theirs, strict=True))
     return f"{lead:.2f}× ({median(ours):.2f} against {median(theirs):.2f} {unit})", lead >= factor
@@ -119,18 +139,13 @@ def soaked(args: argparse.Namespace) -> Iterator[Target]:
         model = Path(folder, "small")
         make_checkpoint(transformers.AutoConfig.for_model(**_SMALL_SHAPE), model, tokenizer=True)
         (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}\n{% endfor %}")
-        done = threading.Event()
         with (
             memory_limit(96 * MIB) as group,
             serve([*group.launcher, args.snug, "serve", model, *NO_SPECULATION]) as server,
-            ThreadPoolExecutor(1) as watcher,
+            watching_health(server) as health,
         ):
-            health = watcher.submit(slowest_health_seconds, server, done)
-            try:
-                result = soak(server, args.requests, 64)
-            finally:
-                done.set()
-            slowest, kills, pauses = health.result(), group.oom_kills(), server.status()["pauses"]
+            result = soak(server, args.requests, 64)
+            kills, pauses = group.oom_kills(), server.status()["pauses"]
     case = f"{args.requests:,} mixed requests, 64 clients, 96 MiB limit"
     counts = json.dumps(dict(sorted(result.statuses.items()))).replace('"0"', "left").replace('"', "")[1:-1]
     yield (
@@ -145,22 +160,73 @@ def soaked(args: argparse.Namespace) -> Iterator[Target]:
         f"resident memory within {_FLAT_BYTES // MIB} MiB after the first tenth",
         (growth, most - first <= _FLAT_BYTES),
     )
-    yield case, "health answers within 200 ms", (f"at most {1000 * slowest:.0f} ms", slowest <= 0.2)
+    yield _health(case, health.result())
+
+
+def _request(args: argparse.Namespace, factor: float = 1) -> Body:
+    # Prompts vary more than answers do.
+    return completion(spread(args.tokens, factor**2), spread(args.tokens, factor), args.vocabulary_size)
+
+
+def _waits(load: Load) -> str:
+    def both(seconds: list[float]) -> str:
+        return f"{1000 * percentile(seconds, 0.5):.1f}, {1000 * percentile(seconds, 0.99):.1f} ms"
+
+    return f"first token {both(load.first_token_seconds)}; between tokens {both(load.gap_seconds)}"
+
+
+def _speed(case: str, load: Load, least: int) -> Target:
+    speed = load.tokens_per_second
+    return case, f"{least:,} tokens/s", (f"{speed:,.0f}; {_waits(load)}", speed >= least)
+
+
+def crowds(args: argparse.Namespace) -> Iterator[Target]:
+    schema = {"response_format": {"type": "json", "value": RECORDS}}
+    with serve([args.snug, "serve", args.model]) as server, watching_health(server) as health:
+        speeds = {}
+        for clients, least in _CROWD_SPEEDS.items():
+            load = run_load(server, lambda: _request(args), args.seconds, clients)
+            speeds[clients] = load.tokens_per_second
+            yield _speed(f"{clients} clients", load, least)
+        load = run_load(server, lambda: {**_request(args), **schema}, args.seconds, 64)
+        outcome = _ratio([load.tokens_per_second], [speeds[64]], "tokens/s", 0.9)
+        yield "64 clients, each with a schema", "at least 0.9× the speed without", outcome
+        per_second = _STEADY_SHARE * speeds[64] / args.tokens
+        load = run_load(server, lambda: _request(args, 2.5), args.seconds, per_second=per_second)
+        yield (
+            f"mixed lengths, {per_second:.1f} requests a second",
+            "95% of passes overlap the one before",
+            (f"{load.overlapped_share:.1%}; {_waits(load)}", load.overlapped_share >= 0.95),
+        )
+    yield _health("all those crowds", health.result())
+
+
+def tight(args: argparse.Namespace) -> Iterator[Target]:
+    with serve([args.snug, "serve", args.model, "--vram", args.tight_vram]) as server:
+        load = run_load(server, lambda: _request(args), args.seconds, 64)
+    yield _speed(f"64 clients in {args.tight_vram}", load, 5000)
 
 
 def main() -> int:
-    cases = {case.__name__: case for case in (ample, limited, soaked)}
+    cases = {case.__name__: case for case in (ample, limited, soaked, crowds, tight)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a folder from make_checkpoint.py --tokenizer")
     parser.add_argument("--snug", type=Path, default=Path(__file__).resolve().parents[1] / "build" / "snug")
-    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases)[:3])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--requests", type=int, default=10_000)
+    parser.add_argument("--seconds", type=float, default=20, help="for each crowd")
+    parser.add_argument("--tokens", type=int, default=128, help="of a crowd's prompts, and of its answers")
+    parser.add_argument("--tight-vram", default="14.53GiB")
     args = parser.parse_args()
+    args.vocabulary_size = transformers.AutoConfig.from_pretrained(args.model).get_text_config().vocab_size
 
     random.seed(0)
     targets = [target for name in args.cases for target in cases[name](args)]
-    print(f"{args.model.name}; {processor()}. Medians of {args.repeats}.\n\n{verdict_table('case', targets)}")
+    print(
+        f"{args.model.name}; {processor()}. Ratios are medians; waits are the median and 99th percentile.\n"
+    )
+    print(verdict_table("case", targets))
     return int(any(outcome and not outcome[1] for _, _, outcome in targets))
 
 

@@ -5,6 +5,7 @@
 
 #include "api/pooling/pooling_service.h"
 #include "api/requests/job_order.h"
+#include "api/requests/mask_threads.h"
 #include "api/requests/thought_budget.h"
 #include "engine/scheduling/scheduler.h"
 
@@ -16,6 +17,11 @@ namespace {
 uint32_t rows_beside_streams(const ModelPlan& plan) {
   if (plan.gpu.is_used() && plan.bytes_per_pass == 0) return 512;
   return plan.streamed_bytes_per_pass > plan.bytes_per_pass / 4 ? 128 : 32;
+}
+
+uint32_t mask_threads(Model& model) {
+  const bool overlaps = model.engine().runner().most_passes() > 1 && !model.has_backlog();
+  return overlaps ? std::min(most_mask_threads(model.concurrency()), model.plan().threads) : 1;
 }
 
 }  // namespace
@@ -33,7 +39,8 @@ Service::Service(Model& model, const ChatFormat& format, uint32_t most_waiting, 
                                                          ? UINT32_MAX
                                                          : rows_beside_streams(model.plan().models[0]),
                               .on_end = std::move(on_end),
-                              .is_for_throughput = model.has_backlog()},
+                              .is_for_throughput = model.has_backlog(),
+                              .mask_threads = mask_threads(model)},
           model.engine().speculator())),
       disk_(model.engine().runner().weights().files_in_use(), reporter),
       counts_(scheduler_->counts()),

@@ -54,14 +54,16 @@ Host::Host(const Settings& settings, const LimitsFor& limits_for, Ledger& ledger
   const bool has_template = has_usable_template(model_, reporter);
   Json task_settings = read_task_settings(model_, settings.task);
   const uint32_t vocabulary_size = model_.description().vocabulary_size;
-  model_.load_for_serving(
-      [&](uint32_t context_tokens) { return limits_for(context_tokens).total_bytes(vocabulary_size); });
+  model_.load_for_serving([&](uint32_t context_tokens) {
+    return limits_for(context_tokens, model_.concurrency()).total_bytes(vocabulary_size);
+  });
   PromptEncoder& encoder = model_.encoder();
   service_.emplace(model_, encoder.format_for(has_template ? Prompt(Messages()) : Prompt()),
                    settings.most_waiting, reporter, std::move(on_end), std::move(on_progress));
   context_.emplace(Context{
-      settings, *service_, limits_for(model_.context_tokens()).with_images(model_.image_room_bytes()), ledger,
-      settings.served_name.empty() ? settings.model.model : settings.served_name, has_template,
+      settings, *service_,
+      limits_for(model_.context_tokens(), model_.concurrency()).with_images(model_.image_room_bytes()),
+      ledger, settings.served_name.empty() ? settings.model.model : settings.served_name, has_template,
       has_template ? MessageAdapter(*encoder.chat_template(), service_->format().calls) : MessageAdapter(),
       std::move(task_settings)});
   context_->responses = &responses_.emplace(context_->limits.stored_bytes);

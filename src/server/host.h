@@ -11,7 +11,7 @@ namespace snug::server {
 // A server's models, loaded and ready for the protocols. It has no sockets. Borrows its arguments.
 class Host {
  public:
-  using LimitsFor = std::function<Limits(uint32_t context_tokens)>;
+  using LimitsFor = std::function<Limits(uint32_t context_tokens, uint32_t concurrency)>;
 
   // Opens, plans and loads every model, and sets the ledger's limit. The last two are as for a Service.
   Host(const Settings& settings, const LimitsFor& limits_for, Ledger& ledger, Reporter& reporter,

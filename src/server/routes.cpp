@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "server/adapter_contexts.h"
+#include "server/http/failure.h"
 #include "server/protocols/pooling.h"
 #include "server/protocols/pooling_tasks.h"
 #include "server/protocols/protocols.h"
@@ -87,6 +88,8 @@ std::optional<Rejection> prepare_from(const Context& context, Exchange& exchange
       throw Rejection{Kind::invalid, fmt::format("`{}` {}", field.name, field.complaint), field.name};
     } catch (const Error& error) {
       throw Rejection{error.kind() == ErrorKind::failed ? Kind::failed : Kind::invalid, error.what()};
+    } catch (const std::exception& error) {
+      throw unexpected_failure(error);
     }
   } catch (const Rejection& rejection) {
     exchange.reject(rejection);

@@ -100,8 +100,8 @@ void serve(const Settings& settings, Reporter& reporter) {
   mallopt(M_MMAP_THRESHOLD, 64 * kKiB);
   mallopt(M_ARENA_MAX, 1);
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go away.
-  const auto limits_for = [&](uint32_t context_tokens) {
-    return Limits(context_tokens, settings.model.concurrency, settings.most_waiting);
+  const auto limits_for = [&](uint32_t context_tokens, uint32_t concurrency) {
+    return Limits(context_tokens, concurrency, settings.most_waiting);
   };
 
   Ledger ledger;
@@ -109,7 +109,7 @@ void serve(const Settings& settings, Reporter& reporter) {
   std::optional<Host> host;
   const Listener listener(settings.endpoint);
   Router router(settings, listener.is_on_loopback(), metrics);
-  HttpLoop loop(listener, router, ledger, limits_for(0).connections);
+  HttpLoop loop(listener, router, ledger, limits_for(0, settings.model.concurrency).connections);
   const FrontThreads threads(router, loop, host);
   reporter.note(fmt::format("listening on {}; loading", listener.address()));
 
@@ -120,6 +120,7 @@ void serve(const Settings& settings, Reporter& reporter) {
         if (job.progress().ending == Ending::failed) reporter.warn("a request failed: " + job.failure);
       },
       [&] { loop.wake(); });
+  loop.allow_connections(host->context().limits.connections);
   router.set_ready(host->context());
   const DrainOnSignal drain(router, loop);
   reporter.note(ready_line(host->context(), listener.address()));

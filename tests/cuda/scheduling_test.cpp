@@ -103,5 +103,51 @@ TEST_F(GpuScheduling, CrowdsGetTheBitsThatTheyWouldAloneWithOrWithoutGuesses) {
   }
 }
 
+constexpr std::string_view kDeep =
+    R"("model_type": "llama", "dtype": "bfloat16", "hidden_size": 16, "intermediate_size": 16,
+    "vocab_size": 20, "num_hidden_layers": 3, "num_attention_heads": 2, "num_key_value_heads": 1,
+    "tie_word_embeddings": false)";
+
+double share_ahead(const Bench& bench) {
+  const Scheduler::Counts counts = bench.scheduler.counts();
+  return static_cast<double>(counts.passes_ahead) / static_cast<double>(counts.passes);
+}
+
+// With prompts, constraints, cancellations, and a pool so short that jobs are paused while they are in a
+// pass.
+void expect_overlap_to_change_nothing(std::string_view shape, const std::vector<double>& shares,
+                                      uint32_t passes, size_t job_count, uint64_t seed) {
+  SCOPED_TRACE(fmt::format("{} GPUs, seed {}", shares.size(), seed));
+  Random random(seed);
+  const Setting order("SNUG_EMULATOR_SEED", std::to_string(seed));
+  TinyModel model(shape);
+  const Rig rig(model, Bench::workload_of(6, 2 * kShortContext, kShortContext, false), shares);
+  Bench bench(model, rig.plan, rig.gpus, host());
+  ASSERT_EQ(bench.runner.most_passes(), passes);
+  const Jobs jobs = bench.serve_crowd(model, job_count, random, Crowd::without_rules);
+  EXPECT_EQ(bench.scheduler.counts().held_pages, 0U);
+  EXPECT_GT(share_ahead(bench), shares.size() == 1 ? 0.85 : 0.6);
+  const Rig lone(model, Bench::workload_of(1, kShortContext, kShortContext, false));
+  expect_answers_as_alone(jobs, [&] { return Bench(model, lone.plan, lone.gpus, host()); });
+}
+
+TEST(GpuCrowds, OverlapNearlyEveryPass) { expect_overlap_to_change_nothing(kSmall, {2}, 2, 16, 1); }
+
+TEST(GpuCrowds, HaveAPassOnEachGpuOfAChain) {
+  expect_overlap_to_change_nothing(kDeep, {0.6, 0.6, 0.6}, 3, 10, 2);
+}
+
+TEST(GpuCrowds, ShareAChainEvenly) {
+  Random random(3);
+  TinyModel model(kDeep);
+  const Rig rig(model, Bench::workload_of(6, 6 * kShortContext, kShortContext, false), {0.6, 0.6, 0.6});
+  Bench bench(model, rig.plan, rig.gpus, host());
+  const Jobs jobs = bench.add_request({.prompt = model.random_tokens(1, random), .most_new_tokens = 5}, 6);
+  while (!bench.scheduler.is_idle()) bench.scheduler.step();
+  // Three groups of two jobs, and only the first pass finds the GPUs idle.
+  EXPECT_EQ(bench.scheduler.counts().passes, 3 * 5U);
+  EXPECT_EQ(bench.scheduler.counts().passes_ahead, 3 * 5U - 1);
+}
+
 }  // namespace
 }  // namespace snug::cuda

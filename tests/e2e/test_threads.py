@@ -16,6 +16,7 @@ from sizes import MIB
 from soak import soak
 from test_adapters import ADDED, DORA, bits, complete, named
 from test_batch import MIXED, line, outcomes, some_requests
+from test_cuda_serving import choices, mixed_requests, serving_on_gpus
 from test_embeddings import TEXTS, embed, score
 from test_image_models import PICTURES, QUESTION, ask
 from tiny_models import prompt
@@ -63,6 +64,14 @@ def test_a_server_in_a_crowd_that_is_watched_and_then_drained(with_tokenizer, va
             server.process.send_signal(signal.SIGTERM)
             assert last.read().endswith(b"[DONE]\n\n")
         assert server.process.wait(HANG_SECONDS) == 0, server.log
+
+
+@pytest.mark.parametrize("gpu_count", [1, 3])
+def test_passes_that_overlap_on_emulated_gpus(with_tokenizer, gpu_count):
+    emulated = Snug(f"{PROGRAM}-emulated", SANITIZED.launcher)
+    with serving_on_gpus(emulated, with_tokenizer("llama-gqa", "bf16"), gpu_count, "--threads", 3) as server:
+        calls = [lambda body=body: choices(server, body) for body in mixed_requests(8)]
+        check_crowd(server, calls, ("/v1/completions", {"prompt": "a", "stream": True}))
 
 
 def check_crowd(server, calls, abandoned):

@@ -2,13 +2,45 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "support/support.h"
 
 namespace snug {
 namespace {
 
+// Allows about half of the tokens, and which ones depends on all that came before.
+class Scrambler final : public Constraint {
+ public:
+  explicit Scrambler(uint32_t vocabulary_size) : size_(vocabulary_size), mask_(ceil_div(size_, 64)) {}
+
+  [[nodiscard]] std::unique_ptr<Constraint> copy() const override {
+    return std::make_unique<Scrambler>(*this);
+  }
+  [[nodiscard]] uint64_t bytes() const override { return sizeof(*this); }
+  std::span<const uint64_t> allowed_tokens() override {
+    std::ranges::fill(mask_, 0);
+    for (TokenId token = 0; token < size_; ++token)
+      mask_[token / 64] |= uint64_t{allows(token)} << token % 64;
+    return mask_;
+  }
+  bool advance(TokenId token) override {
+    EXPECT_TRUE(allows(token)) << "the token was chosen under another mask";
+    state_ = (state_ + token) * 0x9e3779b97f4a7c15;
+    return true;
+  }
+
+ private:
+  [[nodiscard]] bool allows(TokenId token) const {
+    return token == state_ % size_ || (state_ >> (token % 40 + 20) & 1) != 0;
+  }
+
+  uint32_t size_;
+  uint64_t state_ = 0x123456789abcdef;
+  std::vector<uint64_t> mask_;
+};
+
 // The stem is 26 tokens short of the context.
-JobOrder random_order(const TinyModel& tiny, const std::vector<TokenId>& stem, Random& random) {
+JobOrder random_order(const TinyModel& tiny, const std::vector<TokenId>& stem, Crowd crowd, Random& random) {
   JobOrder order{.prompt =
                      tiny.random_tokens(random.from_to(1, random.one_of<size_t>({12, stem.size()})), random)};
   std::copy_n(stem.begin(), random.one_of<size_t>({0, order.prompt.size() / 2, order.prompt.size()}),
@@ -21,6 +53,11 @@ JobOrder random_order(const TinyModel& tiny, const std::vector<TokenId>& stem, R
   order.penalties.frequency = random.one_of({0.0, 0.5});
   order.end_tokens = {random.below(tiny.description.vocabulary_size)};
   order.top_count = random.below(3);
+  if (crowd == Crowd::without_rules) {
+    if (random.below(3) == 0)
+      order.constraint = std::make_shared<Scrambler>(tiny.description.vocabulary_size);
+    return order;
+  }
   if (random.below(4) == 0) order.rules = std::make_shared<TokenRules>(TokenRules{.no_repeat_ngram_size = 2});
   if (!order.scores_prompt && random.below(5) == 0) {
     order.beams.count = random.from_to(2, 4);
@@ -68,7 +105,8 @@ Bench::Bench(TinyModel& tiny, ModelPlan model_plan, std::span<gpu::Accelerator* 
     : plan(std::move(model_plan)),
       runner(tiny.description, plan, tiny.open(), device, silent, gpus),
       scheduler(runner,
-                {plan.workload.concurrency, 8, keeps_last_sequence, [this](const Job&) { ++ended_count; }},
+                {plan.workload.concurrency, 8, keeps_last_sequence, [this](const Job&) { ++ended_count; },
+                 false, plan.workload.concurrency > 4 ? 2U : 1U},
                 guessing ? start_guessing(*this, *guessing, device) : nullptr) {}
 
 std::shared_ptr<Job> Bench::add(const JobOrder& order) { return add_request(order, order.beams.count)[0]; }
@@ -86,13 +124,13 @@ std::shared_ptr<Job> Bench::finish(const JobOrder& order) {
   return job;
 }
 
-std::vector<std::shared_ptr<Job>> Bench::serve_crowd(const TinyModel& tiny, size_t job_count,
-                                                     Random& random) {
+std::vector<std::shared_ptr<Job>> Bench::serve_crowd(const TinyModel& tiny, size_t job_count, Random& random,
+                                                     Crowd crowd) {
   const std::vector<TokenId> stem = tiny.random_tokens(plan.context_tokens - 26, random);
   std::vector<std::shared_ptr<Job>> jobs;
   for (size_t steps = 0; steps < 20'000 && (jobs.size() < job_count || !scheduler.is_idle()); ++steps) {
     while (jobs.size() < job_count && random.below(5) == 0)
-      jobs.push_back(add(random_order(tiny, stem, random)));
+      jobs.push_back(add(random_order(tiny, stem, crowd, random)));
     if (!jobs.empty() && random.below(25) == 0) jobs[random.below(jobs.size())]->cancel();
     scheduler.step();
   }

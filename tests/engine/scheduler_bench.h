@@ -20,6 +20,9 @@ struct Guessing {
   bool draft_streams = false;
 };
 
+// Some of its jobs have rules or beams, which the processor applies; or else some have a constraint.
+enum class Crowd { with_rules, without_rules };
+
 // A tiny model behind a scheduler.
 struct Bench {
   Bench(TinyModel& tiny, uint32_t concurrency, uint32_t pool_tokens, cpu::Device& device,
@@ -35,7 +38,8 @@ struct Bench {
   Jobs add_request(const JobOrder& order, size_t count);
   std::shared_ptr<Job> finish(const JobOrder& order);
   // Random jobs, many of which begin alike, arrive and are cancelled at random. Returns when all have ended.
-  std::vector<std::shared_ptr<Job>> serve_crowd(const TinyModel& tiny, size_t job_count, Random& random);
+  std::vector<std::shared_ptr<Job>> serve_crowd(const TinyModel& tiny, size_t job_count, Random& random,
+                                                Crowd crowd = Crowd::with_rules);
 
   Reporter silent;
   ModelPlan plan;

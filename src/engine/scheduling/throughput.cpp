@@ -93,10 +93,8 @@ void Scheduler::prepare_to_pace() {
   if (bytes_per_second > 0) disk_seconds_ = bytes / bytes_per_second;
 }
 
-void Scheduler::note_pass(double seconds) {
+void Scheduler::note_pass(size_t rows, double seconds) {
   if (disk_seconds_ == 0) return;
-  size_t rows = 0;
-  for (const Entry& entry : running_) rows += entry.taken.rows;
   rows_per_second_ = std::max(rows_per_second_, static_cast<double>(rows) / seconds);
 }
 

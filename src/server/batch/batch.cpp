@@ -45,7 +45,7 @@ WorkList list_work(const Order& order, int descriptor, OutputFile& output, Repor
 }
 
 // What sequences hold beyond these is in the backlog's `bytes_each`.
-Limits limits_for(uint32_t context_tokens) {
+Limits limits_for(uint32_t context_tokens, uint32_t /*concurrency*/) {
   Limits limits(context_tokens, 1, 0);
   limits.connections = 0;
   return limits;

@@ -105,6 +105,11 @@ std::string set_dtype(const Given& given, Draft& draft) {
   return fmt::format("taken as --dtype {}, which rounds only weights of f32", to_bf16 ? "bf16" : "f16");
 }
 
+void fix_concurrency(ModelOptions& options, uint32_t count) {
+  options.concurrency = count;
+  options.raises_concurrency = false;
+}
+
 // Apart by commas or spaces, or as vLLM's JSON list.
 std::vector<std::string> names_in(const Given& given) {
   std::string text = to_lower(given.value);
@@ -173,7 +178,8 @@ constexpr Rule kRules[] = {
     SNUG_RULE("--port SAGEMAKER_BIND_TO_PORT NIM_SERVER_PORT PORT",
               draft.settings.endpoint.port = given.count(0, 65535), "is the port to listen on"),
     SNUG_RULE("--concurrency --max-batch-size --max-num-seqs MAX_BATCH_SIZE OPTION_MAX_ROLLING_BATCH_SIZE",
-              draft.settings.model.concurrency = given.count(1, 1024), "sets how many sequences run at once"),
+              fix_concurrency(draft.settings.model, given.count(1, 1024)),
+              "sets how many sequences run at once"),
     SNUG_RULE("--max-queue --max-concurrent-requests MAX_CONCURRENT_REQUESTS",
               draft.settings.most_waiting = given.count(0, 16384), "sets how many more requests may wait"),
     Rule{"--max-total-tokens --max-model-len MAX_TOTAL_TOKENS NIM_MAX_MODEL_LEN OPTION_MAX_MODEL_LEN",

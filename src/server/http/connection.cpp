@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 
+#include "server/http/failure.h"
 #include "server/limits.h"
 
 namespace snug::server {
@@ -174,6 +175,8 @@ void Connection::produce() {
       has_more_ready_ = exchange.reply.resume() == Reply::Pause::for_client;
   } catch (const Rejection& rejection) {
     reject(rejection);
+  } catch (const std::exception& error) {
+    reject(unexpected_failure(error));
   }
   const bool is_last = exchange.reply.is_done();
   has_more_ready_ = has_more_ready_ && !is_last;

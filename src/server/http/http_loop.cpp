@@ -38,6 +38,8 @@ HttpLoop::HttpLoop(const Listener& listener, Handler& handler, Ledger& ledger, s
   if (!bell_) fail("the system refused a descriptor: {}. Check 'ulimit -n'.", describe_errno(errno));
 }
 
+void HttpLoop::allow_connections(size_t count) { most_connections_ = allowed_connections(count); }
+
 void HttpLoop::wake() const { eventfd_write(bell_.number(), 1); }
 
 void HttpLoop::abandon() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -16,6 +17,8 @@ class HttpLoop {
 
   // Until `is_draining` is true and no request is being answered, or abandon().
   void run(const std::function<bool()>& is_draining);
+  // For any thread.
+  void allow_connections(size_t count);
   // Both are for any thread, and for signal handlers.
   void wake() const;
   void abandon();
@@ -27,7 +30,7 @@ class HttpLoop {
   const Listener& listener_;
   Handler& handler_;
   Ledger& ledger_;
-  size_t most_connections_;
+  std::atomic<size_t> most_connections_;
   Descriptor bell_;
   std::atomic<bool> is_abandoned_ = false;
   bool is_full_ = false;

@@ -61,6 +61,8 @@ Json status_of(const Context& context) {
       {"running", counts.running},
       {"waiting", counts.waiting},
       {"pauses", counts.pauses},
+      {"passes", counts.passes},
+      {"overlapped_passes", counts.passes_ahead},
       {"prompt_tokens", counts.prompt_tokens},
       {"cached_tokens", counts.cached_tokens},
       {"generated_tokens", counts.new_tokens}};
