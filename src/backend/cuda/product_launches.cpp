@@ -5,6 +5,7 @@
 #include "backend/cuda/kernels/code_kernels.h"
 #include "backend/cuda/row_launches.h"
 #include "base/arithmetic.h"
+#include "graph/shard.h"
 
 namespace snug::cuda {
 namespace {
@@ -78,14 +79,16 @@ ProductArguments for_piece(ProductArguments product, const Matrix& planes, uint3
 void launch(Launcher& launcher, const LookupStep& step) {
   const Residence& home = launcher.home;
   const uint32_t index = home.matrices.by_weight[step.action.table];
+  const ColumnRun lines = outputs_held(launcher.model, step.action.table);
   const LookupArguments arguments{
       launcher.pass,
       step.action.key == Lookup::Key::token ? home.part<uint32_t>(PassLayout::tokens) : nullptr,
       home.held[index].planes,
       home.matrices.all[index].form,
-      launcher.model.weights[step.action.table].outputs - 1,
+      lines.count - 1,
       launcher.width_of(step.out),
-      launcher.target(step.out)};
+      launcher.target(step.out),
+      lines.first};
   if (home.is_readable(index))
     return launcher.add(lookup_kernel(), launcher.rows(), arguments.table.slices, arguments);
   launcher.convey({.matrix = index, .only_lends = true},
