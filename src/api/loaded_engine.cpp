@@ -35,8 +35,9 @@ LoadedEngine::LoadedEngine(const OpenedModel& opened, SpeculativePlan& planned, 
     return PassCost(of.model(), part, of.plan(), gpu_request, plan.threads, kTypicalBandwidths);
   };
   // ggml rounds by the size of the pass, which must therefore not depend on a clock.
+  const GpuPlan& gpu = plan.models[0].gpu;
   Speculator::Settings settings{.check_cost = cost_of(runner_, Part::decoder),
-                                .is_timed = !plan.models[0].gpu.is_used(),
+                                .is_timed = !gpu.is_used() || gpu.costs->traits().finishes_passes,
                                 .insists = insists_on_guesses};
   if (planned.has_draft()) {
     settings.draft_runner = draft_runner_ ? &*draft_runner_ : &runner_;

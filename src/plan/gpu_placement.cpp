@@ -72,12 +72,23 @@ class Placer {
     });
   }
 
+  // A back end that takes only whole stages keeps each one's copies beside it, and so beside its state.
+  [[nodiscard]] bool places_copies_with_stages() const {
+    return plan_.holds_copy && !plan_.costs->traits().takes_parts;
+  }
+
   void place_stages(size_t first, size_t end, bool of_tables, bool with_experts = false) {
     for (size_t stage = first; stage < end; ++stage) {
       Needs needs = needs_of(model_, model_.stage(stage).operations());
       if (needs.looks_up != of_tables || plan_.refused_stages.contains(stage) ||
           plan_.stage_sites[stage] != kHost)
         continue;
+      if (places_copies_with_stages() && stage >= model_.encoder_stages.size()) {
+        const Graph& draft = model_.draft_stages[stage - model_.encoder_stages.size()];
+        for (const WeightId id : needs_of(model_, draft.operations()).weights) {
+          if (model_.weights[id].is_copy) needs.weights.push_back(id);
+        }
+      }
       if (with_experts) {
         for (const uint32_t mixture : needs.mixtures) add_experts(mixture, needs.weights);
       }
@@ -250,7 +261,8 @@ void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& b
   const size_t decoder = model.encoder_stages.size();
   const size_t draft = model.first_draft_stage();
   if (makes_chain) placer.place_in_order(decoder, draft);
-  if (plan.holds_copy) placer.place_stages(draft, model.stage_count(), false);
+  const bool places_copy_first = plan.holds_copy && !placer.places_copies_with_stages();
+  if (places_copy_first) placer.place_stages(draft, model.stage_count(), false);
   if (!makes_chain) placer.place_stages(decoder, draft, false, experts == ExpertPlace::with_their_stages);
   const bool takes_parts = plan.costs->traits().takes_parts;
   if (takes_parts) {
@@ -267,7 +279,7 @@ void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& b
   if (experts == ExpertPlace::last) placer.place_mixtures();
   if (!plan.overflows(model)) placer.place_stages(0, draft, true);
   if (model.vision) place_encoder();
-  for (size_t stage = draft; !plan.holds_copy && stage < model.stage_count(); ++stage)
+  for (size_t stage = draft; !places_copy_first && stage < model.stage_count(); ++stage)
     plan.stage_sites[stage] = plan.stage_sites[stage - draft + decoder];
 }
 

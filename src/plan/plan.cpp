@@ -219,8 +219,9 @@ ModelPlan best_plan(const ModelDemand& demand, const DistinctWeights& weights, c
   return plan;
 }
 
-ModelPlan whole_plan(const ModelDemand& demand, const DistinctWeights& weights, Packing packing) {
-  ModelPlan plan = best_plan(demand, weights, {}, packing, uint64_t{1} << 50);
+ModelPlan whole_plan(const ModelDemand& demand, const DistinctWeights& weights, const GpuPlan& gpu,
+                     Packing packing) {
+  ModelPlan plan = best_plan(demand, weights, gpu, packing, uint64_t{1} << 50);
   // In place of a reserve, which depends on what is left over: five times the usual spill.
   plan.resident_bytes += Arena::block_bytes(plan.packed_weight_bytes / 32);
   return plan;
@@ -242,7 +243,7 @@ void add_up(const PlanRequest& request, Plan& plan) {
   plan.workspace_bytes = workspace_bytes(request);
   uint64_t arena_bytes = plan.workspace_bytes;
   for (const ModelPlan& model : plan.models) arena_bytes += model.arena_bytes();
-  plan.gpu_overhead_bytes = ram_for_gpus(request.gpus, plan.models[0].gpu);
+  plan.gpu_overhead_bytes = ram_for_gpus(request.gpus, plan.models[0].gpu) + request.draft_gpu.staging_bytes;
   plan.overhead_bytes =
       overhead_outside_arenas(request) + plan.gpu_overhead_bytes + arena_bytes / kPageTableShare;
   plan.peak_bytes = std::max(arena_bytes + plan.overhead_bytes, kProgramBytes + request.startup_bytes);
@@ -270,8 +271,9 @@ Plan smallest_plan(const PlanRequest& request, const std::vector<DistinctWeights
     const DistinctWeights& weights = distinct[plan.models.size()];
     GpuPlan gpu =
         plan.models.empty() ? plan_gpus(*demand.model, demand.workload, gpus, request.threads) : GpuPlan{};
-    plan.models.push_back(demand.is_held_whole ? whole_plan(demand, weights, request.packing)
-                                               : ModelPlanner(demand, weights, std::move(gpu)).smallest());
+    plan.models.push_back(demand.is_held_whole
+                              ? whole_plan(demand, weights, request.draft_gpu, request.packing)
+                              : ModelPlanner(demand, weights, std::move(gpu)).smallest());
   }
   add_up(request, plan);
   return plan;

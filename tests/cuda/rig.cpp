@@ -19,7 +19,8 @@ ModelPlan plan_for_shares(const TinyModel& tiny, const Workload& workload, const
   const ModelDescription& model = tiny.description;
   PlanRequest request{.models = {{&model, workload}},
                       .gpus = {.gpus = {{kGiB, GpuApi::cuda, GpuKind::software}},
-                               .costs = std::make_shared<Table>(std::move(packable))}};
+                               .costs = std::make_shared<Table>(std::move(packable)),
+                               .holds_copy = std::ranges::any_of(model.weights, &Weight::is_copy)}};
   request.gpus.swap_bytes = 0;
   const GpuShare whole = make_plan(request, kGiB)->models[0].gpu.gpus[0];
   const auto held_bytes = static_cast<double>(whole.weight_bytes + whole.state_bytes);

@@ -63,7 +63,6 @@ TEST(CudaPlan, HoldsEveryBudget) {
       for (size_t site = 0; site < gpus.size(); ++site)
         EXPECT_LE(plan.gpu.gpus[site].planned_bytes(), gpus[site].bytes);
       EXPECT_EQ(plan.gpu_weight_bytes + plan.resident_weight_bytes, model.stored_bytes());
-      EXPECT_EQ(planned.with_copy, nullptr);
     }
   }
 }

@@ -8,6 +8,7 @@
 #include "api/planning/backend_choice.h"
 #include "api/planning/budget.h"
 #include "api/planning/crowd_sizing.h"
+#include "api/planning/draft_lines.h"
 #include "api/planning/gpu_set.h"
 #include "api/planning/team_choice.h"
 #include "api/planning/tier_lines.h"
@@ -327,6 +328,12 @@ class Snug {
   }
 
   void describe_draft(const SpeculativePlan& planned) {
+    if (const std::string speed = describe_forecast(planned); !speed.empty()) {
+      return at_.estimate.assumptions.push_back(fmt::format(
+          "The speed is that of --speculate off. Guesses come from {}: expect {}.",
+          planned.method == GuessMethod::self ? describe_self_draft(planned) : "the draft", speed));
+    }
+    if (planned.with_copy && planned.with_copy->drafts_from_top_bytes) return;
     const CopySize copy = planned.with_copy ? size_of_copy(*planned.with_copy) : CopySize();
     at_.estimate.assumptions.push_back(fmt::format(
         "The weights include {}, which guesses tokens so that one pass gives several. The speed is that of "
@@ -346,9 +353,9 @@ class Snug {
     for (size_t site = 0; site < placed.gpu.gpus.size(); ++site) {
       const GpuShare& share = placed.gpu.gpus[site];
       const GpuModel& gpu = at_.target.gpus[site];
-      estimate.devices.push_back({DeviceUse::Kind::gpu, gpu.name, gpu.total_bytes, share.weight_bytes,
-                                  share.state_bytes, share.scratch_bytes,
-                                  share.pool_bytes + share.context_bytes});
+      estimate.devices.push_back({DeviceUse::Kind::gpu, gpu.name, gpu.total_bytes,
+                                  share.weight_bytes + share.draft_bytes, share.state_bytes,
+                                  share.scratch_bytes, share.pool_bytes + share.context_bytes});
       gpu_bytes += static_cast<double>(share.weight_bytes);
       gpu_seconds += static_cast<double>(share.weight_bytes) / (0.7 * gpu.bytes_per_second);
     }

@@ -1,6 +1,7 @@
 #include "api/opening/draft_model.h"
 
 #include "api/opening/locate.h"
+#include "api/planning/backend_choice.h"
 #include "base/error.h"
 #include "models/architectures.h"
 #include "plan/speculation.h"
@@ -39,7 +40,8 @@ bool wants_draft(const ModelOptions& options, const ModelDescription& model, Rep
     reporter.warn("there is no speculation here: recurrent layers cannot take a wrong guess back.");
     return false;
   }
-  if (options.speculate == Speculate::self && !can_draft_for_itself(model)) {
+  // snug's own kernels can round a quantised matrix further, so there the plan decides.
+  if (options.speculate == Speculate::self && !can_draft_for_itself(model) && !wants_own_kernels()) {
     reporter.warn(
         "--speculate self only looks guesses up here: the matrices are quantised already, or have rows that "
         "are no multiple of 32 long.");

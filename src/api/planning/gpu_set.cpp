@@ -194,9 +194,23 @@ bool GpuSet::start(const ModelDescription& model, const GpuPlan& plan) {
   return false;
 }
 
+bool GpuSet::start_draft(const ModelDescription& draft, const GpuPlan& plan) {
+  std::vector<gpu::Accelerator*> first =
+      std::exchange(borrowed_, std::vector<gpu::Accelerator*>(plan.gpus.size()));
+  for (size_t gpu = 0; gpu < plan.gpus.size(); ++gpu) {
+    if (plan.gpus[gpu].is_used() && !start_one(draft, plan, static_cast<Site>(gpu))) {
+      stop();
+      return false;
+    }
+  }
+  draft_borrowed_ = std::exchange(borrowed_, std::move(first));
+  return true;
+}
+
 bool GpuSet::start_one(const ModelDescription& model, const GpuPlan& plan, Site site) {
   const std::string name = fmt::format("GPU {} ({})", site, found_[site].name);
-  const GpuShare& share = plan.gpus[site];
+  // A draft model starts second, and is part of the first's share.
+  const GpuShare& share = (started_ ? *started_ : plan).gpus[site];
   GpuBudget& budget = request_.gpus[site];
   has_driver_ = true;
   owned_.push_back(
@@ -262,6 +276,7 @@ bool GpuSet::start_one(const ModelDescription& model, const GpuPlan& plan, Site 
 void GpuSet::stop() {
   started_.reset();
   borrowed_.clear();
+  draft_borrowed_.clear();
   owned_.clear();
 }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "api/planning/backend_choice.h"
 #include "api/planning/startup_lines.h"
 #include "api/planning/team_choice.h"
 #include "api/planning/tier_lines.h"
@@ -39,10 +40,6 @@ void Planner::look_at_machine(const ModelDescription& model) {
   budget_ = Budget(options_.ram_bytes, find_free_memory());
   budget_.warn_if_lowered(reporter_);
   gpus_.open(budget_, &model);
-  if (options_.speculate == Speculate::self && !gpus_.found().empty() &&
-      !gpus_.request().costs->traits().takes_parts)
-    reporter_.warn(
-        "--speculate self only looks guesses up here: snug's own CUDA kernels run no rounded copy.");
 }
 
 void Planner::require_room(PlanRequest request) {
@@ -83,13 +80,22 @@ SpeculativePlan& Planner::settle(PlanRequest& request) {
                                               planned_.plan.models[0].gpu, options_.tp);
     if (!why.empty() && !options_.is_side_model) refuse("{}", why);
     require_vram(options_.overflow, planned_.plan.models[0].gpu);
-    has_started = gpus_.start(model(), planned_.plan.models[0].gpu);
+    has_started = gpus_.start(model(), planned_.plan.models[0].gpu) &&
+                  (planned_.method != GuessMethod::draft_model ||
+                   gpus_.start_draft(*request.models[1].model, planned_.plan.models[1].gpu));
   }
   if (options_.is_side_model) {
     reporter_.note(side_model_line(options_.model, model(), planned_.plan));
     return planned_;
   }
   gpus_.warn_of_unused(planned_.plan.models[0].gpu);
+  if (options_.speculate == Speculate::self && planned_.method == GuessMethod::lookup &&
+      wants_own_kernels()) {
+    reporter_.warn(
+        "--speculate self only looks guesses up here: the matrices are too narrow already, there is no room "
+        "for "
+        "a draft of them, or --tp cuts them up.");
+  }
   for (const std::string& line :
        placement_lines(options_.model, model(), planned_.plan, budget_, gpus_.found(), side_bytes_))
     reporter_.note(line);

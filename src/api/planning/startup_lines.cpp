@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "api/planning/draft_lines.h"
 #include "api/planning/tier_lines.h"
 #include "api/planning/tower_sizing.h"
 #include "base/string_util.h"
-#include "plan/copy_bits.h"
 
 namespace snug {
 namespace {
@@ -72,6 +72,7 @@ void add_gpu_lines(const ModelDescription& model, const GpuPlan& plan, const std
         format_byte_size(share.weight_bytes), plan.costs->weights_note(model, plan, static_cast<Site>(gpu)),
         format_byte_size(share.state_bytes), plan.costs->cache_note(model, plan, static_cast<Site>(gpu)),
         format_byte_size(share.scratch_bytes), format_byte_size(share.pool_bytes + share.context_bytes)));
+    if (share.draft_bytes > 0) lines.back() += ", draft " + format_byte_size(share.draft_bytes);
   }
   if (plan.is_used() && plan.overflows(model)) lines.push_back(overflow_line(model, plan));
   if (const std::string tiers = describe_tiers(model, plan); !tiers.empty())
@@ -160,13 +161,12 @@ std::string side_model_line(std::string_view name, const ModelDescription& model
 
 std::string guess_line(const SpeculativePlan& planned, const std::optional<std::string>& draft_name) {
   const ModelPlan& placed = planned.plan.models[0];
-  const std::string checking = fmt::format("drafts up to {} tokens for each pass to check",
-                                           std::min(placed.logit_rows - 1, kMostGuesses));
+  std::string checking = fmt::format("drafts up to {} tokens for each pass to check",
+                                     std::min(placed.logit_rows - 1, kMostGuesses));
+  if (const std::string speed = describe_forecast(planned); !speed.empty()) checking += "; expect " + speed;
   if (planned.method == GuessMethod::draft_model) return fmt::format("guess  {} {}", *draft_name, checking);
   if (planned.method != GuessMethod::self) return "";
-  const CopySize copy = size_of_copy(*planned.with_copy);
-  return fmt::format("guess  a copy in {:.1f} bits, {} of the weights in {}, {}", copy.bits_per_weight,
-                     format_byte_size(copy.bytes), placed.gpu.holds_copy ? "VRAM" : "RAM", checking);
+  return fmt::format("guess  {}, {}", describe_self_draft(planned), checking);
 }
 
 std::string speed_line(const SpeculativePlan& planned, const Bandwidths& measured,

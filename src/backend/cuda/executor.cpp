@@ -34,7 +34,9 @@ std::vector<RowLimits> classes_within(RowLimits all, bool has_experts) {
 Result unpack(const RowResult& found, const Query& query) {
   for (size_t rank = 0; found.is_finite != 0 && rank < query.top.size(); ++rank)
     query.top[rank] = {found.top[rank].token, found.top[rank].logprob};
-  return {found.is_finite != 0, {found.choice.token, found.choice.logprob}};
+  return {found.is_finite != 0,
+          {found.choice.token, found.choice.logprob},
+          query.kind == Query::Kind::guess ? found.lead : 0};
 }
 
 }  // namespace
@@ -79,9 +81,6 @@ void Executor::guard(const std::function<void()>& work) { guarded(work); }
 
 void Executor::prepare(const Programs& programs) {
   home_.emplace(model_, plan_, site_, programs, tuning_.has_bf16);
-  for (const LoweredRun& run : home_->lowered.runs) {
-    if (run.sampling() != nullptr) sampling_ = run.sampling();
-  }
   turns_.assign(home_->layout.turns, {.is_answered = std::vector<bool>(home_->layout.limits.logit_rows)});
 }
 
@@ -102,6 +101,12 @@ void Executor::record() {
     std::vector<RowLimits> classes = classes_within(home_->layout.limits, !model_.mixtures.empty());
     // A tower has dozens of runs, and nearly all their passes are long.
     if (model_.vision && run.part == Part::encoder) classes = {home_->layout.limits};
+    // All of a draft's rows are logit rows, and its buffers hold no more.
+    if (run.part == Part::draft) {
+      const uint32_t rows = std::min(home_->layout.limits.rows, home_->layout.limits.logit_rows);
+      classes = classes_within({rows, rows}, !model_.mixtures.empty());
+      std::erase_if(classes, [](RowLimits most) { return most.logit_rows < most.rows; });
+    }
     for (const RowLimits most : classes)
       own.push_back(
           {most, Recording(*device_, make_launches(*home_, tuning_, run, most), tuning_.overlaps_launches)});
@@ -260,7 +265,9 @@ void Executor::execute(const Run& run, const HostValues& ram) {
                       home_->lowered.buffers[from.buffer].width * sizeof(float), to.width * sizeof(float),
                       to.count);
     }
-    if (lowered->sampling() != nullptr && pass_.logit_rows > 0) fetch_results();
+    if (lowered->sampling() == nullptr || pass_.logit_rows == 0) return;
+    sampling_ = lowered->sampling();
+    fetch_results();
   });
 }
 

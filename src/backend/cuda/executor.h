@@ -82,7 +82,7 @@ class Executor : public gpu::Accelerator {
   std::optional<Courier> courier_;
   WeightSource* weights_ = nullptr;                      // From load() on.
   std::vector<std::vector<SizedRecording>> recordings_;  // By lowered run.
-  const SampleStep* sampling_ = nullptr;                 // Null unless the logits end here.
+  const SampleStep* sampling_ = nullptr;                 // Of the last pass whose logits ended here.
   uint64_t peak_bytes_ = 0;
   std::string failure_;
   std::atomic<bool> has_failed_ = false;

@@ -58,7 +58,8 @@ class ListWriter {
 float finite_float(double value) { return static_cast<float>(std::clamp<double>(value, FLT_MIN, FLT_MAX)); }
 
 bool is_penalised(const Query& query) {
-  return query.kind == Query::Kind::choice && penalises(query.sampling, query.steering.penalties);
+  return is_sampled(query) && query.kind != Query::Kind::score &&
+         penalises(query.sampling, query.steering.penalties);
 }
 
 // The lists of one sequence's queries, which differ only in how much of the history they have.
@@ -93,9 +94,12 @@ RowQuery row_query(const Query& query, uint32_t logit_row, uint32_t own_row, con
   const Sampling& sampling = query.sampling;
   const Steering& steering = query.steering;
   const size_t answer_tokens = std::max<size_t>(query.history.size() - steering.answer_start, 1);
-  return {.kind = query.kind == Query::Kind::score ? RowQuery::Kind::score : RowQuery::Kind::choice,
+  const bool is_guess = query.kind == Query::Kind::guess;
+  return {.kind = query.kind == Query::Kind::score ? RowQuery::Kind::score
+                  : is_guess                       ? RowQuery::Kind::guess
+                                                   : RowQuery::Kind::choice,
           .logit_row = logit_row,
-          .token = query.token,
+          .token = is_guess ? query.token_limit : query.token,
           .top_count = static_cast<uint32_t>(query.top.size()),
           .noise_key = noise_key(sampling.seed, query.history.size()),
           .inverse_temperature = sampling.temperature == 0 ? 0 : finite_float(1 / sampling.temperature),
@@ -246,7 +250,7 @@ const RecurrentSegment* write_recurrence(const StateStore& state, uint32_t kind,
 }  // namespace
 
 bool is_sampled(const Query& query) {
-  return query.kind == Query::Kind::score || query.kind == Query::Kind::choice;
+  return query.kind != Query::Kind::later && query.kind != Query::Kind::values;
 }
 
 uint64_t write_inputs(const Residence& residence, const Pass& pass, std::span<std::byte> pinned) {

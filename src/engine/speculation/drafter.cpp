@@ -29,7 +29,7 @@ size_t Drafter::rewind_to_known(const Draft& draft) {
 }
 
 std::optional<Step> Drafter::step_for(const Draft& draft, size_t length) {
-  Sequence& sequence = is_copy() ? *draft.sequence : own_sequence(draft.sequence);
+  Sequence& sequence = sequence_of(draft);
   if (!is_copy()) sequence.aim_at(length);
   const auto unseen = [&] { return draft.tokens.first(length).subspan(sequence.tokens().size()); };
   // Two vocabularies may differ in their last few entries.

@@ -21,7 +21,15 @@ class Drafter {
   // Its part of the next pass, which gives logits for the token after `length`. Empty if it cannot go on. May
   // run passes to catch up, and throw.
   std::optional<Step> step_for(const Draft& draft, size_t length);
-  PassId run(std::span<const Step> steps) { return runner_.forward(steps, {}, part_); }
+  // Whether that step can be given before its token is known, with Step::chosen_by.
+  [[nodiscard]] bool can_run_ahead(size_t length) const {
+    return runner_.can_run_ahead(part_) && length - 1 != runner_.short_tokens();
+  }
+  // Says what the token of such a step was.
+  void name_last_token(const Draft& draft, TokenId token) { sequence_of(draft).correct_last_token(token); }
+  PassId run(std::span<const Step> steps, std::span<const Query> queries) {
+    return runner_.forward(steps, queries, part_);
+  }
   Result result(PassId pass, size_t row, const Query& query) { return runner_.result(pass, row, query); }
   // Leaves the true sequence as it was before the draft, but for its room.
   void withdraw(const Draft& draft) const;
@@ -30,6 +38,9 @@ class Drafter {
 
  private:
   Sequence& own_sequence(const Sequence* owner);
+  Sequence& sequence_of(const Draft& draft) {
+    return is_copy() ? *draft.sequence : own_sequence(draft.sequence);
+  }
 
   Runner& runner_;
   Part part_;

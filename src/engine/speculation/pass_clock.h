@@ -14,10 +14,14 @@ class PassClock {
   [[nodiscard]] double seconds(size_t rows) const;
   // What each of a few more rows would add.
   [[nodiscard]] double row_seconds(size_t rows) const;
+  // Whether a pass of about that size has been recorded.
+  [[nodiscard]] bool has_timed(size_t rows) const { return is_timed_[size_of(rows)]; }
   void record(size_t rows, double seconds);
 
  private:
   static constexpr size_t kSizes = 12;
+
+  static size_t size_of(size_t rows);
 
   PassCost reckoned_;
   // All passes slow down together as the context grows, so the correction has a part that they share.

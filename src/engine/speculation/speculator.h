@@ -1,10 +1,12 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "base/stopwatch.h"
+#include "engine/speculation/allowance.h"
 #include "engine/speculation/drafter.h"
 #include "engine/speculation/lookup.h"
 #include "engine/speculation/odds.h"
@@ -30,6 +32,7 @@ class Speculator {
     PassCost draft_cost{0, 0};
     bool is_timed = true;  // Otherwise the same requests always make the same passes.
     bool insists = false;  // On one guess for each pass, whatever it costs.
+    std::function<double()> now_seconds = [stopwatch = Stopwatch()] { return stopwatch.seconds(); };
   };
 
   Speculator(Runner& runner, const Settings& settings);
@@ -40,7 +43,8 @@ class Speculator {
   // Whether a guess is unlikely to be made after this text, even with one more token.
   [[nodiscard]] bool has_no_lead(std::span<const TokenId> known, History& history,
                                  std::span<const TokenId> encoder_prompt) const {
-    return !insists_ && !drafter_ && find_match(known, history, encoder_prompt).length < 2;
+    return !insists_ && (!drafter_ || runner_.last_pass() < rests_until_) &&
+           find_match(known, history, encoder_prompt).length < 2;
   }
   // After that pass, with each one's `made` set. Takes back the state of the wrong guesses.
   void settle(std::span<const Draft> drafts);
@@ -67,20 +71,40 @@ class Speculator {
     std::array<Proposal, kMostGuesses + 1> proposals;
   };
 
+  // One pass of the draft, with a row for each of some chains.
+  struct Round {
+    PassId pass = 0;
+    std::vector<size_t> drafts;  // In order.
+    std::vector<Query> queries;
+    size_t rows = 0;
+  };
+
+  // What a pass for so many sequences takes without guesses.
+  [[nodiscard]] double plain_pass_seconds(size_t sequences) const;
+  [[nodiscard]] bool must_time_plain_pass(size_t sequences) const;
+  [[nodiscard]] bool is_trial() const;
+  // Whether the allowance covers one more pass of the draft.
+  [[nodiscard]] bool can_afford_round(size_t rows, size_t sequences) const;
   void begin_chains(std::span<const Draft> drafts);
   // Closes the chain unless the proposal is worth a row.
   void propose(Draft& draft, Chain& chain, Proposal proposal);
   void cancel(Draft& draft, Chain& chain);
   void look_up(std::span<Draft> drafts);
-  void choose_drafted(std::span<Draft> drafts);
-  // One pass of the draft. False if none was worth it.
-  bool draft_once(std::span<Draft> drafts);
+  // Returns whether a draft model must first read a prompt.
+  bool choose_drafted(std::span<Draft> drafts);
+  void run_draft(std::span<Draft> drafts);
+  // These two fill `started_`, and leave it empty if no pass is worth it.
+  void choose_round(std::span<Draft> drafts);
+  void start_round(std::span<Draft> drafts);
+  void read_round(std::span<Draft> drafts);
   void learn(const Draft& draft, const Chain& chain);
 
   Runner& runner_;
   std::optional<Drafter> drafter_;
   PassClock check_clock_;
+  PassClock plain_clock_;  // Of only those passes that have no guesses.
   PassClock draft_clock_;
+  std::function<double()> now_seconds_;
   bool is_timed_;
   bool insists_;
   GuessOdds odds_;
@@ -88,18 +112,25 @@ class Speculator {
   // Fading sums: what the tokens would have taken without guesses, and what they took.
   double plain_seconds_ = 0;
   double spent_seconds_ = 0;
-  size_t passes_since_draft_ = 0;
+  Allowance allowance_;
+  size_t checks_since_plain_ = 0;
+  // By the runner's count, which includes the passes that were made without asking for guesses.
+  PassId last_counted_ = 0;
+  PassId next_trial_ = 0;
+  PassId rests_until_ = 0;
 
   // The pass under way.
   std::vector<Chain> chains_;
   std::vector<Step> steps_;
-  std::vector<size_t> stepping_;  // The draft of each step.
+  Round unread_;
+  Round started_;  // After that one, whose guesses it takes on the GPU.
   size_t prompt_rows_ = 0;
   size_t rows_ = 0;
   size_t most_rows_ = 0;
   double token_seconds_ = 0;
   double draft_seconds_ = 0;
-  Stopwatch check_time_;
+  bool times_round_ = false;
+  double start_seconds_ = 0;  // Of the draft's oldest unread pass, and then of the check.
 };
 
 }  // namespace snug

@@ -79,7 +79,8 @@ Format Lowerer::piecewise_format(Id value) const {
 }
 
 BufferId Lowerer::new_buffer(Format format, uint32_t width, Slots slots) {
-  result_.buffers.push_back({format, width, node().is_narrow, slots});
+  // All of a draft's rows are logit rows.
+  result_.buffers.push_back({format, width, node().is_narrow || run().part == Part::draft, slots});
   lifetimes_.push_back({now_, now_});
   return static_cast<BufferId>(lifetimes_.size() - 1);
 }
@@ -176,7 +177,8 @@ uint64_t staged_plane_count(Format format) { return format == Format::f16_pair ?
 Lowered lower(const ModelDescription& model, const Matrices& matrices, const Programs& programs, Site site,
               RowLimits limits, bool has_bf16) {
   Lowerer lowerer(model, matrices, has_bf16);
-  for (const Part part : {Part::encoder, Part::decoder}) lowerer.add(programs.for_pass(part, 1, 1), site);
+  for (const Part part : {Part::encoder, Part::decoder, Part::draft})
+    lowerer.add(programs.for_pass(part, 1, 1), site);
   for (uint32_t stage = 0; model.vision && stage < model.encoder_stages.size(); ++stage)
     lowerer.add(programs.for_tower(stage, 1), site, stage);
   return std::move(lowerer).finish(limits);

@@ -223,16 +223,20 @@ void Matrices::add(const ModelDescription& model, const Packable& packable, Fuse
 Matrices::Matrices(const ModelDescription& model, const Packable& packable)
     : by_weight(model.weights.size(), kNone) {
   std::vector<uint32_t> uses(model.weights.size());
-  for_each_action<Linear>(
-      model, [&](const Linear& action, const Operation& /*operation*/) { ++uses[action.weight]; });
-  for_each_action<Lookup>(
-      model, [&](const Lookup& action, const Operation& /*operation*/) { ++uses[action.table]; });
+  // A draft from top bytes reads the decoder's matrices, fused as they are there.
+  const size_t stage_count = model.drafts_from_top_bytes ? model.first_draft_stage() : model.stage_count();
+  for (size_t index = 0; index < stage_count; ++index) {
+    for (const Operation& operation : model.stage(index).operations()) {
+      if (const auto* const linear = std::get_if<Linear>(&operation.action)) ++uses[linear->weight];
+      if (const auto* const lookup = std::get_if<Lookup>(&operation.action)) ++uses[lookup->table];
+    }
+  }
 
   const auto add_dense = [&](FusedMatrix matrix) {
     matrix.may_sort = true;
     add(model, packable, std::move(matrix));
   };
-  for (size_t index = 0; index < model.stage_count(); ++index) {
+  for (size_t index = 0; index < stage_count; ++index) {
     const std::vector<Operation>& operations = model.stage(index).operations();
     const StageFuser fuser(model, model.stage(index), uses);
     for (uint32_t step = 0; step < operations.size(); ++step) {

@@ -20,6 +20,7 @@ void lower(Lowerer& lowerer, const Lookup& action) {
 
 void lower(Lowerer& lowerer, const Linear& action) {
   ProductStep step{.matrix = lowerer.matrices.by_weight[action.weight]};
+  step.reads_top_bytes = lowerer.run().part == Part::draft && lowerer.model.drafts_from_top_bytes;
   const FusedMatrix& matrix = lowerer.matrices.all[step.matrix];
   step.x = lowerer.use(lowerer.staged(lowerer.input(0), format_for(matrix, lowerer.has_bf16)));
   if (matrix.may_sort) step.sorted_x = lowerer.new_buffer(Format::f16, matrix.inputs);

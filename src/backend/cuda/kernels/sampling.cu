@@ -161,7 +161,18 @@ SNUG_DEVICE float gumbel_noise(uint64_t bits) {
   return -logf(is_high ? -log1pf(-small) : -logf(small));
 }
 
-SNUG_DEVICE uint32_t draw(const RowQuery& query, const Row& row, float highest) {
+// The two highest scores that one thread has seen, as ranks.
+struct Leaders {
+  uint64_t first = rank_of(-INFINITY, 0);
+  uint64_t second = first;
+
+  SNUG_DEVICE void enter(float score, uint32_t token) {
+    second = larger(second, smaller(first, rank_of(score, token)));
+    first = larger(first, rank_of(score, token));
+  }
+};
+
+SNUG_DEVICE Leaders draw(const RowQuery& query, const Row& row, float highest) {
   const auto gap_of = [&](float logit) { return (logit - highest) * query.inverse_temperature; };
   float cutoff = -FLT_MAX;
   if (query.top_k > 0 && query.top_k < row.width)
@@ -181,16 +192,51 @@ SNUG_DEVICE uint32_t draw(const RowQuery& query, const Row& row, float highest) 
         });
   }
   cutoff = larger(cutoff, highest + query.least_gap);
-  float best_score = -INFINITY;
-  uint32_t best = 0;
+  Leaders own;
   row.for_each([&](uint32_t token, float logit) {
     // The noise lies between -3.7 and 36.8, so a token this far below the likeliest cannot win.
     if (logit < cutoff || gap_of(logit) < -41) return;
-    const float score = gap_of(logit) + gumbel_noise(noise_bits(query.noise_key, token));
-    if (score > best_score) best = token;
-    best_score = larger(best_score, score);
+    own.enter(gap_of(logit) + gumbel_noise(noise_bits(query.noise_key, token)), token);
   });
-  return token_in(across_block<kThreads>(rank_of(best_score, best), Highest()));
+  return own;
+}
+
+SNUG_DEVICE uint32_t winner_of(const Leaders& own) {
+  return token_in(across_block<kThreads>(own.first, Highest()));
+}
+
+SNUG_DEVICE bool is_steered(const RowQuery& query) {
+  return query.counted_length + query.history_length + query.bias_count + query.banned_count > 0 ||
+         query.allowed != nullptr;
+}
+
+// A guess needs no log-probability, so a greedy one takes a single sweep.
+SNUG_DEVICE void guess(const SampleArguments& in, const RowQuery& query, Row row, float* steered) {
+  row.width = smaller(row.width, query.token);
+  if (is_steered(query)) {
+    steer(in, query, row, steered);
+    row.logits = steered;
+  }
+  Leaders own;
+  float damage = 0;  // NaN if any logit is.
+  row.for_each([&](uint32_t token, float logit) {
+    own.enter(logit, token);
+    damage += limited(logit, 1) * 0;
+  });
+  uint64_t first = across_block<kThreads>(own.first, Highest());
+  const bool is_finite = across_block<kThreads>(damage, Sum()) == 0 && fabsf(value_in(first)) <= FLT_MAX;
+  const bool draws = is_finite && query.inverse_temperature != 0;
+  if (draws) {
+    own = draw(query, row, value_in(first));
+    first = across_block<kThreads>(own.first, Highest());
+  }
+  const uint64_t second = across_block<kThreads>(own.first == first ? own.second : own.first, Highest());
+  if (thread_number() != 0) return;
+  RowResult& result = in.results[query.logit_row];
+  result.is_finite = is_finite ? 1 : 0;
+  result.choice = {is_finite ? token_in(first) : 0, 0};
+  result.lead = (value_in(first) - value_in(second)) / (draws ? query.inverse_temperature : 1);
+  in.chosen[query.logit_row] = result.choice.token;
 }
 
 SNUG_KERNEL(kThreads, 1) sample(SNUG_ARGUMENTS SampleArguments in) {
@@ -198,6 +244,7 @@ SNUG_KERNEL(kThreads, 1) sample(SNUG_ARGUMENTS SampleArguments in) {
   const RowQuery& query = in.pass->queries[block_x()];
   const size_t offset = size_t{query.logit_row} * in.width;
   const Row row{in.logits + offset, in.width};
+  if (query.kind == RowQuery::Kind::guess) return guess(in, query, row, in.steered + offset);
   RowResult& result = in.results[query.logit_row];
   const bool writes = thread_number() == 0;
 
@@ -223,13 +270,12 @@ SNUG_KERNEL(kThreads, 1) sample(SNUG_ARGUMENTS SampleArguments in) {
   uint32_t token = query.token;
   if (query.kind == RowQuery::Kind::choice) {
     Row steered = row;
-    if (query.counted_length + query.history_length + query.bias_count + query.banned_count > 0 ||
-        query.allowed != nullptr) {
+    if (is_steered(query)) {
       steer(in, query, row, in.steered + offset);
       steered.logits = in.steered + offset;
       best = steered.best_below(UINT64_MAX);
     }
-    token = query.inverse_temperature == 0 ? token_in(best) : draw(query, steered, value_in(best));
+    token = query.inverse_temperature == 0 ? token_in(best) : winner_of(draw(query, steered, value_in(best)));
   }
   if (writes) result.choice = choice_of(token);
   if (writes) in.chosen[query.logit_row] = token;
