@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backend/cuda/kernels/code_kernels.h"
+#include "backend/cuda/kernels/draft_kernels.h"
 #include "backend/cuda/row_launches.h"
 #include "base/arithmetic.h"
 #include "graph/shard.h"
@@ -108,8 +109,11 @@ void launch(Launcher& launcher, const ProductStep& step) {
                  ReorderArguments{launcher.row_count(), positions_in(held.planes), matrix.inputs,
                                   launcher.target(step.x), x});
   }
-  const ProductKernel product =
-      product_kernel(matrix.form, launcher.tuning.tiling_for(launcher.rows()), !launcher.tuning.has_bf16);
+  const Tiling tiling = launcher.tuning.tiling_for(launcher.rows());
+  const bool is_turing = !launcher.tuning.has_bf16;
+  const bool reads_top_bytes = step.reads_top_bytes && matrix.form == Form::packed && tiling != Tiling::wide;
+  const ProductKernel product = reads_top_bytes ? top_bytes_product_kernel(tiling, is_turing)
+                                                : product_kernel(matrix.form, tiling, is_turing);
   const ProductArguments whole{launcher.row_count(),
                                held.planes,
                                x,
@@ -124,7 +128,8 @@ void launch(Launcher& launcher, const ProductStep& step) {
     return Launch(product.kernel, ceil_div(rows, product.tokens), ceil_div(planes.tiles, product.tiles),
                   for_piece(whole, planes, first_tile));
   };
-  if (home.tier_of(step.matrix) == Tier::vram ||
+  const Tier tier = home.tier_of(step.matrix);
+  if (tier == Tier::vram || (tier == Tier::split && reads_top_bytes) ||
       (home.is_readable(step.matrix) && launcher.rows() <= kMostRowsInPlace))
     return launcher.add(launch_for(held.planes, 0));
   launcher.convey({step.matrix, launcher.is_narrow()},
