@@ -4,6 +4,8 @@
 #include "api/generator.h"
 #include "cli/commands.h"
 #include "cli/reports.h"
+#include "engine/speculation/pass_timing.h"
+#include "plan/guess_forecast.h"
 
 namespace snug::cli {
 namespace {
@@ -74,6 +76,43 @@ Phase make_phase(const Model& model, const MachineLimits& limits, uint64_t token
   return phase;
 }
 
+struct DraftTimes {
+  double bits;
+  uint32_t guesses;
+  double draft_seconds;
+  double check_seconds;
+};
+
+// Of the size that the plan chose. These hold for any weights, whereas made-up ones say nothing of
+// acceptance.
+std::optional<DraftTimes> time_drafting(Model& model, uint32_t prompt_tokens) {
+  const SpeculativePlan& planned = model.planned();
+  if (!planned.has_draft()) return std::nullopt;
+  Runner& runner = model.engine().runner();
+  Runner* const other = model.engine().draft_runner();
+  Runner& drafter = other != nullptr ? *other : runner;
+  const uint32_t context = drafter.plan().context_tokens;
+  const uint32_t guesses = std::min(std::max(planned.forecast.guesses, 1U), runner.plan().logit_rows - 1);
+  if (guesses == 0 || guesses + 1 >= context) return std::nullopt;
+  prompt_tokens = std::min(prompt_tokens, context - guesses - 1);
+  return DraftTimes{
+      planned.method == GuessMethod::self ? draft_bits(drafter.model())
+                                          : drafter.model().main_encoding().bits,
+      guesses,
+      time_draft_pass(drafter, other != nullptr ? Part::decoder : Part::draft, prompt_tokens, guesses),
+      time_check_pass(runner, prompt_tokens, guesses)};
+}
+
+Json with_times(const Json& counts, const std::optional<DraftTimes>& times) {
+  if (!times) return counts;
+  Json::Object report = counts.object();
+  report.insert(report.end(), {{"draft_bits", times->bits},
+                               {"draft_tokens", times->guesses},
+                               {"draft_pass_seconds", times->draft_seconds},
+                               {"verify_pass_seconds", times->check_seconds}});
+  return report;
+}
+
 }  // namespace
 
 void execute(const BenchCommand& command, Terminal& terminal) {
@@ -100,6 +139,7 @@ void execute(const BenchCommand& command, Terminal& terminal) {
                         .generation = GenerationSettings()};
   prompt = model.load_for(request);
   const MachineLimits limits = model.engine().measure_limits();
+  const std::optional<DraftTimes> drafting = time_drafting(model, prompt_tokens);
   const Answer answer =
       Generator(model).generate(request, std::move(prompt), [](std::string_view, std::optional<TokenId>) {});
 
@@ -117,7 +157,7 @@ void execute(const BenchCommand& command, Terminal& terminal) {
          {"limits", Json::Object{{"ram_bytes_per_second", limits.bandwidths.ram_bytes_per_second},
                                  {"disk_bytes_per_second", limits.bandwidths.disk_bytes_per_second},
                                  {"flops", limits.flops}}},
-         {"speculation", speculation_report(model)},
+         {"speculation", with_times(speculation_report(model), drafting)},
          {"memory", memory_report(model)}});
     return;
   }
@@ -130,6 +170,11 @@ void execute(const BenchCommand& command, Terminal& terminal) {
   for (const Phase::Limit& limit : decode.limits) heading += fmt::format("{:>12}", limit.name);
   Terminal::print(heading + "   bound by\n");
   Terminal::print(prefill.row("prefill") + decode.row("decode"));
+  if (drafting) {
+    Terminal::print(
+        fmt::format("\nA pass of the draft takes {:.2f} ms, and one that checks {} guesses {:.2f} ms.\n",
+                    1e3 * drafting->draft_seconds, drafting->guesses, 1e3 * drafting->check_seconds));
+  }
 }
 
 }  // namespace snug::cli

@@ -74,6 +74,20 @@ std::vector<MatrixCopy> choose_copy_bits(const ModelDescription& model, std::spa
   return copies;
 }
 
+std::vector<MatrixCopy> even_copies(const ModelDescription& model, const Encoding& encoding) {
+  std::vector<MatrixCopy> copies;
+  uint64_t true_bytes = 0;
+  for (const WeightId id : copyable_matrices(model)) {
+    const Weight& matrix = model.weights[id];
+    const bool has_outliers = model.makes_logits(id) && has_biased_last_norm(model);
+    const bool is_rounded = can_requantise_as(matrix, encoding) && !has_outliers;
+    if (!is_rounded && matrix.groups) return {};  // Its scales are the true matrix's.
+    copies.push_back({id, is_rounded ? &encoding : matrix.encoding});
+    true_bytes += matrix.encoded_bytes(matrix.line_count());
+  }
+  return bytes_of(model, copies) <= true_bytes / 4 * 3 ? copies : std::vector<MatrixCopy>();
+}
+
 CopySize size_of_copy(const ModelDescription& model) {
   uint64_t bytes = 0;
   uint64_t count = 0;

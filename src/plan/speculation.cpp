@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "plan/copy_bits.h"
+#include "plan/gpu_drafts.h"
+#include "plan/guess_forecast.h"
 
 namespace snug {
 namespace {
@@ -16,39 +19,38 @@ constexpr uint64_t kKeptBytesPerWeight = kKiB;  // The description without the c
 // A copy displaces true weights for good, so `automatic` wants a clear lead, even with a fast disk.
 constexpr Bandwidths kFastDisk = {kTypicalBandwidths.ram_bytes_per_second, 5e9};
 constexpr double kLeastCopyLead = 1.4;
+// For a draft that displaces nothing, and so can be set aside at no cost.
+constexpr double kLeastFreeDraftLead = 1.15;
 // What rows for guesses may cost a run in which nothing is guessed.
 constexpr double kMostRowLoss = 1.02;
-
-// The share of tokens on which a copy agrees with a trained model.
-double agreement(double bits_per_weight) { return 1 - 0.15 * std::pow(0.55, bits_per_weight - 4.5); }
+// A copy in RAM is judged as if it were wrong so many times as often.
+constexpr double kCaution = 1.5;
 
 class SpeculationPlanner {
  public:
   SpeculationPlanner(PlanRequest request, Speculate wish)
       : request_(std::move(request)), model_(*request_.models[0].model), wish_(wish) {
     if (!can_speculate(model_)) wish_ = Speculate::off;
-    if (wish_ == Speculate::self && !can_copy()) wish_ = Speculate::lookup;
+    if (wish_ == Speculate::self && !has_own_kernels() && !can_draft_for_itself(model_))
+      wish_ = Speculate::lookup;
     if (wish_ != Speculate::automatic) request_.models.resize(1);
     if (has_draft()) size_draft(request_.models[1]);
   }
 
   [[nodiscard]] uint64_t smallest() const {
-    if (wish_ != Speculate::self) return smallest_budget_bytes(with_rows(fewest_rows()));
     const PlanRequest request = with_rows(fewest_rows());
+    if (wish_ != Speculate::self) return smallest_budget_bytes(request);
+    if (has_own_kernels()) return smallest_on_gpus(request);
     const bool on_gpus = fits_on_gpus(request);
     const ModelDescription copied = copy_within(matrices_to_copy(request, on_gpus), 0, on_gpus);
     return smallest_budget_bytes(for_copy(request, copied, on_gpus));
   }
 
   [[nodiscard]] std::optional<SpeculativePlan> best(uint64_t budget_bytes) const {
-    if (wish_ == Speculate::automatic && !has_draft()) return automatic(budget_bytes);
-    for (uint32_t rows = most_rows(budget_bytes, true);; rows = std::max(rows / 2, fewest_rows())) {
-      const PlanRequest request = with_rows(rows);
-      std::optional<SpeculativePlan> plan = wish_ == Speculate::self
-                                                ? with_copy(request, budget_bytes, fits_on_gpus(request))
-                                                : without_copy(request, budget_bytes);
-      if (plan || rows == fewest_rows()) return plan;
-    }
+    std::optional<SpeculativePlan> plan =
+        wish_ == Speculate::automatic && !has_draft() ? automatic(budget_bytes) : as_asked(budget_bytes);
+    if (plan && plan->has_draft()) plan->forecast = forecast(*plan, 1);
+    return plan;
   }
 
  private:
@@ -56,9 +58,8 @@ class SpeculationPlanner {
 
   [[nodiscard]] bool has_draft() const { return request_.models.size() > 1; }
 
-  [[nodiscard]] bool can_copy() const {
-    return can_draft_for_itself(model_) &&
-           (request_.gpus.gpus.empty() || request_.gpus.costs->traits().takes_parts);
+  [[nodiscard]] bool has_own_kernels() const {
+    return !request_.gpus.gpus.empty() && request_.gpus.costs->traits().finishes_passes;
   }
 
   void size_draft(ModelDemand& draft) const {
@@ -92,6 +93,7 @@ class SpeculationPlanner {
   [[nodiscard]] PlanRequest with_rows(uint32_t rows) const {
     PlanRequest request = request_;
     request.models[0].workload.guess_rows += rows;
+    if (has_draft()) place_draft_model(request);
     return request;
   }
 
@@ -99,7 +101,10 @@ class SpeculationPlanner {
                                                             uint64_t budget_bytes) const {
     std::optional<Plan> plan = make_plan(request, budget_bytes);
     if (!plan) return std::nullopt;
-    if (has_draft()) return SpeculativePlan{std::move(*plan), GuessMethod::draft_model};
+    if (has_draft()) {
+      count_draft_model(*plan);
+      return SpeculativePlan{std::move(*plan), GuessMethod::draft_model};
+    }
     const bool has_rows = wish_ != Speculate::off && plan->models[0].logit_rows > 1;
     return SpeculativePlan{std::move(*plan), has_rows ? GuessMethod::lookup : GuessMethod::off};
   }
@@ -183,35 +188,119 @@ class SpeculationPlanner {
     return narrow;
   }
 
-  // For the workload's typical request, with as many at once as it allows. Looking up is taken to find
-  // nothing.
-  [[nodiscard]] double request_seconds(const SpeculativePlan& candidate) const {
-    const ModelDescription& model = candidate.with_copy ? *candidate.with_copy : model_;
-    const ModelPlan& placed = candidate.plan.models[0];
-    const auto cost_of = [&](Part part) {
-      return PassCost(model, part, placed, request_.gpus, request_.threads, kFastDisk);
-    };
-    const PassCost check = cost_of(Part::decoder);
-    const uint32_t sequences = workload().concurrency;
-    const uint32_t chunk = std::min(placed.pass_rows, workload().prompt_tokens);
-    double start_seconds = cost_of(model.has_encoder() ? Part::encoder : Part::decoder).seconds(chunk) *
-                           static_cast<double>(ceil_div(workload().prompt_tokens, chunk));
-    double token_seconds = check.seconds(sequences);
-    if (candidate.with_copy) {
-      const double draft_seconds = cost_of(Part::draft).seconds(sequences);
-      const double chance = agreement(size_of_copy(model).bits_per_weight);
-      double tokens = 1;
-      for (uint32_t guesses = 1; guesses <= kMostGuesses && sequences * (guesses + 1) <= placed.logit_rows;
-           ++guesses) {
-        tokens += std::pow(chance, guesses);
-        token_seconds =
-            std::min(token_seconds,
-                     (check.seconds(size_t{sequences} * (guesses + 1)) + guesses * draft_seconds) / tokens);
-      }
-      // Making the copy takes about a pass. A server does that once for all its requests.
-      if (!workload().pool_tokens) start_seconds += check.seconds(1);
+  // Room for the first draft that the GPUs can run at all, or else for looking up.
+  [[nodiscard]] uint64_t smallest_on_gpus(const PlanRequest& request) const {
+    const uint64_t plain_bytes = smallest_budget_bytes(request);
+    SelfDrafts drafts(model_, *request.gpus.costs);
+    while (const std::shared_ptr<const ModelDescription> model = drafts.next()) {
+      const PlanRequest own = for_copy(request, *model, !model->drafts_from_top_bytes);
+      if (runs_self_draft(*model, gpu_plan(own))) return std::max(plain_bytes, smallest_budget_bytes(own));
     }
+    return plain_bytes;
+  }
+
+  // The fastest draft that snug's own kernels can make of the model, of those that are wanted.
+  template <typename Wanted>
+  [[nodiscard]] std::optional<SpeculativePlan> drafting_on_gpus(const PlanRequest& request,
+                                                                uint64_t budget_bytes, uint32_t sequences,
+                                                                const Wanted& is_wanted) const {
+    std::optional<SpeculativePlan> best;
+    double best_seconds = HUGE_VAL;
+    double last_copy_seconds = HUGE_VAL;
+    SelfDrafts drafts(model_, *request.gpus.costs);
+    while (const std::shared_ptr<const ModelDescription> model = drafts.next()) {
+      const bool is_copy = !model->drafts_from_top_bytes;
+      std::optional<SpeculativePlan> candidate;
+      if (std::optional<Plan> plan = make_plan(for_copy(request, *model, is_copy), budget_bytes);
+          plan && runs_self_draft(*model, plan->models[0].gpu))
+        candidate = {std::move(*plan), GuessMethod::self, model};
+      const double seconds = candidate ? request_seconds(*candidate, sequences) : HUGE_VAL;
+      if (is_copy && seconds >= std::exchange(last_copy_seconds, seconds))
+        break;  // Wider ones are worse still.
+      if (!candidate || seconds >= best_seconds || !is_wanted(*candidate, seconds)) continue;
+      best_seconds = seconds;
+      best = std::move(candidate);
+    }
+    return best;
+  }
+
+  [[nodiscard]] std::optional<SpeculativePlan> as_asked(uint64_t budget_bytes) const {
+    for (uint32_t rows = most_rows(budget_bytes, true);; rows = std::max(rows / 2, fewest_rows())) {
+      const PlanRequest request = with_rows(rows);
+      std::optional<SpeculativePlan> plan;
+      if (wish_ != Speculate::self) {
+        plan = without_copy(request, budget_bytes);
+      } else if (has_own_kernels()) {
+        plan =
+            drafting_on_gpus(request, budget_bytes, 1,
+                             [](const SpeculativePlan& /*candidate*/, double /*seconds*/) { return true; });
+        if (!plan && rows == fewest_rows())
+          return SpeculationPlanner(request_, Speculate::lookup).best(budget_bytes);
+      } else {
+        plan = with_copy(request, budget_bytes, fits_on_gpus(request));
+      }
+      if (plan || rows == fewest_rows()) return plan;
+    }
+  }
+
+  [[nodiscard]] const ModelDescription& model_of(const SpeculativePlan& candidate) const {
+    return candidate.with_copy ? *candidate.with_copy : model_;
+  }
+
+  [[nodiscard]] PassCost cost_of(const SpeculativePlan& candidate, Part part) const {
+    return {model_of(candidate), part, candidate.plan.models[0], request_.gpus, request_.threads, kFastDisk};
+  }
+
+  // For a candidate with a draft.
+  [[nodiscard]] GuessForecast forecast(const SpeculativePlan& candidate, uint32_t sequences) const {
+    const PassCost check = cost_of(candidate, Part::decoder);
+    const uint32_t rows = candidate.plan.models[0].logit_rows;
+    if (!candidate.with_copy) {
+      const PassCost draft(*request_.models[1].model, Part::decoder, candidate.plan.models[1], request_.gpus,
+                           request_.threads, kFastDisk);
+      return forecast_guessing(check, draft, kDraftModelAgreement, sequences, rows);
+    }
+    const double chance = 1 - (1 - agreement(*candidate.with_copy)) * (has_own_kernels() ? 1 : kCaution);
+    return forecast_guessing(check, cost_of(candidate, Part::draft), chance, sequences, rows);
+  }
+
+  // For the workload's typical request, with so many at once. Looking up is taken to find nothing.
+  [[nodiscard]] double request_seconds(const SpeculativePlan& candidate, uint32_t sequences) const {
+    const PassCost check = cost_of(candidate, Part::decoder);
+    const uint32_t chunk = std::min(candidate.plan.models[0].pass_rows, workload().prompt_tokens);
+    double start_seconds =
+        cost_of(candidate, model_.has_encoder() ? Part::encoder : Part::decoder).seconds(chunk) *
+        static_cast<double>(ceil_div(workload().prompt_tokens, chunk));
+    // Making a copy takes about a pass. A server does that once for all its requests.
+    if (size_of_copy(model_of(candidate)).bytes > 0 && !workload().pool_tokens)
+      start_seconds += check.seconds(1);
+    const double token_seconds =
+        candidate.has_draft() ? forecast(candidate, sequences).token_seconds : check.seconds(sequences);
     return start_seconds + token_seconds * (workload().new_tokens - 1);
+  }
+
+  // With as many at once as the workload allows.
+  [[nodiscard]] double request_seconds(const SpeculativePlan& candidate) const {
+    return request_seconds(candidate, workload().concurrency);
+  }
+
+  // A draft in spare VRAM is judged by a lone client, since it costs a crowd nothing.
+  [[nodiscard]] std::optional<SpeculativePlan> automatic_on_gpus(const SpeculativePlan& plain,
+                                                                 const PlanRequest& request,
+                                                                 uint64_t budget_bytes) const {
+    const GpuPlan& without = plain.plan.models[0].gpu;
+    if (!without.is_used() || without.overflows(model_) || without.team.is_used()) return std::nullopt;
+    const bool is_short = without.exceeds_vram(model_);
+    const uint32_t sequences = is_short ? workload().concurrency : 1;
+    const double plain_seconds = request_seconds(plain, sequences);
+    return drafting_on_gpus(
+        request, budget_bytes, sequences, [&](const SpeculativePlan& candidate, double seconds) {
+          const GpuPlan& gpu = candidate.plan.models[0].gpu;
+          const bool exceeds_vram = gpu.exceeds_vram(model_of(candidate));
+          const bool displaces = gpu.holds_copy && exceeds_vram;
+          return (is_short || !exceeds_vram) &&
+                 seconds * (displaces ? kLeastCopyLead : kLeastFreeDraftLead) <= plain_seconds;
+        });
   }
 
   [[nodiscard]] std::optional<SpeculativePlan> automatic(uint64_t budget_bytes) const {
@@ -220,7 +309,8 @@ class SpeculationPlanner {
     const double plain_seconds = request_seconds(*best);
     const ModelPlan& plain = best->plan.models[0];
     const bool overflows = plain.gpu.is_used() && plain.gpu.overflows_beyond_experts(model_);
-    const bool streams = plain.streamed_bytes_per_pass > 0 || overflows;
+    const bool streams =
+        plain.streamed_bytes_per_pass > 0 || overflows || plain.gpu.link_bytes_per_pass() > 0;
     const uint32_t most = most_rows(budget_bytes, streams);
     for (uint32_t rows = most; rows > 0; rows /= 2) {
       std::optional<SpeculativePlan> plan = without_copy(with_rows(rows), budget_bytes);
@@ -231,9 +321,14 @@ class SpeculationPlanner {
       break;
     }
     // More rows meet more experts, so checking a mixture's guesses is never nearly free.
-    if (!streams || !model_.mixtures.empty() || !can_copy()) return best;
-    double seconds_to_beat = plain_seconds / kLeastCopyLead;
+    if (!model_.mixtures.empty()) return best;
     const PlanRequest request = with_rows(most);
+    if (has_own_kernels()) {
+      std::optional<SpeculativePlan> drafting = automatic_on_gpus(*best, request, budget_bytes);
+      return drafting ? std::move(drafting) : std::move(best);
+    }
+    if (!streams || !can_draft_for_itself(model_)) return best;
+    double seconds_to_beat = plain_seconds / kLeastCopyLead;
     for (const bool on_gpus : {false, true}) {
       if (on_gpus && !(overflows && fits_on_gpus(request))) continue;
       std::optional<SpeculativePlan> plan = with_copy(request, budget_bytes, on_gpus);

@@ -5,6 +5,10 @@
 
 namespace snug {
 
+size_t PassClock::size_of(size_t rows) {
+  return std::min<size_t>(std::lround(std::log2(static_cast<double>(rows))), kSizes - 1);
+}
+
 double PassClock::seconds(size_t rows) const {
   const double size = std::min(std::log2(static_cast<double>(rows)), kSizes - 1.0);
   const size_t below = std::min(static_cast<size_t>(size), kSizes - 2);
@@ -22,7 +26,7 @@ double PassClock::row_seconds(size_t rows) const {
 void PassClock::record(size_t rows, double seconds) {
   constexpr double kLearningRate = 0.3;
   constexpr double kForgettingRate = 0.005;
-  const size_t size = std::min<size_t>(std::lround(std::log2(static_cast<double>(rows))), kSizes - 1);
+  const size_t size = size_of(rows);
   const double error = std::max(seconds, 1e-9) / this->seconds(rows);
   const double step = std::pow(std::clamp(error, 0.5, 2.0), is_timed_[size] ? kLearningRate : 1);
   if (last_size_ == kSizes) {
