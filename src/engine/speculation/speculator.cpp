@@ -14,6 +14,7 @@ constexpr size_t kPassesBetweenTrials = 64;
 // Until then a GPU runs ahead, but stops this often to see whether the crowd has thinned.
 constexpr size_t kRestPasses = 32;
 constexpr size_t kChecksBetweenPlainPasses = 64;
+constexpr double kDoubt = 0.2;  // The share of a token's time by which an expected saving may be wrong.
 
 double as_number(size_t count) { return static_cast<double>(count); }
 
@@ -182,8 +183,8 @@ bool Speculator::choose_drafted(std::span<Draft> drafts) {
       continue;
     const size_t unread_tokens = drafter_->rewind_to_known(draft);
     const double reading_seconds = unread_tokens > 1 ? draft_clock_.seconds(unread_tokens) : 0;
-    // Reading must be repaid by half the rest of the answer, or else come out of the allowance.
-    if (reading_seconds <= as_number(draft.tokens.size() - draft.known) * saving / 2) {
+    // Reading must be repaid by the rest of the answer, beyond doubt, or else come out of the allowance.
+    if (reading_seconds <= as_number(draft.tokens.size() - draft.known) * (saving - kDoubt * plain_seconds)) {
       reads_prompt = reads_prompt || (unread_tokens > kFewestPassRows && unread_tokens + 1 >= draft.known);
     } else if (reading_seconds <= spare_seconds) {
       spare_seconds -= reading_seconds;
