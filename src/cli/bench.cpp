@@ -50,23 +50,26 @@ Phase make_phase(const Model& model, const MachineLimits& limits, uint64_t token
   double operations = 0;
   double bytes = 0;
   double streamed_bytes = 0;
-  for (const Graph& stage : description.stages) {
-    const bool is_head = &stage == &description.stages.back();
-    for (const Operation& operation : stage.operations()) {
-      const auto* const linear = std::get_if<Linear>(&operation.action);
-      if (linear == nullptr) continue;
-      const Weight& weight = description.weights[linear->weight];
-      const Placement& placement = plan.placements[linear->weight];
-      const uint64_t streamed_lines = placement.line_count - placement.resident_lines();
-      const double weights =
-          static_cast<double>(placement.line_count) * (weight.input_major ? weight.outputs : weight.inputs);
-      const uint64_t reads = is_head ? logit_rows : passes;
-      operations += 2 * weights * static_cast<double>(is_head ? logit_rows : tokens);
-      bytes += static_cast<double>(cpu_costs::read_bytes(weight, placement) * reads);
-      streamed_bytes += static_cast<double>(streamed_lines * weight.line_bytes() * reads);
-    }
+  const auto rows = static_cast<uint32_t>(ceil_div(tokens, passes));
+  const double miss_share = static_cast<double>(plan.uncached_expert_bytes) /
+                            static_cast<double>(std::max<uint64_t>(plan.expert_bytes_on_disk, 1));
+  for (WeightId id = 0; id < description.weights.size(); ++id) {
+    const Weight& weight = description.weights[id];
+    if (weight.role != WeightRole::matrix || weight.in_encoder || weight.is_copy || weight.in_mtp) continue;
+    const bool is_head = !weight.mixture && description.makes_logits(id);
+    const Placement& placement = plan.placements[id];
+    const uint64_t streamed_lines = placement.line_count - placement.resident_lines();
+    const double weights =
+        static_cast<double>(placement.line_count) * (weight.input_major ? weight.outputs : weight.inputs);
+    const double reads =
+        static_cast<double>(is_head ? logit_rows : passes) * description.chance_of_use(weight, rows);
+    operations +=
+        2 * weights * static_cast<double>(is_head ? logit_rows : tokens) * description.chance_of_use(weight);
+    bytes += static_cast<double>(cpu_costs::read_bytes(weight, placement)) * reads;
+    streamed_bytes +=
+        static_cast<double>(streamed_lines * weight.line_bytes()) * reads * (weight.mixture ? miss_share : 1);
   }
-  if (ceil_div(tokens, passes) >= plan.gpu.stream_from_rows) operations = 0;
+  if (rows >= plan.gpu.stream_from_rows) operations = 0;
   Phase phase{static_cast<double>(tokens),
               seconds,
               {{"ram", bytes / limits.bandwidths.ram_bytes_per_second},
