@@ -182,7 +182,9 @@ def _speed(case: str, load: Load, least: int) -> Target:
 
 def crowds(args: argparse.Namespace) -> Iterator[Target]:
     schema = {"response_format": {"type": "json", "value": RECORDS}}
-    with serve([args.snug, "serve", args.model]) as server, watching_health(server) as health:
+    # Where fewer run at once than there are clients, the others wait.
+    command = [args.snug, "serve", args.model, "--max-queue", 512]
+    with serve(command) as server, watching_health(server) as health:
         speeds = {}
         for clients, least in _CROWD_SPEEDS.items():
             load = run_load(server, lambda: _request(args), args.seconds, clients)
