@@ -11,6 +11,8 @@ namespace snug {
 class Allowance {
  public:
   [[nodiscard]] double passes() const { return is_overdrawn_ ? 0 : passes_; }
+  // What may be spent with no gain in sight.
+  [[nodiscard]] double trial_passes() const { return std::min(passes(), kUsualPasses); }
 
   void earn(uint64_t plain_passes) {
     passes_ = std::max(passes_, std::min(passes_ + kShare * static_cast<double>(plain_passes), kUsualPasses));

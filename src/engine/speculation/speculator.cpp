@@ -174,7 +174,8 @@ bool Speculator::choose_drafted(std::span<Draft> drafts) {
 
   times_round_ = is_timed_;
   bool reads_prompt = false;
-  double spare_seconds = allowance_.passes() * plain_pass_seconds(1) - draft_clock_.seconds(count);
+  double spare_seconds =
+      std::max(allowance_.trial_passes() * plain_pass_seconds(1) - draft_clock_.seconds(count), 0.0);
   for (size_t index = 0; index < count; ++index) {
     Draft& draft = drafts[index];
     Chain& chain = chains_[index];
