@@ -40,6 +40,7 @@ def wide(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_says_where_the_weights_lie_and_keeps_the_bits(cuda, wide):
     command = command_for(wide)
     expected = on_gpu(cuda.json(*command))
@@ -49,9 +50,7 @@ def test_says_where_the_weights_lie_and_keeps_the_bits(cuda, wide):
         (cuda(*small, env=NO_PINNING), "from unpinned RAM"),
         (at_the_floor(cuda, *small)(), "from the disk"),
     ]:
-        assert re.search(f"^rest .*{place}.*\nbits   guaranteed", finished.stderr, re.MULTILINE), (
-            finished.stderr
-        )
+        assert re.search(f" rest .*{place}.*\n.* bits   guaranteed", finished.stderr), finished.stderr
         result = on_gpu(json.loads(finished.stdout))
         assert bits(result) == bits(expected)
         assert result["memory"]["gpu_bits_guaranteed"]

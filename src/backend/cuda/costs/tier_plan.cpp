@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/cuda/costs/state_frames.h"
 #include "backend/cuda/costs/tiers.h"
 #include "base/arena.h"
 
 namespace snug::cuda {
 namespace {
 
-// The ring takes at most one part in so many of the VRAM that weights could have. What comes from the disk is
+// While weights wait for VRAM, state takes at most one part in so many of it.
+constexpr uint64_t kStateShare = 4;
+// Likewise the ring. What comes from the disk is
 // read more than once if it is cut, so it then gets more.
 constexpr uint64_t kRingShare = 48;
 constexpr uint64_t kDiskRingShare = 16;
@@ -52,7 +55,7 @@ class SitePlanner {
  public:
   SitePlanner(const ModelDescription& model, const Matrices& matrices,
               const std::vector<uint64_t>& bytes_by_weight, Site site, GpuPlan& plan)
-      : model_(model), plan_(plan), share_(plan.gpus[site]) {
+      : model_(model), site_(site), plan_(plan), share_(plan.gpus[site]) {
     std::map<WeightId, Unit> by_weight;
     for (const FusedMatrix& matrix : matrices.all) {
       const WeightId first = matrix.bands[0].weight;
@@ -69,19 +72,31 @@ class SitePlanner {
       units_.push_back(std::move(unit));
     }
     std::ranges::sort(units_, {}, &Unit::rank);
-  }
-
-  // By how much it exceeds its VRAM. Never 0.
-  [[nodiscard]] uint64_t excess_bytes() const {
-    uint64_t bytes = share_.planned_bytes();
-    for (const Unit& unit : units_) bytes += unit.whole_bytes;
-    return std::max<uint64_t>(less(bytes, share_.budget_bytes), 1);
-  }
-
-  void plan(uint64_t ram_bytes) {
-    share_.ring_bytes = least_ring_bytes_;
-    share_.scratch_bytes += least_ring_bytes_;
+    share_.scratch_bytes += share_.ring_bytes;
+    const uint64_t least_bytes = least_state_bytes(model, plan, site);
+    other_state_bytes_ = less(share_.state_bytes, least_bytes);
+    share_.state_bytes = least_bytes;
     vram_bytes_ = less(share_.budget_bytes, share_.planned_bytes());
+  }
+
+  // By how much what is still to be placed exceeds its VRAM.
+  [[nodiscard]] uint64_t excess_bytes() const {
+    uint64_t bytes = other_state_bytes_;
+    for (const Unit& unit : units_) bytes += unit.whole_bytes;
+    return less(bytes, vram_bytes_);
+  }
+
+  // State cannot come from the disk, so it has the first claim on VRAM if RAM is short.
+  void plan_state(uint64_t ram_bytes) {
+    const uint64_t fair_bytes =
+        std::max(vram_bytes_ / kStateShare, less(vram_bytes_, bytes_of(Use::token) + bytes_of(Use::prompt)));
+    const uint64_t least_bytes = share_.state_bytes;
+    place_state(model_, site_, least_bytes + (excess_bytes() > ram_bytes ? vram_bytes_ : fair_bytes), plan_);
+    vram_bytes_ -= share_.state_bytes - least_bytes;
+    other_state_bytes_ = 0;
+  }
+
+  void plan_weights(uint64_t ram_bytes) {
     ram_bytes_ = round_down(ram_bytes, Arena::kAlignmentBytes);
     widen_ring();
     place(Use::token);
@@ -108,8 +123,8 @@ class SitePlanner {
     unit.may_lie_in_ram = plan_.may_pin || (!is_stack && unit.use != Use::table);
     // A prompt would read a stack in RAM many times. The head is too large to fit into the last gap.
     unit.rank.first = unit.whole_bytes < kSmallMatrixBytes || is_stack ? 0 : unit.is_head ? 1 : 2;
-    least_ring_bytes_ =
-        std::max({least_ring_bytes_, least_piece_bytes(as_held_in(Tier::disk, matrix), Tier::disk),
+    share_.ring_bytes =
+        std::max({share_.ring_bytes, least_piece_bytes(as_held_in(Tier::disk, matrix), Tier::disk),
                   (is_stack ? 1 : 2) * least_piece_bytes(matrix, Tier::ram)});
   }
 
@@ -194,11 +209,12 @@ class SitePlanner {
   }
 
   const ModelDescription& model_;
+  Site site_;
   GpuPlan& plan_;
   GpuShare& share_;
   std::vector<Unit> units_;
-  uint64_t least_ring_bytes_ = 0;
-  uint64_t vram_bytes_ = 0;  // These two are what is left.
+  uint64_t other_state_bytes_ = 0;  // Beyond the least that VRAM must hold.
+  uint64_t vram_bytes_ = 0;         // These two are what is left.
   uint64_t ram_bytes_ = 0;
 };
 
@@ -208,20 +224,22 @@ void plan_tiers(const ModelDescription& model, const Matrices& matrices,
                 const std::vector<uint64_t>& bytes_by_weight, const GpuRequest& request, GpuPlan& plan) {
   plan.tiers.assign(model.weights.size(), Tier::vram);
   std::vector<SitePlanner> planners;
-  uint64_t excess_bytes = 0;
   for (Site site = 0; site < std::ssize(plan.gpus); ++site) {
     if (!plan.gpus[site].is_used()) continue;
     const double rate = request.gpus[site].link_bytes_per_second;
     plan.link_bytes_per_second = planners.empty() ? rate : std::min(rate, plan.link_bytes_per_second);
-    excess_bytes += planners.emplace_back(model, matrices, bytes_by_weight, site, plan).excess_bytes();
+    planners.emplace_back(model, matrices, bytes_by_weight, site, plan);
   }
-  // Each takes its part of the RAM that is left, so what one does not need passes to those after it.
-  for (SitePlanner& planner : planners) {
-    const uint64_t own_bytes = planner.excess_bytes();
-    const auto left_bytes = static_cast<double>(less(request.mappable_bytes, plan.mapped_bytes()));
-    planner.plan(static_cast<uint64_t>(left_bytes *
-                                       (static_cast<double>(own_bytes) / static_cast<double>(excess_bytes))));
-    excess_bytes -= own_bytes;
+  // Each is offered its part of the RAM that is left, so what one does not take passes to those after it.
+  for (const auto step : {&SitePlanner::plan_state, &SitePlanner::plan_weights}) {
+    for (auto own = planners.begin(); own != planners.end(); ++own) {
+      double all_bytes = 0;
+      for (auto other = own; other != planners.end(); ++other)
+        all_bytes += static_cast<double>(other->excess_bytes() + 1);
+      const double share = static_cast<double>(own->excess_bytes() + 1) / all_bytes;
+      const auto left_bytes = static_cast<double>(less(request.mappable_bytes, plan.mapped_bytes()));
+      ((*own).*step)(static_cast<uint64_t>(left_bytes * share));
+    }
   }
 }
 
