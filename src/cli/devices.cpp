@@ -11,12 +11,14 @@ const char* name_of(GpuKind kind) {
 
 Json gpu_report(const gpu::SurveyedGpu& gpu) {
   const auto if_found = [&](const auto& value_of) { return gpu.found ? Json(value_of(*gpu.found)) : Json(); };
-  return Json::Object{{"name", gpu.name},
-                      {"kind", if_found([](const auto& found) { return name_of(found.kind); })},
-                      {"total_bytes", if_found([](const auto& found) { return found.total_bytes; })},
-                      {"free_bytes", if_found([](const auto& found) { return found.free_bytes; })},
-                      {"usable", gpu.is_usable()},
-                      {"reason", gpu.is_usable() ? Json() : Json(gpu.why_unusable)}};
+  return Json::Object{
+      {"name", gpu.name},
+      {"kind", if_found([](const auto& found) { return name_of(found.kind); })},
+      {"total_bytes", if_found([](const auto& found) { return found.total_bytes; })},
+      {"free_bytes", if_found([](const auto& found) { return found.free_bytes; })},
+      {"link_bytes_per_second", gpu.link_bytes_per_second ? Json(*gpu.link_bytes_per_second) : Json()},
+      {"usable", gpu.is_usable()},
+      {"reason", gpu.is_usable() ? Json() : Json(gpu.why_unusable)}};
 }
 
 std::string gpu_lines(const gpu::SurveyedGpu& gpu, size_t number) {
