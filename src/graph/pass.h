@@ -94,8 +94,8 @@ class WeightSource {
   virtual ~WeightSource() = default;
 
   [[nodiscard]] virtual const float* vector(WeightId weight) const = 0;
-  // All of a weight, in the back end's own layout, if none of it ever has to be read. Otherwise empty.
-  [[nodiscard]] virtual std::span<const std::byte> resident_block(WeightId /*weight*/) const { return {}; }
+  // Whether none of it ever has to be read, and so it is one tile.
+  [[nodiscard]] virtual bool holds_whole(WeightId /*weight*/) const { return false; }
   // Queues the matrix's tiles for reading, after those already queued.
   virtual void prefetch(WeightId weight) = 0;
   // The tile that starts at `first_line`, which is 0 or the end of another tile. Waits for it.

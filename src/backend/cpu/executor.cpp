@@ -57,23 +57,8 @@ void Executor::begin_pass(const Pass& pass) {
   }
 }
 
-void Executor::announce_next_matrix(const Operation& operation) {
-  const std::span<const Operation> own = model_.stage(stage_index_).operations();
-  const std::span<const Operation> next_stage = stage_index_ + 1 < model_.stages_of(part_).second
-                                                    ? model_.stage(stage_index_ + 1).operations()
-                                                    : own.first(0);
-  for (const std::span<const Operation> operations : {own.subspan(&operation - own.data() + 1), next_stage}) {
-    for (const Operation& later : operations) {
-      if (std::holds_alternative<MixtureOfExperts>(later.action)) return;
-      if (const auto* const linear = std::get_if<Linear>(&later.action))
-        return device_.pool().expect_to_read(weights_.resident_block(linear->weight));
-    }
-  }
-}
-
 void Executor::run(const Operation& operation) {
   if (device_.before_operation) device_.before_operation();
-  if (is_any_of<Linear, MixtureOfExperts>(operation.action)) announce_next_matrix(operation);
   if (const auto* const linear = std::get_if<Linear>(&operation.action);
       linear != nullptr && forecast_ && row_count_ == 1)
     forecast_->look_ahead(device_, linear->weight, weights_, rows_of(operation.inputs[0]), staging_.data());

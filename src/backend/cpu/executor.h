@@ -42,8 +42,6 @@ class Executor final : public Backend, private Interpreter {
   void carry(Value result) override;
   [[nodiscard]] Rows rows_of(Value value) const { return values_.rows_of({stage_index_, value}, row_count_); }
   void compute_rotations();
-  // Tells the idle threads which matrix comes after this operation.
-  void announce_next_matrix(const Operation& operation);
   // The same, with its layer numbered as the cache does.
   template <typename Action>
   [[nodiscard]] Action in_cache(Action action) const {

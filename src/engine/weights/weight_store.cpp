@@ -231,10 +231,8 @@ const float* WeightStore::vector(WeightId weight) const {
   return reinterpret_cast<const float*>(blocks_[weight]);
 }
 
-std::span<const std::byte> WeightStore::resident_block(WeightId weight) const {
-  const Placement& placement = placements_[weight];
-  if (placement.line_count == 0 || !placement.is_all_resident()) return {};
-  return {blocks_[weight], cpu_costs::block_bytes(model_.weights[weight], placement, placement.line_count)};
+bool WeightStore::holds_whole(WeightId weight) const {
+  return placements_[weight].line_count > 0 && placements_[weight].is_all_resident();
 }
 
 void WeightStore::prefetch(WeightId weight) {

@@ -42,7 +42,7 @@ class WeightStore final : public WeightSource {
   [[nodiscard]] const float* vector(WeightId weight) const override;
   // For one that is worked out from other weights, before any back end has seen it.
   [[nodiscard]] float* vector_to_fill(WeightId weight) { return reinterpret_cast<float*>(blocks_[weight]); }
-  [[nodiscard]] std::span<const std::byte> resident_block(WeightId weight) const override;
+  [[nodiscard]] bool holds_whole(WeightId weight) const override;
   void prefetch(WeightId weight) override;
   Tile acquire(WeightId weight, uint32_t first_line) override;
   void release(WeightId weight, const Tile& tile) override;
