@@ -5,12 +5,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <bit>
 #include <climits>
 
 #include "base/arithmetic.h"
-#include "base/byte_size.h"
 
 namespace snug {
 namespace {
@@ -21,10 +18,6 @@ constexpr int kSpinsBeforeSleep = 3000;
 constexpr int kMostRoundsOfSpins = 16;
 // Each worker that wakes up wakes this many more. One thread would take too long to wake dozens.
 constexpr int kWakesEach = 2;
-// What a core's second cache holds on most processors.
-constexpr size_t kMostFetchedBytes = 512 * kKiB;
-constexpr size_t kFetchedAtOnceBytes = kKiB;
-constexpr size_t kLineBytes = 64;
 
 void relax() {
 #if defined(__x86_64__)
@@ -102,29 +95,11 @@ void ThreadPool::do_items(size_t thread) {
   }
 }
 
-void ThreadPool::expect_to_read(std::span<const std::byte> memory) {
-  expected_bytes_.store(memory.size(), std::memory_order_relaxed);
-  expected_.store(reinterpret_cast<uintptr_t>(memory.data()), std::memory_order_release);
-}
-
-bool ThreadPool::fetch_a_little(size_t thread, Fetching& fetching) const {
-  if (const uintptr_t start = expected_.load(std::memory_order_acquire); start != fetching.expected) {
-    const size_t each_bytes = expected_bytes_.load(std::memory_order_relaxed) / stretches_.size();
-    const uintptr_t own = start + thread * each_bytes;
-    fetching = {start, own, own + std::min(each_bytes, kMostFetchedBytes)};
-  }
-  if (fetching.next >= fetching.end) return false;
-  for (const uintptr_t stop = fetching.next + kFetchedAtOnceBytes; fetching.next < stop;
-       fetching.next += kLineBytes)
-    __builtin_prefetch(std::bit_cast<const void*>(fetching.next), 0, 2);
-  return true;
-}
-
-void ThreadPool::wait_for_job(uint32_t last_job, size_t thread, Fetching& fetching) {
+void ThreadPool::wait_for_job(uint32_t last_job) {
   for (int round = 1;; ++round) {
     for (int spins = 0; spins < kSpinsBeforeSleep; ++spins) {
       if (job_count_ != last_job) return;
-      if (!fetch_a_little(thread, fetching)) relax();
+      relax();
     }
     if (unfinished_ == 0 || round == kMostRoundsOfSpins) break;
     sched_yield();
@@ -137,10 +112,9 @@ void ThreadPool::wait_for_job(uint32_t last_job, size_t thread, Fetching& fetchi
 }
 
 void ThreadPool::work(size_t thread) {
-  Fetching fetching;
   for (uint32_t job = job_count_; !stopping_; job = job_count_) {
     do_items(thread);
-    wait_for_job(job, thread, fetching);
+    wait_for_job(job);
   }
 }
 

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "base/thread.h"
@@ -30,9 +29,6 @@ class ThreadPool {
       (*static_cast<const Body*>(context))(item, thread);
     });
   }
-  // Says that a job will soon read this memory, in the order of its items. Until then the bus would be idle,
-  // so waiting workers fetch the start of their stretches into their caches.
-  void expect_to_read(std::span<const std::byte> memory);
 
  private:
   using Call = void (*)(const void* context, size_t item, size_t thread);
@@ -42,19 +38,10 @@ class ThreadPool {
     std::atomic<uint64_t> bounds = 0;
   };
 
-  // How far one worker has fetched of what is expected.
-  struct Fetching {
-    uintptr_t expected = 0;
-    uintptr_t next = 0;
-    uintptr_t end = 0;
-  };
-
   void run(size_t item_count, const void* context, Call call);
   void do_items(size_t thread);
   void work(size_t thread);
-  void wait_for_job(uint32_t last_job, size_t thread, Fetching& fetching);
-  // False if there is nothing left to fetch.
-  bool fetch_a_little(size_t thread, Fetching& fetching) const;
+  void wait_for_job(uint32_t last_job);
   void wake_workers(int count);
   void stop();
 
@@ -67,9 +54,6 @@ class ThreadPool {
   alignas(64) std::atomic<uint32_t> job_count_ = 0;  // Idle workers watch it, or sleep on it.
   std::atomic<uint32_t> sleepers_ = 0;
   std::atomic<bool> stopping_ = false;
-  // Only prefetched, so it does no harm if a worker sees one changed without the other.
-  std::atomic<uintptr_t> expected_ = 0;
-  std::atomic<size_t> expected_bytes_ = 0;
   std::vector<std::unique_ptr<Thread>> workers_;
 };
 

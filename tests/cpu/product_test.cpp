@@ -218,17 +218,13 @@ class Tiles final : public WeightSource {
   }
 
   [[nodiscard]] const float* vector(WeightId /*weight*/) const override { return nullptr; }
-  [[nodiscard]] std::span<const std::byte> resident_block(WeightId weight) const override {
-    if (!placement_.is_all_resident()) return {};
-    return weight == kMatrix ? std::span(block_->data(), 1)
-                             : std::as_bytes(std::span(matrix_.stored[weight]));
-  }
+  [[nodiscard]] bool holds_whole(WeightId /*weight*/) const override { return placement_.is_all_resident(); }
   void prefetch(WeightId weight) override { prefetched.push_back(weight); }
 
   Tile acquire(WeightId weight, uint32_t first_line) override {
     ++held_count;
     if (first_line == 0) acquired.push_back(weight);
-    if (weight != kMatrix && placement_.is_all_resident()) return {0, 1, resident_block(weight).data()};
+    if (weight != kMatrix && placement_.is_all_resident()) return {0, 1, matrix_.stored[weight].data()};
     if (weight != kMatrix) return read(weight, 0, 1);
     const uint32_t lines = placement_.is_all_resident()
                                ? placement_.line_count

@@ -54,7 +54,7 @@ void ExpertForecast::look_ahead(Device& device, WeightId matrix, WeightSource& s
   if (routers_.end() - own < 2) return;
   const Router& next = own[1];
   const Weight& weight = model_.weights[next.matrix];
-  if (weight.inputs != x.width || source.resident_block(next.matrix).empty()) return;
+  if (weight.inputs != x.width || !source.holds_whole(next.matrix)) return;
   std::copy_n(x[0], x.width, x_.begin());
   if (own->gains && next.gains) {
     const float* const from = source.vector(*own->gains);

@@ -134,9 +134,7 @@ struct HeldTerm {
 };
 
 bool is_resident(const ModelDescription& model, WeightId id, const WeightSource& source) {
-  const auto is_held = [&](std::optional<WeightId> own) {
-    return !own || !source.resident_block(*own).empty();
-  };
+  const auto is_held = [&](std::optional<WeightId> own) { return !own || source.holds_whole(*own); };
   const std::optional<Groups>& groups = model.weights[id].groups;
   return is_held(id) && (!groups || std::ranges::all_of(groups->companions(), is_held));
 }
