@@ -29,7 +29,7 @@ bool ModelDescription::makes_logits(WeightId matrix) const {
 uint64_t ModelDescription::parameter_count() const {
   uint64_t count = 0;
   for (const Weight& weight : weights) {
-    if (weight.adapter > 0U) continue;  // A named adapter is no part of the model.
+    if (weight.adapter > 0U || weight.in_mtp) continue;  // These are no part of the model.
     if (weight.role != WeightRole::companion && !weight.is_copy && weight.form != VectorForm::ones &&
         !holds_integers(*weight.encoding))
       count += uint64_t{weight.outputs} * weight.inputs;
@@ -39,7 +39,7 @@ uint64_t ModelDescription::parameter_count() const {
 
 uint64_t ModelDescription::stored_bytes() const {
   uint64_t bytes = 0;
-  for (const Weight& weight : weights) bytes += weight.is_copy ? 0 : weight.stored_bytes();
+  for (const Weight& weight : weights) bytes += weight.is_copy || weight.in_mtp ? 0 : weight.stored_bytes();
   return bytes;
 }
 
@@ -56,7 +56,8 @@ const Encoding& ModelDescription::main_encoding() const {
       alike = experts.size();
       if (id + 1 == experts[0].end_weight) id = experts.back().end_weight - 1;
     }
-    if (weight.role != WeightRole::matrix || weight.is_copy || weight.adapter || is_in_tower(weight))
+    if (weight.role != WeightRole::matrix || weight.is_copy || weight.in_mtp || weight.adapter ||
+        is_in_tower(weight))
       continue;
     const uint64_t count = counts[weight.encoding] += alike * weight.outputs * weight.inputs;
     if (count > most_count) std::tie(most, most_count) = std::tie(weight.encoding, count);

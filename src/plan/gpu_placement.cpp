@@ -126,7 +126,8 @@ class Placer {
 
   // Each beside the rest of its stage, if there is room.
   void place_mixtures() {
-    for (size_t stage = 0; stage < model_.first_draft_stage(); ++stage) {
+    const size_t end = model_.drafts_with_mtp ? model_.stage_count() : model_.first_draft_stage();
+    for (size_t stage = 0; stage < end; ++stage) {
       if (plan_.refused_stages.contains(stage)) continue;
       for (const uint32_t mixture : needs_of(model_, model_.stage(stage).operations()).mixtures) {
         if (plan_.stage_sites[stage] != kHost) last_gpu_ = static_cast<size_t>(plan_.stage_sites[stage]);
@@ -270,6 +271,8 @@ void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& b
     placer.slice_head();
   } else {
     placer.place_beside_tables(decoder, draft);
+    if (model.drafts_with_mtp)
+      placer.place_stages(draft, model.stage_count(), false, experts == ExpertPlace::with_their_stages);
   }
   const auto place_encoder = [&] {
     placer.place_stages(0, decoder, false);
@@ -279,7 +282,8 @@ void place_on_gpus(const ModelDescription& model, const std::vector<uint64_t>& b
   if (experts == ExpertPlace::last) placer.place_mixtures();
   if (!plan.overflows(model)) placer.place_stages(0, draft, true);
   if (model.vision) place_encoder();
-  for (size_t stage = draft; !places_copy_first && stage < model.stage_count(); ++stage)
+  for (size_t stage = draft; !places_copy_first && !model.drafts_with_mtp && stage < model.stage_count();
+       ++stage)
     plan.stage_sites[stage] = plan.stage_sites[stage - draft + decoder];
 }
 

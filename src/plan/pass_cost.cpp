@@ -47,6 +47,7 @@ PassCost::PassCost(const ModelDescription& model, Part part, const ModelPlan& pl
                    uint32_t threads, const Bandwidths& bandwidths) {
   Load dense;
   Load experts;
+  double mixtures = 0;
   const bool has_own_kernels = plan.gpu.is_used() && plan.gpu.costs->traits().finishes_passes;
   const bool packs = has_own_kernels && plan.gpu.costs->share_with_top_bytes(model) > 0.5;
   const auto add = [&](Load& load, WeightId id, Tier tier) {
@@ -68,6 +69,7 @@ PassCost::PassCost(const ModelDescription& model, Part part, const ModelPlan& pl
       if (experts_of == nullptr) continue;
       const Mixture& mixture = model.mixtures[experts_of->mixture];
       expert_chance_ = mixture.chance_of_use(1);
+      ++mixtures;
       const std::vector<ExpertTiers>& cached = plan.gpu.expert_tiers;
       for (size_t number = 0; number < mixture.experts.size(); ++number) {
         // With even routing, a cache is worth as many experts as it has slots.
@@ -82,7 +84,10 @@ PassCost::PassCost(const ModelDescription& model, Part part, const ModelPlan& pl
       }
     }
   }
-  if (plan.gpu.expert_tiers.empty()) experts.disk_bytes = static_cast<double>(plan.uncached_expert_bytes);
+  if (plan.gpu.expert_tiers.empty() && mixtures > 0) {
+    experts.disk_bytes = static_cast<double>(plan.uncached_expert_bytes) * mixtures /
+                         static_cast<double>(model.mixtures.size());
+  }
 
   GpuBudget gpu = gpus.gpus.empty() ? GpuBudget() : gpus.gpus[0];
   if (plan.gpu.team.is_used()) gpu.vram_bytes_per_second = plan.gpu.team.vram_bytes_per_second;

@@ -29,6 +29,8 @@ int rank_of(const ModelDescription& model, const Weight& weight) {
     return kTowerRank + (weight.role == WeightRole::matrix ? 1 : 0);
   if (!weight.is_read_whole()) return weight.role == WeightRole::table ? 5 : -1;
   if (weight.mixture) return kExpertRank;
+  // Each guess of a prediction layer reads these.
+  if (weight.in_mtp || (model.drafts_with_mtp && weight.outputs == model.vocabulary_size)) return 0;
   // Only some passes read one adapter of several. A lone one's low-rank matrices are as small as companions.
   if (weight.adapter && model.adapters.size() > 1) return kExpertRank - 1;
   if (weight.adapter && weight.stored_bytes() <= 4 * kMiB) return 0;

@@ -23,11 +23,11 @@ uint64_t window_pages(const Workload& workload, const StateKind& kind, uint32_t 
          ceil_div(rows, kPageTokens);
 }
 
-// One for each sequence, and some for snapshots.
+// One for each sequence, and some for snapshots and for taking guesses back.
 uint64_t recurrent_pages(const Workload& workload) {
   const uint32_t sequences =
       std::clamp(workload.pool_tokens.value_or(UINT32_MAX) / kTokensPerRecurrence, 1U, workload.concurrency);
-  return sequences + ceil_div(sequences, 4);
+  return sequences + ceil_div(sequences, 4) + std::min(sequences, workload.guessing_sequences);
 }
 
 // A tower merges a token's patches in one pass. An image that looks both ways cannot be cut, and other

@@ -329,16 +329,17 @@ class Snug {
 
   void describe_draft(const SpeculativePlan& planned) {
     if (const std::string speed = describe_forecast(planned); !speed.empty()) {
-      return at_.estimate.assumptions.push_back(fmt::format(
-          "The speed is that of --speculate off. Guesses come from {}: expect {}.",
-          planned.method == GuessMethod::self ? describe_self_draft(planned) : "the draft", speed));
+      return at_.estimate.assumptions.push_back(
+          fmt::format("The speed is that of --speculate off. Guesses come from {}: expect {}.",
+                      planned.with_copy ? describe_self_draft(planned) : "the draft", speed));
     }
     if (planned.with_copy && planned.with_copy->drafts_from_top_bytes) return;
     const CopySize copy = planned.with_copy ? size_of_copy(*planned.with_copy) : CopySize();
     at_.estimate.assumptions.push_back(fmt::format(
         "The weights include {}, which guesses tokens so that one pass gives several. The speed is that of "
         "--speculate off; a trained model usually does better.",
-        planned.with_copy
+        planned.method == GuessMethod::mtp ? describe_self_draft(planned)
+        : planned.with_copy
             ? fmt::format("a copy in {:.1f} bits ({})", copy.bits_per_weight, format_byte_size(copy.bytes))
             : "the draft"));
   }

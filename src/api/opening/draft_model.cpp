@@ -3,6 +3,7 @@
 #include "api/opening/locate.h"
 #include "api/planning/backend_choice.h"
 #include "base/error.h"
+#include "graph/mtp.h"
 #include "models/architectures.h"
 #include "plan/speculation.h"
 
@@ -23,10 +24,6 @@ void check_draft(const std::string& name, const ModelDescription& draft, const M
            name);
   }
   if (draft.pooling) refuse("--draft: {} generates no text. Name another draft.", name);
-  if (!can_speculate(draft)) {
-    refuse("--draft: {} has recurrent layers, which cannot take a wrong guess back. Name another draft.",
-           name);
-  }
 }
 
 bool wants_draft(const ModelOptions& options, const ModelDescription& model, Reporter& reporter) {
@@ -36,12 +33,9 @@ bool wants_draft(const ModelOptions& options, const ModelDescription& model, Rep
   if (model.pooling && (options.draft || names_method))
     reporter.warn("there is no speculation here: the model generates no text.");
   if (model.pooling) return false;
-  if ((options.draft || names_method) && !can_speculate(model)) {
-    reporter.warn("there is no speculation here: recurrent layers cannot take a wrong guess back.");
-    return false;
-  }
   // snug's own kernels can round a quantised matrix further, so there the plan decides.
-  if (options.speculate == Speculate::self && !can_draft_for_itself(model) && !wants_own_kernels()) {
+  if (options.speculate == Speculate::self && !can_draft_for_itself(model) && !can_draft_with_mtp(model) &&
+      !wants_own_kernels()) {
     reporter.warn(
         "--speculate self only looks guesses up here: the matrices are quantised already, or have rows that "
         "are no multiple of 32 long.");

@@ -8,6 +8,7 @@
 #include "api/planning/tier_lines.h"
 #include "backend/cpu/kernels.h"
 #include "base/error.h"
+#include "plan/mtp_limits.h"
 
 namespace snug {
 
@@ -40,6 +41,12 @@ void Planner::look_at_machine(const ModelDescription& model) {
   budget_ = Budget(options_.ram_bytes, find_free_memory());
   budget_.warn_if_lowered(reporter_);
   gpus_.open(budget_, &model);
+  const bool is_asked = options_.speculate == Speculate::automatic ? options_.draft.has_value()
+                                                                   : options_.speculate != Speculate::off;
+  if (is_asked && !can_take_guesses_back(model, gpus_.request()))
+    reporter_.warn(
+        "there is no speculation here: under ggml, recurrent layers cannot take a wrong guess back. Pass "
+        "--device cpu, or set SNUG_BACKEND=cuda.");
 }
 
 void Planner::require_room(PlanRequest request) {

@@ -165,7 +165,7 @@ std::string guess_line(const SpeculativePlan& planned, const std::optional<std::
                                      std::min(placed.logit_rows - 1, kMostGuesses));
   if (const std::string speed = describe_forecast(planned); !speed.empty()) checking += "; expect " + speed;
   if (planned.method == GuessMethod::draft_model) return fmt::format("guess  {} {}", *draft_name, checking);
-  if (planned.method != GuessMethod::self) return "";
+  if (!planned.has_draft()) return "";
   return fmt::format("guess  {}, {}", describe_self_draft(planned), checking);
 }
 

@@ -89,6 +89,12 @@ size_t Scheduler::give_decoding_rows() {
     entry.rows = is_ready && rows < most_rows ? rows_with_images(entry, 1, 1) : 0;
     rows += entry.rows;
   }
+  // Accepted guesses that recurrent state must replay come before any prompt.
+  for (Entry& entry : running_) {
+    if (entry.rows == 0 || entry.unseen() <= 1) continue;
+    entry.rows += std::min(entry.unseen() - 1, runner_.plan().pass_rows - rows);
+    rows += entry.rows - 1;
+  }
   return rows;
 }
 
@@ -132,7 +138,9 @@ void Scheduler::add_guesses() {
     logit_rows += entry.logit_rows();
     entry.draft = nullptr;
     Job& job = *entry.job;
-    if (goes_without || entry.unseen() > 1 || entry.rows == 0 || job.made() == 0 || entry.search) continue;
+    if (goes_without || !entry.is_decoding() || entry.rows < entry.unseen() || job.made() == 0 ||
+        entry.search)
+      continue;
     const JobOrder& order = job.order();
     entry.draft = &drafts_.emplace_back(Draft{.sequence = &entry.sequence(),
                                               .history = &entry.slot->history,
@@ -241,7 +249,8 @@ size_t Scheduler::take_results() {
 
 void Scheduler::take_rows(Entry& entry, const Share& share, PassId pass) {
   const Job& job = *entry.job;
-  if (share.rows > 1 || share.end <= job.answer_start()) counts_.prompt_tokens += share.rows;
+  if ((share.rows > 1 && entry.draft == nullptr) || share.end <= job.answer_start())
+    counts_.prompt_tokens += share.rows;
   for (size_t row = 0; row < share.logit_rows; ++row) {
     const size_t position = share.end - share.logit_rows + row + 1;
     take_row(entry, position, pass, share.first_logit_row + row);

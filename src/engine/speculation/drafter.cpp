@@ -28,6 +28,21 @@ size_t Drafter::rewind_to_known(const Draft& draft) {
   return seen.size() - own.tokens().size() + (own.tokens().empty() ? draft.encoder_prompt.size() : 0);
 }
 
+// A copy needs the recurrent state after them. A prediction layer needs only their keys, which are still
+// there.
+void Drafter::pass_replayed_tokens(const Draft& draft) {
+  Sequence& sequence = *draft.sequence;
+  const ModelPlan& plan = runner_.plan();
+  while (sequence.tokens().size() + 1 < draft.known) {
+    const std::span<const TokenId> rest =
+        draft.tokens.first(draft.known - 1).subspan(sequence.tokens().size());
+    if (runner_.model().drafts_with_mtp) return sequence.append(rest);
+    const uint32_t rows = std::min({static_cast<uint32_t>(rest.size()), plan.logit_rows, plan.pass_rows});
+    const Step step{&sequence, rest.first(rows), rows};
+    runner_.forward({&step, 1}, {}, part_);
+  }
+}
+
 std::optional<Step> Drafter::step_for(const Draft& draft, size_t length) {
   Sequence& sequence = sequence_of(draft);
   if (!is_copy()) sequence.aim_at(length);
@@ -44,6 +59,9 @@ std::optional<Step> Drafter::step_for(const Draft& draft, size_t length) {
     runner_.encode({&whole, 1});
   }
   if (!sequence.make_room(unseen().size())) return std::nullopt;
+  if (length == draft.known && !sequence.keep_state_at(is_copy() ? sequence.tokens().size() : length))
+    return std::nullopt;
+  if (is_copy()) pass_replayed_tokens(draft);
   const size_t pass_rows = runner_.plan().pass_rows;
   while (unseen().size() > pass_rows / runner_.plan().workload.concurrency) {
     const Step chunk{&sequence, unseen().first(std::min(unseen().size() - 1, pass_rows))};
@@ -53,7 +71,9 @@ std::optional<Step> Drafter::step_for(const Draft& draft, size_t length) {
 }
 
 void Drafter::withdraw(const Draft& draft) const {
-  if (is_copy()) draft.sequence->roll_back_to(draft.known - 1);
+  // One that has tokens to replay, and was not drafted for, is still behind.
+  if (is_copy() && draft.sequence->tokens().size() + 1 >= draft.known)
+    draft.sequence->roll_back_to(draft.known - 1);
 }
 
 void Drafter::forget(const Sequence& sequence) {

@@ -38,6 +38,7 @@ class Drafter {
 
  private:
   Sequence& own_sequence(const Sequence* owner);
+  void pass_replayed_tokens(const Draft& draft);
   Sequence& sequence_of(const Draft& draft) {
     return is_copy() ? *draft.sequence : own_sequence(draft.sequence);
   }

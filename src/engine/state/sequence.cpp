@@ -20,6 +20,8 @@ PagePool::Tokens page_of(std::span<const TokenId> tokens, size_t page) {
   return tokens.subspan(page * kPageTokens).first<kPageTokens>();
 }
 
+bool is_needed(const PagePool& pool, size_t page) { return pool.needs_page(page) && !pool.is_disposable; }
+
 bool are_same(const PromptImage& one, const PromptImage& other) {
   return one.first_token == other.first_token && one.image->digest == other.image->digest;
 }
@@ -131,6 +133,31 @@ void Sequence::keep_state_near(size_t prompt_tokens) {
   kept_tokens_ = round_down(prompt_tokens - std::min(prompt_tokens, kOpeningTokens), kPageTokens);
 }
 
+bool Sequence::keep_state_at(size_t count) {
+  if (recurrent_pool_ == nullptr) return true;
+  SNUG_CHECK(count >= tokens_.size());
+  restore_state(tokens_.size());
+  const bool is_now = count == tokens_.size();
+  if (state_page_ == kNoPage || recurrent_pool_->free_count() == 0 ||
+      (is_now && (count == 0 || borrowed_page_ != kNoPage)))
+    return false;
+  undo_page_ = recurrent_pool_->take();
+  undo_tokens_ = count;
+  // Nothing is copied: the next pass reads the old page and writes the new one.
+  if (is_now) std::swap(undo_page_, state_page_);
+  return true;
+}
+
+size_t Sequence::restore_state(size_t count) {
+  const bool is_current = count == tokens_.size();
+  const bool undoes = undo_page_ != kNoPage && (is_current ? undo_tokens_ == count : undo_tokens_ <= count);
+  if (undoes) std::swap(undo_page_, state_page_);
+  give_back(undo_page_);
+  if (undoes) return undo_tokens_;
+  if (recurrent_pool_ == nullptr || is_current) return count;
+  return snapshot_page_ != kNoPage ? snapshot_tokens_ : 0;
+}
+
 // A window's pages are taken only for each pass, and its pool always has enough.
 bool Sequence::make_room(size_t count) {
   const size_t tokens = tokens_.size() + count;
@@ -146,19 +173,28 @@ bool Sequence::make_room(size_t count) {
 
 void Sequence::plan_snapshot(size_t count, Recurrence& recurrence) {
   const size_t start = tokens_.size();
-  const size_t wanted = fork_tokens_ > start ? fork_tokens_ : kept_tokens_;
+  const size_t for_prompts = fork_tokens_ > start ? fork_tokens_ : kept_tokens_;
+  const size_t wanted = undo_page_ != kNoPage ? undo_tokens_ : for_prompts;
   if (wanted <= start || wanted > start + count) return;
+  recurrence.snapshot_after = static_cast<uint32_t>(wanted - start);
+  recurrence.snapshot_page = undo_page_;
+  if (undo_page_ != kNoPage) return;
   if (snapshot_page_ == kNoPage && recurrent_pool_->free_count() > 0)
     snapshot_page_ = recurrent_pool_->take();
   snapshot_tokens_ = wanted;
   recurrence.snapshot_page = snapshot_page_;
-  recurrence.snapshot_after = static_cast<uint32_t>(wanted - start);
 }
 
 Segment Sequence::begin_pass(std::span<const TokenId> tokens) {
   const size_t start = tokens_.size();
   const bool has_room = resize_tables(Sort::window, start + tokens.size());
   SNUG_CHECK(has_room);
+  for (size_t index = 0; index < pools_.size(); ++index) {
+    if (!pools_[index].is_disposable) continue;
+    for (size_t page = first_page_seen(index, start); page * kPageTokens < start; ++page) {
+      if (pages_[index][page] == kNoPage) pages_[index][page] = pools_[index].take();
+    }
+  }
   Segment segment{tokens, static_cast<uint32_t>(start), 0, pages_, encoded_tokens_, is_long_};
   segment.adapter = adapter_;
   segment.earlier_tokens = tokens_;
@@ -168,9 +204,10 @@ Segment Sequence::begin_pass(std::span<const TokenId> tokens) {
   recurrence.to_page = state_page_;
   if (borrowed_page_ != kNoPage) {
     recurrence.from_page = borrowed_page_;
+  } else if (snapshot_page_ != kNoPage && snapshot_tokens_ == start) {
+    recurrence.from_page = snapshot_page_;
   } else if (start > 0) {
-    recurrence.from_page =
-        snapshot_page_ != kNoPage && snapshot_tokens_ == start ? snapshot_page_ : state_page_;
+    recurrence.from_page = undo_page_ != kNoPage && undo_tokens_ == start ? undo_page_ : state_page_;
   }
   plan_snapshot(tokens.size(), recurrence);
   return segment;
@@ -190,23 +227,23 @@ void Sequence::append(std::span<const TokenId> tokens, bool publishes) {
 }
 
 void Sequence::abandon_pass() {
-  if (recurrent_pool_ != nullptr) roll_back_to(0);
+  if (recurrent_pool_ != nullptr)
+    roll_back_to(undo_page_ != kNoPage && undo_tokens_ <= tokens_.size() ? undo_tokens_ : 0);
   resize_tables(Sort::window, tokens_.size());
 }
 
 void Sequence::roll_back_to(size_t count) {
   SNUG_CHECK(count <= tokens_.size() && (count == 0 || count >= published_pages_ * kPageTokens));
   if (snapshot_tokens_ > count) give_back(snapshot_page_);
-  if (recurrent_pool_ != nullptr && count < tokens_.size())
-    count = snapshot_page_ != kNoPage ? snapshot_tokens_ : 0;
+  replay_end_ = undo_page_ != kNoPage && undo_tokens_ <= count ? count : 0;
+  count = restore_state(count);
   for (size_t index = 0; index < pools_.size() && count > 0; ++index) {
     const size_t page = first_page_seen(index, count);
-    if (pools_[index].needs_page(page) && page < pages_[index].size() && pages_[index][page] == kNoPage)
-      count = 0;
+    if (is_needed(pools_[index], page) && page < pages_[index].size() && pages_[index][page] == kNoPage)
+      count = replay_end_ = 0;
   }
   tokens_.erase(tokens_.begin() + static_cast<ptrdiff_t>(count), tokens_.end());
-  resize_tables(Sort::whole, count);
-  resize_tables(Sort::window, count);
+  for (const Sort sort : {Sort::whole, Sort::window}) resize_tables(sort, std::max(count, replay_end_));
   if (count > 0) return;
   for (uint32_t* const page : {&state_page_, &borrowed_page_, &snapshot_page_}) give_back(*page);
   published_pages_ = fork_tokens_ = 0;
@@ -246,7 +283,7 @@ size_t Sequence::count_reusable_pages(std::span<const TokenId> wanted) {
     if (!longer) break;
     bool has_all = true;
     for (size_t index = 0; index < pools_.size(); ++index) {
-      if (pools_[index].needs_page(page) && !pools_[index].find(prefix, tokens))
+      if (is_needed(pools_[index], page) && !pools_[index].find(prefix, tokens))
         run_starts_[index] = page + 1;
       const size_t first =
           &pools_[index] == recurrent_pool_ ? page : first_page_seen(index, (page + 1) * kPageTokens);
@@ -273,7 +310,8 @@ size_t Sequence::reuse_pages(std::span<const TokenId> wanted) {
       PageTable& table = pages_[index];
       if (table.size() == published_pages_) table.push_back(kNoPage);
       if (published_pages_ < first_page_seen(index, end * kPageTokens) ||
-          !pools_[index].needs_page(published_pages_))
+          !pools_[index].needs_page(published_pages_) ||
+          (pools_[index].is_disposable && !pools_[index].find(prefix_, tokens)))
         continue;
       const uint32_t own = std::exchange(table[published_pages_], pools_[index].share(prefix_, tokens));
       if (own != kNoPage) pools_[index].give_back(own);

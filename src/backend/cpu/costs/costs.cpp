@@ -111,6 +111,8 @@ ScratchModel::ScratchModel(const ModelDescription& model) {
   }
   for (const Graph& stage : model.stages)
     add_stage(model, stage, &stage == &model.stages.back() ? per_logit_row_ : per_row_);
+  // All of a draft's rows are logit rows.
+  for (const Graph& stage : model.draft_stages) add_stage(model, stage, per_logit_row_);
   for (const Rope& rope : model.ropes) per_row_.rotation_bytes += 2 * rope.frequencies.size() * sizeof(float);
 }
 
