@@ -97,7 +97,8 @@ Workload Bench::workload_of(uint32_t concurrency, uint32_t pool_tokens, uint32_t
           .logit_rows = 3,
           .guess_rows = guesses ? kMostGuesses : 0,
           .pass_rows = 40,
-          .pool_tokens = pool_tokens};
+          .pool_tokens = pool_tokens,
+          .guessing_sequences = guesses ? concurrency : 0};
 }
 
 Bench::Bench(TinyModel& tiny, ModelPlan model_plan, std::span<gpu::Accelerator* const> gpus,
