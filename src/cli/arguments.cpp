@@ -193,6 +193,11 @@ void add_serve(CLI::App& app, ServeCommand& command) {
       keep_as("reasoning-parser"));
   add_output_options(app);
   add_memory_options(app, command.settings.model);
+  add(app, "--kv-swap", "SIZE|off",
+      "RAM for the KV cache that a GPU evicts (default: up to half of what is spare)",
+      [&](const Argument& value) {
+        command.settings.model.swap_bytes = value.text == "off" ? 0 : parse_byte_size(value.text, value.name);
+      });
   add_image_limit(app, command.settings.model);
   add_side_models(app, command.settings.model);
   add_narrowing_options(app, keep_as("quantize"), keep_as("dtype"));

@@ -24,6 +24,7 @@ Json gpu_reports(const Model& model) {
         {"weights_bytes", shares[site].weight_bytes},
         {"kv_cache_bytes", shares[site].state_bytes},
         {"ram_weights_bytes", shares[site].mapped_weight_bytes + shares[site].mapped_expert_bytes},
+        {"ram_kv_cache_bytes", shares[site].mapped_state_bytes},
         {"link_bytes_per_pass", shares[site].link_bytes_per_pass}});
   }
   return reports;

@@ -363,6 +363,8 @@ std::optional<Plan> make_plan(const PlanRequest& request, uint64_t budget_bytes)
     if (!request.models[index].is_held_whole)
       spare_bytes -= reserve_for_spill(*request.models[index].model, spare_bytes, plan.models[index]);
   }
+  if (GpuPlan& gpu = plan.models[0].gpu; gpu.is_used())
+    gpu.costs->add_swap(*request.models[0].model, request.gpus, spare_bytes, gpu);
   add_up(request, plan);
   add_gather_buffer(*request.models[0].model, budget_bytes, plan);
   SNUG_CHECK(plan.peak_bytes <= budget_bytes);

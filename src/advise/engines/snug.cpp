@@ -21,6 +21,7 @@
 #include "image/processor.h"
 #include "plan/copy_bits.h"
 #include "plan/speculation.h"
+#include "plan/swap.h"
 
 namespace snug::advise {
 namespace {
@@ -418,6 +419,8 @@ class Snug {
     const ModelDescription& model = planned.with_copy ? *planned.with_copy : *model_;
     if (const std::string tiers = describe_tiers(model, placed.gpu); !tiers.empty())
       estimate.assumptions.push_back(fmt::format("The {}.", tiers));
+    if (const std::string state = describe_state_in_ram(placed.gpu); !state.empty())
+      estimate.assumptions.push_back(state + ".");
     if (const std::string bits = describe_bits(model, placed.gpu); !bits.empty())
       estimate.assumptions.push_back(fmt::format("The answer's bits are {}.", bits));
     if (!at_.is_ruled_out())

@@ -128,7 +128,9 @@ class BacklogSizer {
   }
 
   [[nodiscard]] std::optional<ModelPlan> plan_for(const Size& size) const {
-    std::optional<SpeculativePlan> planned = make_plan(request(size), speculation(), budget_bytes_);
+    PlanRequest trial = request(size);
+    trial.gpus.swap_bytes = 0;  // It takes only what is left, and is no part of the cache's size.
+    std::optional<SpeculativePlan> planned = make_plan(trial, speculation(), budget_bytes_);
     return planned ? std::optional(std::move(planned->plan.models[0])) : std::nullopt;
   }
 
@@ -146,7 +148,7 @@ class BacklogSizer {
     uint64_t vram_bytes = 0;
     uint64_t cache_bytes = plan->state_bytes;
     for (const GpuBudget& gpu : sizing_.gpus.gpus) vram_bytes += gpu.bytes;
-    for (const GpuShare& share : plan->gpu.gpus) cache_bytes += share.state_bytes;
+    for (const GpuShare& share : plan->gpu.gpus) cache_bytes += share.state_bytes + share.mapped_state_bytes;
     return !plan->gpu.is_used() ? !would_use_gpus() : cache_bytes <= vram_bytes / 2;
   }
 

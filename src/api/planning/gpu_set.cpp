@@ -128,6 +128,7 @@ void GpuSet::open_with(const gpu::Driver& driver, const std::vector<PresentGpu>&
   note_peers(found_, request_.gpus);
   request_.team_size = options_.tp;
   request_.overflow = options_.overflow;
+  request_.swap_bytes = options_.swap_bytes;
   request_.costs = costs_of(facts.has_own_kernels, options_);
   if (std::ranges::any_of(found_, [](const auto& gpu) { return gpu.kind != GpuKind::software; })) {
     request_.driver_bytes = probe_bytes + kRehearsalBytes + kLaterBytes;
@@ -247,6 +248,14 @@ bool GpuSet::start_one(const ModelDescription& model, const GpuPlan& plan, Site 
   try {
     is_allocated = budget.api == GpuApi::cuda ? charged_to_driver(allocate) : allocate();
   } catch (const gpu::PinningRefused&) {
+    if (plan.swap_tokens > 0) {
+      reporter_.warn(
+          fmt::format("the system will not pin {} of RAM for {}, so snug plans again without swap. A smaller "
+                      "--kv-swap may work.",
+                      format_byte_size(share.mapped_bytes()), name));
+      request_.swap_bytes = 0;
+      return false;
+    }
     reporter_.warn(fmt::format(
         "the system will not pin {} of RAM for {}, so snug plans again with ordinary RAM, which is slower.",
         format_byte_size(share.mapped_bytes()), name));

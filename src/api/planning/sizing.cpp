@@ -87,7 +87,8 @@ bool spares_weights(const Sizing& sizing, const PlanRequest& request, uint64_t c
   uint64_t cache_bytes = placed.state_bytes;
   for (const GpuShare& share : placed.gpu.gpus) {
     vram_bytes += share.budget_bytes;
-    cache_bytes += share.state_bytes + (share.vram_tokens ? share.mapped_state_bytes : 0);
+    cache_bytes += share.state_bytes;
+    if (share.vram_tokens) return false;
   }
   // However large the experts are, they are no reason for the cache to displace what every token reads.
   const ModelDescription& model = *request.models[0].model;

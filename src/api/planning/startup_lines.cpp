@@ -8,6 +8,7 @@
 #include "api/planning/tier_lines.h"
 #include "api/planning/tower_sizing.h"
 #include "base/string_util.h"
+#include "plan/swap.h"
 
 namespace snug {
 namespace {
@@ -77,6 +78,8 @@ void add_gpu_lines(const ModelDescription& model, const GpuPlan& plan, const std
   if (plan.is_used() && plan.overflows(model)) lines.push_back(overflow_line(model, plan));
   if (const std::string tiers = describe_tiers(model, plan); !tiers.empty())
     lines.push_back("rest   " + tiers);
+  if (const std::string state = describe_state_in_ram(plan); !state.empty())
+    lines.push_back("cache  " + state);
   if (const std::string bits = describe_bits(model, plan); !bits.empty()) lines.push_back("bits   " + bits);
 }
 

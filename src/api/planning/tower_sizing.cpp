@@ -156,7 +156,9 @@ uint64_t add_room_for_clients_images(PlanRequest& request, const TowerDemand& to
                                      const ModelOptions& options, uint64_t budget_bytes) {
   constexpr uint64_t kMostAskedBytes = 192 * kMiB;
   constexpr uint64_t kPhotoBytes = 64 * kMiB;  // Lets a body hold a JPEG of about 4 MB.
-  const std::optional<SpeculativePlan> planned = make_plan(request, options.speculate, budget_bytes);
+  PlanRequest without_swap = request;          // That takes only what images leave.
+  without_swap.gpus.swap_bytes = 0;
+  const std::optional<SpeculativePlan> planned = make_plan(without_swap, options.speculate, budget_bytes);
   // A plan needs its peak rounded up to whole MiB, so the budget's last fraction is no room.
   const uint64_t usable_bytes = round_down(budget_bytes, kMiB);
   const auto above = [&](uint64_t bytes) { return usable_bytes - std::min(usable_bytes, bytes); };

@@ -39,6 +39,9 @@ Scheduler::Counts Scheduler::counts() const {
   counts.running = running_.size();
   counts.waiting = roster_.waiting_count();
   counts.pauses = roster_.pauses();
+  const gpu::PageTraffic traffic = runner_.page_traffic();
+  counts.swapped_in_bytes = traffic.in_bytes;
+  counts.swapped_out_bytes = traffic.out_bytes;
   if (speculator_ != nullptr) {
     counts.guessed_tokens = speculator_->counts().guessed;
     counts.accepted_tokens = speculator_->counts().accepted;
