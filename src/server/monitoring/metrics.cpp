@@ -74,6 +74,8 @@ std::string Metrics::text(const SchedulerCounts& counts, const PoolingService& p
   for (const char* const name : {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"})
     add("gauge", name, static_cast<double>(counts.held_pages) / static_cast<double>(counts.pages));
   add("counter", "vllm:num_preemptions_total", counts.pauses);
+  add("counter", "snug:kv_swapped_in_bytes_total", counts.swapped_in_bytes);
+  add("counter", "snug:kv_swapped_out_bytes_total", counts.swapped_out_bytes);
   add("counter", "vllm:prompt_tokens_total", counts.prompt_tokens + pooling.tokens());
   add("counter", "vllm:prefix_cache_hits_total", counts.cached_tokens);
   add("counter", "vllm:generation_tokens_total", counts.new_tokens);

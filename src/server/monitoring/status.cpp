@@ -58,6 +58,7 @@ Json status_of(const Context& context) {
       {"request_bytes", context.ledger.held_bytes()},
       {"kv_tokens", counts.pages * kPageTokens},
       {"kv_held_tokens", counts.held_pages * kPageTokens},
+      {"kv_swap_tokens", plan.gpu.swap_tokens},
       {"running", counts.running},
       {"waiting", counts.waiting},
       {"pauses", counts.pauses},
