@@ -1,9 +1,12 @@
 #include "plan/swap.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "backend/cpu/costs/state_costs.h"
 #include "base/arithmetic.h"
+#include "base/string_util.h"
 #include "graph/distinct_weights.h"
 #include "plan/speed.h"
 
@@ -46,7 +49,6 @@ uint32_t swap_pages(const StateKind& kind, uint32_t swap_tokens) {
 bool gains_by_swapping(const ModelDescription& model, const GpuRequest& request, const GpuPlan& plan) {
   // Only a server's sequences publish their pages, and only if they depend on no encoder.
   if (!plan.is_used() || !plan.workload.pool_tokens || model.has_encoder() || model.pooling) return false;
-  if (plan.team.is_used()) return false;
   // The processor's caches have no pages beyond the pool's.
   for (uint32_t kind = 0; kind < model.states.size(); ++kind) {
     if (!model.states[kind].is_of_tower() && plan.layers_on_host(model, kind) > 0) return false;
@@ -60,6 +62,23 @@ bool gains_by_swapping(const ModelDescription& model, const GpuRequest& request,
       return false;
   }
   return true;
+}
+
+std::string describe_state_in_ram(const GpuPlan& plan) {
+  uint64_t bytes = 0;
+  uint32_t vram_tokens = UINT32_MAX;
+  for (const GpuShare& share : plan.gpus) {
+    bytes += share.mapped_state_bytes;
+    vram_tokens = std::min(vram_tokens, share.vram_tokens.value_or(UINT32_MAX));
+  }
+  std::vector<std::string> uses;
+  if (vram_tokens < UINT32_MAX)
+    uses.push_back(fmt::format("what the GPU reads beyond the {} tokens that VRAM holds", vram_tokens));
+  if (plan.swap_tokens > 0)
+    uses.push_back(fmt::format("{} tokens of evicted prefixes and paused sequences", plan.swap_tokens));
+  return uses.empty()
+             ? ""
+             : fmt::format("{} of pinned RAM keeps {}", format_byte_size(bytes), join(uses, ", and "));
 }
 
 }  // namespace snug

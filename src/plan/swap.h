@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "plan/gpu_plan.h"
 
 // Swap is pinned RAM in which a GPU keeps state that no sequence holds: prefixes that its pools have evicted,
@@ -11,5 +13,8 @@ uint32_t swap_pages(const StateKind& kind, uint32_t swap_tokens);
 
 // Whether the plan's state could be found again, and would come back faster than it can be computed.
 bool gains_by_swapping(const ModelDescription& model, const GpuRequest& request, const GpuPlan& plan);
+
+// For the start-up lines: what the GPUs keep of their state in RAM, swap included. Empty if nothing.
+std::string describe_state_in_ram(const GpuPlan& plan);
 
 }  // namespace snug

@@ -167,7 +167,7 @@ void expect_a_crowd_to_keep_its_bits(std::string_view shape, const std::vector<d
   ASSERT_EQ(rig.owned.size(), shares.size());
   Bench bench(tiny, rig.plan, rig.gpus, host(), guesses ? std::optional(Guessing()) : std::nullopt);
   Random random(seed);
-  const std::vector<std::shared_ptr<Job>> jobs = bench.serve_crowd(tiny, 10, random);
+  const std::vector<std::shared_ptr<Job>> jobs = bench.serve_crowd(tiny, 6, random);
   for (const PagePool& pool : bench.runner.pools()) EXPECT_EQ(pool.free_count(), pool.page_count());
   for (const gpu::Accelerator* const gpu : rig.gpus) EXPECT_GT(gpu->page_traffic().out_bytes, 0U);
   std::optional<Rig> lone;

@@ -5,9 +5,10 @@
 #include <ranges>
 
 #include "backend/cpu/costs/state_costs.h"
-#include "backend/cuda/costs/table.h"
+#include "backend/cuda/kernels/arguments.h"
 #include "base/arithmetic.h"
 #include "plan/swap.h"
+#include "plan/team_plan.h"
 
 namespace snug::cuda {
 namespace {
@@ -29,10 +30,9 @@ uint32_t frames_in_vram(const StateKind& kind, uint32_t held_pages, std::optiona
 }
 
 // As many as one pass is likely to begin.
-uint32_t empty_frames(const StateKind& kind, const GpuPlan& plan, uint32_t in_vram) {
-  const uint64_t wanted = kind.is_recurrent() ? 4
-                                              : ceil_div(plan.pass_rows + plan.workload.concurrency,
-                                                         uint64_t{kPageTokens} * page_spacing(kind));
+uint32_t empty_frames(const StateKind& kind, uint32_t new_tokens, uint32_t in_vram) {
+  const uint64_t wanted =
+      kind.is_recurrent() ? 4 : ceil_div(new_tokens, uint64_t{kPageTokens} * page_spacing(kind));
   return static_cast<uint32_t>(std::min(wanted, ceil_div(in_vram, 8)));
 }
 
@@ -65,6 +65,12 @@ uint64_t link_bytes_per_pass(const ModelDescription& model, const Workload& work
   return bytes;
 }
 
+StateFrames frames_on(const ModelDescription& model, const GpuPlan& plan, Site site) {
+  if (!plan.team.is_used()) return {model, plan, site};
+  const ModelDescription shard = shard_at(model, plan.team, site);
+  return {shard, member_plan(shard, plan, site), site};
+}
+
 // The most pages' worth of tokens that `fit`, or else the fewest.
 template <typename Fit>
 uint32_t most_tokens_that(uint32_t fewest_tokens, uint64_t most_tokens, const Fit& fit) {
@@ -79,56 +85,68 @@ uint32_t most_tokens_that(uint32_t fewest_tokens, uint64_t most_tokens, const Fi
 }  // namespace
 
 StateFrames::StateFrames(const ModelDescription& model, const GpuPlan& plan, Site site)
-    : StateFrames(model, plan, site, plan.gpus[site].vram_tokens, plan.swap_tokens) {}
-
-StateFrames::StateFrames(const ModelDescription& model, const GpuPlan& plan, Site site,
-                         std::optional<uint32_t> vram_tokens, uint32_t swap_tokens) {
+    : new_tokens_(plan.pass_rows + plan.workload.concurrency) {
   const std::vector<uint32_t> held_pages = plan.workload.state_pages(model, plan.pass_rows);
   for (size_t index = 0; index < model.states.size(); ++index) {
-    const StateKind& kind = model.states[index];
-    KindFrames& own = kinds.emplace_back();
-    own.layers = static_cast<uint32_t>(std::ranges::count(plan.state_sites[index], site));
-    own.held_pages = own.pages = own.in_vram = held_pages[index];
+    auto& [kind, type] = layers_.emplace_back(model.states[index], model.cache_type(model.states[index]));
+    kind.layer_count = 1;
+    kinds.push_back({.layers = static_cast<uint32_t>(std::ranges::count(plan.state_sites[index], site)),
+                     .held_pages = held_pages[index],
+                     .arrays = kind.is_recurrent() ? 1 : (kind.latent_width > 0 ? 1 : 2) * kind.heads,
+                     .array_bytes = kind.is_recurrent() ? kind.recurrent_floats * sizeof(float)
+                                                        : state_costs::head_page_bytes(kind, type)});
+  }
+  divide(plan.gpus[site].vram_tokens, plan.swap_tokens);
+}
+
+StateFrames& StateFrames::divide(std::optional<uint32_t> vram_tokens, uint32_t swap_tokens) {
+  gather_bytes = vram_bytes = ram_bytes = 0;
+  for (size_t index = 0; index < kinds.size(); ++index) {
+    const StateKind& kind = layers_[index].first;
+    const auto bytes_of = [&](uint32_t frames) {
+      return round_up(state_costs::pool_bytes(kind, layers_[index].second, frames), kAlignmentBytes);
+    };
+    KindFrames& own = kinds[index];
     if (own.layers == 0) continue;
-    own.pages += swap_pages(kind, swap_tokens);
+    own.pages = own.held_pages + swap_pages(kind, swap_tokens);
     own.in_vram = frames_in_vram(kind, own.held_pages, vram_tokens);
-    own.in_ram =
-        own.pages - own.in_vram + (own.pages > own.held_pages ? empty_frames(kind, plan, own.in_vram) : 0);
+    own.in_ram = own.pages - own.in_vram;
+    if (own.pages > own.held_pages) own.in_ram += empty_frames(kind, new_tokens_, own.in_vram);
     // The buffer takes no more VRAM than the pages that stay there. Recurrent state is read just once anyway,
     // and a sparse window in the same step as another kind.
     if (!kind.is_recurrent() && !(kind.is_sparse && kind.window > 0))
       own.gathered = static_cast<uint32_t>(
           std::min<uint64_t>(own.held_pages - own.in_vram, uint64_t{own.in_vram} * own.layers));
-    own.arrays = kind.is_recurrent() ? 1 : (kind.latent_width > 0 ? 1 : 2) * kind.heads;
-    own.array_bytes = kind.is_recurrent() ? kind.recurrent_floats * sizeof(float)
-                                          : state_costs::head_page_bytes(kind, model.cache_type(kind));
-    own.vram_layer_bytes = layer_bytes(model, kind, own.in_vram);
-    own.ram_layer_bytes = layer_bytes(model, kind, own.in_ram);
-    gather_bytes = std::max(gather_bytes, layer_bytes(model, kind, own.gathered));
+    own.vram_layer_bytes = bytes_of(own.in_vram);
+    own.ram_layer_bytes = bytes_of(own.in_ram);
+    gather_bytes = std::max(gather_bytes, bytes_of(own.gathered));
     vram_bytes += own.layers * own.vram_layer_bytes;
     if (own.in_ram == 0) continue;
     ram_bytes += round_up(own.layers * own.ram_layer_bytes, kMappedPageBytes) +
                  (uint64_t{own.in_vram} + own.in_ram) * kFrameRecordBytes;
   }
   vram_bytes += gather_bytes;
-  if (vram_bytes > 0) ram_bytes += held_pages.size() * ceil_div(swap_tokens, kPageTokens) * kPageRecordBytes;
+  // There may be one more pool than kinds.
+  if (vram_bytes > 0) ram_bytes += (kinds.size() + 1) * ceil_div(swap_tokens, kPageTokens) * kPageRecordBytes;
+  return *this;
 }
 
 uint64_t least_state_bytes(const ModelDescription& model, const GpuPlan& plan, Site site) {
-  return StateFrames(model, plan, site, plan.may_pin ? std::optional(kLeastVramTokens) : std::nullopt, 0)
+  return StateFrames(model, plan, site)
+      .divide(plan.may_pin ? std::optional(kLeastVramTokens) : std::nullopt, 0)
       .vram_bytes;
 }
 
 void place_state(const ModelDescription& model, Site site, uint64_t vram_bytes, GpuPlan& plan) {
   vram_bytes = std::max(vram_bytes, least_state_bytes(model, plan, site));
+  StateFrames frames(model, plan, site);
   const auto fit = [&](std::optional<uint32_t> tokens) {
-    return StateFrames(model, plan, site, tokens, 0).vram_bytes <= vram_bytes;
+    return frames.divide(tokens, 0).vram_bytes <= vram_bytes;
   };
   GpuShare& share = plan.gpus[site];
   share.vram_tokens.reset();
   if (!fit(std::nullopt)) share.vram_tokens = most_tokens_that(kLeastVramTokens, UINT64_MAX, fit);
-  const StateFrames frames(model, plan, site);
-  share.state_bytes = frames.vram_bytes;
+  share.state_bytes = frames.divide(share.vram_tokens, 0).vram_bytes;
   share.mapped_state_bytes = frames.ram_bytes;
   share.link_bytes_per_pass += link_bytes_per_pass(model, plan.workload, frames);
 }
@@ -137,22 +155,22 @@ void plan_swap(const ModelDescription& model, const GpuRequest& request, uint64_
                GpuPlan& plan) {
   const uint64_t room_bytes = std::min(request.swap_bytes.value_or(spare_bytes / 2), spare_bytes);
   if (!request.may_pin || room_bytes == 0 || !gains_by_swapping(model, request, plan)) return;
-  const auto bytes_on = [&](Site site, uint32_t tokens) {
-    const GpuShare& share = plan.gpus[site];
-    return share.is_used() ? StateFrames(model, plan, site, share.vram_tokens, tokens).ram_bytes : 0;
-  };
+  std::vector<std::pair<GpuShare*, StateFrames>> by_gpu;
+  for (Site site = 0; site < std::ssize(plan.gpus); ++site) {
+    if (plan.gpus[site].is_used()) by_gpu.emplace_back(&plan.gpus[site], frames_on(model, plan, site));
+  }
   const auto fit = [&](uint32_t tokens) {
     uint64_t added_bytes = 0;
-    for (Site site = 0; site < std::ssize(plan.gpus); ++site)
-      added_bytes += bytes_on(site, tokens) - plan.gpus[site].mapped_state_bytes;
+    for (auto& [share, frames] : by_gpu)
+      added_bytes += frames.divide(share->vram_tokens, tokens).ram_bytes - share->mapped_state_bytes;
     return added_bytes <= room_bytes;
   };
   plan.swap_tokens = most_tokens_that(
       0, request.swap_bytes ? UINT64_MAX : kMostSwappedPools * plan.workload.pool_tokens.value_or(0), fit);
   // A round number stays the same when the driver's RAM is measured, so the GPUs need not start again.
   if (!request.swap_bytes) plan.swap_tokens = std::bit_floor(plan.swap_tokens);
-  for (Site site = 0; site < std::ssize(plan.gpus); ++site)
-    plan.gpus[site].mapped_state_bytes = bytes_on(site, plan.swap_tokens);
+  for (auto& [share, frames] : by_gpu)
+    share->mapped_state_bytes = frames.divide(share->vram_tokens, plan.swap_tokens).ram_bytes;
 }
 
 }  // namespace snug::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "plan/gpu_plan.h"
@@ -25,19 +26,24 @@ struct KindFrames {
   [[nodiscard]] bool overflows() const { return held_pages > in_vram; }
 };
 
-struct StateFrames {
+class StateFrames {
+ public:
+  // As the plan says.
   StateFrames(const ModelDescription& model, const GpuPlan& plan, Site site);
-  // As if the plan had chosen `vram_tokens` and `swap_tokens`.
-  StateFrames(const ModelDescription& model, const GpuPlan& plan, Site site,
-              std::optional<uint32_t> vram_tokens, uint32_t swap_tokens);
+  // As if it had chosen these instead. It is quick.
+  StateFrames& divide(std::optional<uint32_t> vram_tokens, uint32_t swap_tokens);
 
   std::vector<KindFrames> kinds;
   uint64_t gather_bytes = 0;  // One buffer serves every kind and layer in turn.
   uint64_t vram_bytes = 0;    // With that.
   uint64_t ram_bytes = 0;     // With the tables that keep track of the frames.
+
+ private:
+  std::vector<std::pair<StateKind, CacheType>> layers_;  // One of each kind.
+  uint32_t new_tokens_;                                  // The most in one pass, with a page begun by each.
 };
 
-// The least VRAM that a GPU's state needs, if the rest may lie in RAM.
+// The least VRAM that a GPU's state needs: a few pages, or all of it if RAM cannot be pinned.
 uint64_t least_state_bytes(const ModelDescription& model, const GpuPlan& plan, Site site);
 // Keeps as much in VRAM as `vram_bytes` hold, but no less than that, and fills in the share's figures.
 void place_state(const ModelDescription& model, Site site, uint64_t vram_bytes, GpuPlan& plan);
