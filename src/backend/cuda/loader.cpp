@@ -2,6 +2,7 @@
 
 #include "backend/accelerator.h"
 #include "backend/cuda/code_loader.h"
+#include "backend/cuda/copy_maker.h"
 #include "backend/cuda/costs/tiers.h"
 #include "backend/cuda/matrix_loader.h"
 #include "backend/cuda/stack_loader.h"
@@ -27,9 +28,12 @@ class Loader {
       if (suits_gpus(operation.action) && residence_.vectors[layer.weights()[0]] != nullptr)
         load_changes(layer);
     });
+    CopyMaker maker(device_, residence_);
     std::vector<uint32_t> own;
+    std::vector<uint32_t> copies;
     for (uint32_t index = 0; index < residence_.held.size(); ++index) {
-      if (residence_.holds(residence_.matrices.all[index])) own.push_back(index);
+      const FusedMatrix& matrix = residence_.matrices.all[index];
+      if (residence_.holds(matrix)) (maker.makes(matrix) ? copies : own).push_back(index);
     }
     std::vector<uint32_t> bad = load(own);
     Packable packable = Table::of(residence_.plan).packable();
@@ -53,6 +57,11 @@ class Loader {
       residence_.spare = residence_.spare.subspan(matrix.plane_bytes());
     }
     load(bad);
+    for (const uint32_t index : copies) {
+      const Residence::HeldMatrix& held = residence_.held[index];
+      if (held.bias != nullptr) load_bias(residence_.matrices.all[index], held);
+      maker.make(residence_.matrices.all[index], held.planes);
+    }
     load_tables(courier_, residence_, source_);
   }
 

@@ -20,11 +20,15 @@ void MatrixLoader::load_tables(FusedMatrix& matrix, const Matrix& planes) {
   if (is_coded(matrix.form)) load_code_tables(device_, courier_, reader_, matrix, planes);
 }
 
-void MatrixLoader::clear(const FusedMatrix& matrix, const Matrix& planes) {
+void clear_planes(Device& device, const FusedMatrix& matrix, const Matrix& planes) {
   const std::array<uint64_t, kPlanes> bytes = plane_bytes_of(matrix, planes.tiles);
   for (size_t plane = 0; plane < kPlanes; ++plane) {
-    if (bytes[plane] > 0) device_.clear(addresses_of(planes)[plane], bytes[plane]);
+    if (bytes[plane] > 0) device.clear(addresses_of(planes)[plane], bytes[plane]);
   }
+}
+
+void MatrixLoader::clear(const FusedMatrix& matrix, const Matrix& planes) {
+  clear_planes(device_, matrix, planes);
   if (matrix.form == Form::packed && !std::exchange(has_packed_, true))
     device_.clear(residence_.parts[PassLayout::flag], sizeof(uint32_t));
 }

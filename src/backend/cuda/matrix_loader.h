@@ -44,6 +44,9 @@ class MatrixLoader {
 std::array<Copy, kPlanes> copies_between(const Matrix& to, const Matrix& from, const FusedMatrix& matrix,
                                          Tier tier);
 
+// Kernels that lay a matrix out add their bits to what is there.
+void clear_planes(Device& device, const FusedMatrix& matrix, const Matrix& planes);
+
 // The row of its matrix that one of a band's outputs becomes.
 inline uint32_t row_of(const FusedMatrix& matrix, const Band& band, uint32_t output) {
   return band.first_row + (matrix.gate_step ? output / 8 * kTileRows + output % 8 : output);
