@@ -36,12 +36,18 @@ std::shared_ptr<const ModelDescription> SelfDrafts::next() {
   return copies.empty() ? nullptr : std::make_shared<const ModelDescription>(with_draft_copy(model_, copies));
 }
 
+bool is_rounded_on_gpu(const ModelDescription& model, const GpuPlan& plan, DraftMatrix matrix) {
+  return model.weights[matrix.in_draft].encoding != model.weights[matrix.original].encoding &&
+         is_in_reach(plan, matrix.original);
+}
+
 bool runs_self_draft(const ModelDescription& model, const GpuPlan& plan) {
   if (!is_all_on_gpus(model, plan) || plan.team.is_used() || !plan.expert_tiers.empty()) return false;
   return std::ranges::all_of(matrices_of_draft(model), [&](DraftMatrix matrix) {
     if (matrix.in_draft == matrix.original) return is_in_reach(plan, matrix.original);
     // Only floats can be rounded as they come from the file.
-    const bool can_make = !is_requantised(model.weights[matrix.in_draft]);
+    const bool can_make =
+        is_rounded_on_gpu(model, plan, matrix) || !is_requantised(model.weights[matrix.in_draft]);
     return can_make && plan.site_of(matrix.in_draft) == plan.site_of(matrix.original) &&
            plan.tier_of(matrix.in_draft) == Tier::vram;
   });

@@ -21,6 +21,8 @@ class SelfDrafts {
   size_t count_ = 0;
 };
 
+// Whether a copy is made from the true matrix that its GPU holds, and not from the file.
+bool is_rounded_on_gpu(const ModelDescription& model, const GpuPlan& plan, DraftMatrix matrix);
 // Whether the plan, which is of a model with such a draft, lets the GPUs run it.
 bool runs_self_draft(const ModelDescription& model, const GpuPlan& plan);
 

@@ -75,8 +75,16 @@ TEST(GpuDrafts, TopBytesAreTheModelWithoutItsLastFourBits) {
 }
 
 TEST(GpuDrafts, ACopyIsRoundedAsOnTheProcessor) {
-  for (const Encoding* const encoding : {&kQ40, &kQ60}) {
-    TinyModel tiny(kPacked);
+  // The second has halves of one tensor for its gate, and the third has its inputs first.
+  const std::pair<std::string_view, const Encoding*> cases[] = {
+      {kPacked, &kQ60},
+      {R"("model_type": "phi3", "dtype": "float16", "hidden_size": 32, "intermediate_size": 96, "vocab_size": 21,
+       "num_hidden_layers": 1, "num_attention_heads": 2)",
+       &kQ40},
+      {R"("model_type": "gpt2", "n_embd": 32, "n_head": 2, "n_layer": 1, "vocab_size": 20, "n_positions": 64)",
+       &kQ50}};
+  for (const auto& [shape, encoding] : cases) {
+    TinyModel tiny(shape);
     tiny.description = with_draft_copy(tiny.description, even_copies(tiny.description, *encoding));
     const ModelPlan in_ram = tiny.plan(100, workload_for(1));
     const std::vector<float> expected = logits_of_part(tiny, in_ram, {}, Part::draft);

@@ -1,11 +1,14 @@
 """Drafts on snug's own CUDA kernels change no bit of the answer, and keep to --vram."""
 
+import json
 import re
 
 import pytest
 
 from cuda_kernels import bits, emulated_only, on_gpu
-from tiny_models import prompt
+from quantisers import QUANTISERS
+from test_faults import at_the_floor
+from tiny_models import llama, prompt, save
 
 pytestmark = pytest.mark.gpu
 slow = pytest.mark.slow
@@ -50,9 +53,38 @@ def test_a_model_drafts_for_itself(cuda, tiny, variant, dtype, path):
 @emulated_only
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])
 def test_layers_on_several_gpus_keep_their_drafts_beside_them(cuda, tiny, dtype):
-    options = ("--speculate", "self", "--vram", "64MiB,64MiB,64MiB")
+    options = ("--speculate", "self", "--vram", "64MiB,64MiB,64MiB", "--tp", 1)
     drafted = check_drafting(cuda, tiny("llama-gqa", dtype), *options)
     assert sum(gpu["weights_bytes"] > 0 for gpu in drafted["memory"]["gpus"]) >= 2
+
+
+@slow
+@pytest.mark.parametrize("name", ["w8a8", "fp8-small-blocks"])
+def test_a_quantised_checkpoint_is_rounded_further(cuda, tiny, tmp_path, name):
+    packed, _ = QUANTISERS[name].apply(tiny("llama-gqa", "f16"), tmp_path)
+    check_drafting(cuda, packed, "--speculate", "self")
+
+
+@slow
+@emulated_only
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+def test_a_model_that_vram_cannot_hold_drafts_with_the_same_bits(cuda, tmp_path, dtype):
+    save(llama(hidden_size=256, intermediate_size=512, num_hidden_layers=3, vocab_size=600), tmp_path, dtype)
+    request = ("run", tmp_path, "--token-ids", "5,9", "--max-new-tokens", 5, "--ignore-eos", "--seed", 1)
+    ample = cuda.json(*request, "--speculate", "off")
+    (gpu,) = ample["memory"]["gpus"]
+    vram_bytes = gpu["planned_bytes"] - gpu["weights_bytes"] // 4
+    command = (*request, "--speculate", "self", "--vram", vram_bytes, "--json")
+    for finished, place in [
+        (cuda(*command), "from pinned RAM"),
+        (cuda(*command, env={"SNUG_EMULATOR_FAULT": "no_pinning"}), "from unpinned RAM"),
+        (at_the_floor(cuda, *command)(), "from the disk"),
+    ]:
+        assert place in finished.stderr
+        drafted = on_gpu(json.loads(finished.stdout))
+        assert bits(drafted) == bits(ample)
+        assert drafted["speculation"]["method"] == "self", finished.stderr
+        assert drafted["speculation"]["accepted_tokens"] > 0
 
 
 def test_a_draft_model_lies_on_the_gpu(cuda, tiny):

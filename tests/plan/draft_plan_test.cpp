@@ -44,6 +44,34 @@ TEST(DraftPlan, PutsANarrowCopyInSpareVramOnly) {
   EXPECT_EQ(plan_for(request_for(describe_shape(kMixture30b), 78)).method, GuessMethod::lookup);
 }
 
+// An H100 was measured at 3.05 ms for such a draft, and 82 ms for the check.
+TEST(DraftPlan, DraftsFromTopBytesInHalfTheModelsSizeAndFromACopyInLess) {
+  const ModelDescription model = describe_shape(kLlama8b);
+  const SpeculativePlan half = plan_for(request_for(model, 8));
+  ASSERT_TRUE(half.with_copy && half.with_copy->drafts_from_top_bytes);
+  EXPECT_NEAR(half.forecast.draft_seconds, 3.05e-3, 0.8e-3);
+  EXPECT_NEAR(half.forecast.check_seconds, 82e-3, 20e-3);
+  EXPECT_GT(1 / half.forecast.token_seconds, 90);
+
+  const SpeculativePlan less = plan_for(request_for(model, 6));
+  ASSERT_EQ(less.method, GuessMethod::self);
+  EXPECT_EQ(draft_bits(*less.with_copy), 5.5);
+  EXPECT_GT(1 / less.forecast.token_seconds, 30);
+  const SpeculativePlan least = plan_for(request_for(model, 4));
+  EXPECT_TRUE(least.with_copy && least.with_copy->drafts_from_top_bytes)
+      << "no copy fits, but they halve the link's work";
+}
+
+TEST(DraftPlan, RoundsAQuantisedCheckpointFurtherIfThatGains) {
+  const ModelDescription model = describe_shape(
+      kLlama8b, R"("quantization_config": {"quant_method": "gptq", "bits": 8, "group_size": 128})");
+  const SpeculativePlan planned = plan_for(request_for(model, 6));
+  ASSERT_EQ(planned.method, GuessMethod::self);
+  EXPECT_LT(draft_bits(*planned.with_copy), 6);
+  EXPECT_EQ(plan_for(request_for(describe_shape(kCodeLlama34bGptq), 12), Speculate::self).method,
+            GuessMethod::lookup);
+}
+
 TEST(DraftPlan, PutsADraftModelOnTheGpuInsideItsBudget) {
   const ModelDescription model = describe_shape(kLlama8b);
   const ModelDescription draft = describe_shape(kLlama1b);
