@@ -4,15 +4,19 @@
 #include <cmath>
 #include <utility>
 
+#include "graph/mtp.h"
 #include "plan/copy_bits.h"
 #include "plan/gpu_drafts.h"
 #include "plan/guess_forecast.h"
+#include "plan/mtp_limits.h"
 
 namespace snug {
 namespace {
 
 constexpr uint32_t kFewestGuessRows = 3;
 constexpr uint32_t kGuessRowsInMemory = 15;
+// Each needs a second recurrent state, and guesses gain little once more sequences share a pass.
+constexpr uint32_t kMostRecurrentGuessers = 4;
 constexpr uint32_t kDraftChunkTokens = 128;
 constexpr uint64_t kKeptBytesPerWeight = kKiB;  // The description without the copy stays as well.
 
@@ -30,8 +34,8 @@ class SpeculationPlanner {
  public:
   SpeculationPlanner(PlanRequest request, Speculate wish)
       : request_(std::move(request)), model_(*request_.models[0].model), wish_(wish) {
-    if (!can_speculate(model_)) wish_ = Speculate::off;
-    if (wish_ == Speculate::self && !has_own_kernels() && !can_draft_for_itself(model_))
+    if (!can_speculate(model_) || !can_take_guesses_back(model_, request_.gpus)) wish_ = Speculate::off;
+    if (wish_ == Speculate::self && !has_own_kernels() && !has_mtp() && !can_draft_for_itself(model_))
       wish_ = Speculate::lookup;
     if (wish_ != Speculate::automatic) request_.models.resize(1);
     if (has_draft()) size_draft(request_.models[1]);
@@ -40,6 +44,10 @@ class SpeculationPlanner {
   [[nodiscard]] uint64_t smallest() const {
     const PlanRequest request = with_rows(fewest_rows());
     if (wish_ != Speculate::self) return smallest_budget_bytes(request);
+    if (has_mtp()) {
+      const ModelDescription model = with_mtp(model_);
+      return std::max(smallest_budget_bytes(request), smallest_budget_bytes(for_mtp(request, model)));
+    }
     if (has_own_kernels()) return smallest_on_gpus(request);
     const bool on_gpus = fits_on_gpus(request);
     const ModelDescription copied = copy_within(matrices_to_copy(request, on_gpus), 0, on_gpus);
@@ -49,6 +57,8 @@ class SpeculationPlanner {
   [[nodiscard]] std::optional<SpeculativePlan> best(uint64_t budget_bytes) const {
     std::optional<SpeculativePlan> plan =
         wish_ == Speculate::automatic && !has_draft() ? automatic(budget_bytes) : as_asked(budget_bytes);
+    if (plan && wish_ == Speculate::automatic && !has_draft() && has_mtp())
+      plan = with_mtp_if_faster(*std::move(plan), budget_bytes);
     if (plan && plan->has_draft()) plan->forecast = forecast(*plan, 1);
     return plan;
   }
@@ -62,11 +72,14 @@ class SpeculationPlanner {
     return !request_.gpus.gpus.empty() && request_.gpus.costs->traits().finishes_passes;
   }
 
+  [[nodiscard]] bool has_mtp() const { return can_use_mtp(model_, request_.gpus); }
+
   void size_draft(ModelDemand& draft) const {
     Workload& own = draft.workload = workload();
     own.context_tokens = std::min(own.context_tokens, draft.model->context_limit);
     own.prompt_tokens = std::min({own.prompt_tokens, own.context_tokens, kDraftChunkTokens});
     own.logit_rows = 1;
+    own.guessing_sequences = own.concurrency;
     draft.is_held_whole = true;
   }
 
@@ -92,7 +105,10 @@ class SpeculationPlanner {
 
   [[nodiscard]] PlanRequest with_rows(uint32_t rows) const {
     PlanRequest request = request_;
-    request.models[0].workload.guess_rows += rows;
+    Workload& work = request.models[0].workload;
+    work.guess_rows += rows;
+    if (wish_ != Speculate::off && (rows > 0 || wish_ != Speculate::automatic || has_draft()))
+      work.guessing_sequences = std::min(work.concurrency, kMostRecurrentGuessers);
     if (has_draft()) place_draft_model(request);
     return request;
   }
@@ -115,6 +131,43 @@ class SpeculationPlanner {
     request.gpus.holds_copy = on_gpus;
     request.held_bytes += model_.weights.size() * kKeptBytesPerWeight;
     return request;
+  }
+
+  [[nodiscard]] PlanRequest for_mtp(const PlanRequest& request, const ModelDescription& model) const {
+    PlanRequest own = for_copy(request, model, false);
+    own.gpus.team_size = 1;
+    return own;
+  }
+
+  [[nodiscard]] std::optional<SpeculativePlan> drafting_with_mtp(uint32_t rows, uint64_t budget_bytes) const {
+    auto model = std::make_shared<const ModelDescription>(with_mtp(model_));
+    for (;; rows = std::max(rows / 2, rows_to_add(kFewestGuessRows))) {
+      std::optional<Plan> plan = make_plan(for_mtp(with_rows(rows), *model), budget_bytes);
+      if (plan && runs_mtp(plan->models[0].gpu))
+        return SpeculativePlan{std::move(*plan), GuessMethod::mtp, std::move(model)};
+      if (rows <= rows_to_add(kFewestGuessRows)) return std::nullopt;
+    }
+  }
+
+  // Where the layer displaces nothing it is judged by a lone client, since it costs a crowd next to nothing.
+  [[nodiscard]] SpeculativePlan with_mtp_if_faster(SpeculativePlan other, uint64_t budget_bytes) const {
+    const ModelPlan& before = other.plan.models[0];
+    const uint32_t rows =
+        std::max(before.workload.guess_rows - workload().guess_rows, rows_to_add(kFewestGuessRows));
+    std::optional<SpeculativePlan> own =
+        before.gpu.team.is_used() ? std::nullopt : drafting_with_mtp(rows, budget_bytes);
+    if (!own) return other;
+    const ModelPlan& placed = own->plan.models[0];
+    // The layer's embedding comes from the first GPU, so several could no longer work on different passes.
+    if (workload().concurrency > 1 && std::ranges::count_if(placed.gpu.gpus, &GpuShare::is_used) > 1)
+      return other;
+    const bool is_short = placed.streamed_bytes_per_pass > 0 ||
+                          (placed.gpu.is_used() && placed.gpu.exceeds_vram(*own->with_copy));
+    const uint32_t sequences = is_short ? workload().concurrency : 1;
+    // Another draft must lead clearly, since it takes more memory, or more time to catch up with a replay.
+    const double lead = other.has_draft() ? 1 / kLeastFreeDraftLead : kLeastFreeDraftLead;
+    return request_seconds(*own, sequences) * lead < request_seconds(other, sequences) ? *std::move(own)
+                                                                                       : std::move(other);
   }
 
   [[nodiscard]] static GpuPlan gpu_plan(const PlanRequest& request) {
@@ -225,6 +278,10 @@ class SpeculationPlanner {
   }
 
   [[nodiscard]] std::optional<SpeculativePlan> as_asked(uint64_t budget_bytes) const {
+    if (wish_ == Speculate::self && has_mtp()) {
+      std::optional<SpeculativePlan> plan = drafting_with_mtp(most_rows(budget_bytes, true), budget_bytes);
+      if (plan || !has_own_kernels()) return plan;
+    }
     for (uint32_t rows = most_rows(budget_bytes, true);; rows = std::max(rows / 2, fewest_rows())) {
       const PlanRequest request = with_rows(rows);
       std::optional<SpeculativePlan> plan;
@@ -260,7 +317,9 @@ class SpeculationPlanner {
                            request_.threads, kFastDisk);
       return forecast_guessing(check, draft, kDraftModelAgreement, sequences, rows);
     }
-    const double chance = 1 - (1 - agreement(*candidate.with_copy)) * (has_own_kernels() ? 1 : kCaution);
+    const double chance = candidate.method == GuessMethod::mtp ? kMtpAgreement
+                                                               : 1 - (1 - agreement(*candidate.with_copy)) *
+                                                                         (has_own_kernels() ? 1 : kCaution);
     return forecast_guessing(check, cost_of(candidate, Part::draft), chance, sequences, rows);
   }
 
@@ -347,9 +406,7 @@ class SpeculationPlanner {
 
 }  // namespace
 
-bool can_speculate(const ModelDescription& model) {
-  return !model.pooling && std::ranges::none_of(model.states, &StateKind::is_recurrent);
-}
+bool can_speculate(const ModelDescription& model) { return !model.pooling; }
 
 bool can_draft_for_itself(const ModelDescription& model) {
   const std::vector<WeightId> matrices = copyable_matrices(model);

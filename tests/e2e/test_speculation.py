@@ -155,7 +155,6 @@ def test_what_cannot_be_done_is_said(snug, tiny):
         (3, "leave out --draft", (llama, "--draft", llama, "--ram", "24MiB")),
         (0, "--draft has no effect", (llama, "--draft", llama, "--speculate", "off")),
         (0, "quantised already", (tiny("larger-gptq", "f16"), "--speculate", "self")),
-        (0, "recurrent layers", (tiny("larger-mixture", "bf16"), "--speculate", "lookup")),
     ]:
         found_status, text = said(*arguments)
         assert (found_status, words in text) == (status, True), text

@@ -33,7 +33,7 @@ TEST(SpeculativePlan, HasACopyOnlyWhereThatPays) {
   EXPECT_EQ(automatic_method(kLlama1b, 512 * kMiB), GuessMethod::lookup) << "four bits do not fit";
   EXPECT_EQ(automatic_method(kCodeLlama34bGptq, 8 * kGiB), GuessMethod::lookup);
   EXPECT_EQ(automatic_method(kMixture30b, 24 * kGiB), GuessMethod::lookup);
-  EXPECT_EQ(automatic_method(kHybrid27b, 24 * kGiB), GuessMethod::off);
+  EXPECT_EQ(automatic_method(kHybrid27b, 24 * kGiB), GuessMethod::self);
   Workload workload = kLongAnswer;
   workload.new_tokens = 3;
   EXPECT_NE(automatic_method(kLlama1b, kGiB, workload), GuessMethod::self) << "making it takes longer";

@@ -8,6 +8,7 @@
 namespace snug {
 
 std::string describe_self_draft(const SpeculativePlan& planned) {
+  if (planned.method == GuessMethod::mtp) return "the checkpoint's multi-token prediction layer";
   if (planned.with_copy->drafts_from_top_bytes)
     return "the top byte of each weight, with no memory of its own";
   const CopySize copy = size_of_copy(*planned.with_copy);

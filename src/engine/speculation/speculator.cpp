@@ -18,6 +18,9 @@ constexpr double kDoubt = 0.2;  // The share of a token's time by which an expec
 
 double as_number(size_t count) { return static_cast<double>(count); }
 
+// The last known token, and any accepted guesses that recurrent state must replay.
+size_t unseen_tokens(const Draft& draft) { return draft.known - draft.sequence->tokens().size(); }
+
 }  // namespace
 
 Speculator::Speculator(Runner& runner, const Settings& settings)
@@ -28,7 +31,7 @@ Speculator::Speculator(Runner& runner, const Settings& settings)
       now_seconds_(settings.now_seconds),
       is_timed_(settings.is_timed),
       insists_(settings.insists),
-      odds_(settings.draft_runner == &runner),
+      odds_(settings.draft_runner == &runner && !runner.model().drafts_with_mtp),
       chains_(runner.plan().workload.concurrency) {
   if (settings.draft_runner != nullptr)
     drafter_.emplace(*settings.draft_runner, settings.draft_runner == &runner ? Part::draft : Part::decoder);
@@ -69,6 +72,8 @@ bool Speculator::can_afford_round(size_t rows, size_t sequences) const {
 void Speculator::guess(std::span<Draft> drafts, size_t prompt_rows, size_t spare_rows) {
   prompt_rows_ = prompt_rows;
   rows_ = prompt_rows + drafts.size();
+  // Replays are part of what guessing costs.
+  for (const Draft& draft : drafts) prompt_rows_ -= unseen_tokens(draft) - 1;
   const bool is_plain = must_time_plain_pass(drafts.size());
   most_rows_ = rows_ + (is_plain ? 0 : spare_rows);
   draft_seconds_ = 0;
@@ -85,10 +90,12 @@ void Speculator::guess(std::span<Draft> drafts, size_t prompt_rows, size_t spare
     // That is done once, and has been weighed against the whole answer.
     if (is_timed_ && draft_seconds_ > 0 && !reads_prompt) draft_seconds_ = now_seconds_() - start_seconds;
     for (const Draft& draft : drafts) drafter_->withdraw(draft);
-    for (const Draft& draft : drafts) SNUG_CHECK(draft.sequence->make_room(1));
+    for (const Draft& draft : drafts) SNUG_CHECK(draft.sequence->make_room(unseen_tokens(draft)));
   }
   for (Draft& draft : drafts) {
-    for (; !draft.sequence->make_room(1 + draft.guesses); --draft.guesses) --rows_;
+    for (; !draft.sequence->make_room(unseen_tokens(draft) + draft.guesses); --draft.guesses) --rows_;
+    if (draft.guesses > 0 && !draft.sequence->keep_state_at(draft.known))
+      rows_ -= std::exchange(draft.guesses, 0);
   }
   last_counted_ = runner_.last_pass();
   start_seconds_ = now_seconds_();
@@ -103,15 +110,19 @@ void Speculator::begin_chains(std::span<const Draft> drafts) {
         std::min(draft.tokens.size() - 1, draft.known > short_tokens ? SIZE_MAX : short_tokens);
     Chain& chain = chains_[index];
     chain = {.match = find_match(draft.tokens.first(draft.known), *draft.history, draft.encoder_prompt),
-             .most = std::min<size_t>(longest - draft.known, kMostGuesses)};
+             .most = std::min<size_t>(longest - draft.known, kMostGuesses + 1 - unseen_tokens(draft))};
     chain.is_open = chain.match.length > 0 && chain.most > 0;
   }
 }
 
 void Speculator::propose(Draft& draft, Chain& chain, Proposal proposal) {
   chain.proposals[chain.proposed++] = proposal;
+  const double chance_before = chain.chance;
   chain.chance *= proposal.odds->chance();
-  const bool pays = chain.chance * token_seconds_ > check_clock_.row_seconds(rows_);
+  // If this one is wrong, recurrent state must replay those before it.
+  const bool replays = std::ranges::any_of(runner_.model().states, &StateKind::is_recurrent);
+  const double rows = 1 + (replays ? (chance_before - chain.chance) * as_number(draft.guesses) : 0);
+  const bool pays = chain.chance * token_seconds_ > rows * check_clock_.row_seconds(rows_);
   const bool ends = std::ranges::find(draft.end_tokens, proposal.token) != draft.end_tokens.end();
   chain.is_open = !ends && rows_ < most_rows_ && (pays || (insists_ && draft.guesses == 0));
   if (!chain.is_open) return;
