@@ -1,0 +1,27 @@
+#include "plan/mtp_limits.h"
+
+#include <algorithm>
+
+#include "graph/mtp.h"
+
+namespace snug {
+namespace {
+
+bool uses_ggml(const GpuRequest& gpus) { return !gpus.gpus.empty() && !gpus.costs->traits().finishes_passes; }
+
+}  // namespace
+
+bool can_take_guesses_back(const ModelDescription& model, const GpuRequest& gpus) {
+  return !uses_ggml(gpus) || std::ranges::none_of(model.states, &StateKind::is_recurrent);
+}
+
+bool can_use_mtp(const ModelDescription& model, const GpuRequest& gpus) {
+  return can_draft_with_mtp(model) && !uses_ggml(gpus) && gpus.team_size.value_or(1) == 1;
+}
+
+bool runs_mtp(const GpuPlan& plan) {
+  return std::ranges::all_of(
+      plan.tiers, [&](Tier tier) { return tier == Tier::vram || (tier != Tier::disk && plan.may_pin); });
+}
+
+}  // namespace snug
