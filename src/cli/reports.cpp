@@ -1,6 +1,7 @@
 #include "cli/reports.h"
 
 #include "api/planning/tier_lines.h"
+#include "cli/expert_report.h"
 #include "engine/speculation/speculator.h"
 #include "hardware/machine.h"
 #include "plan/team_plan.h"
@@ -8,13 +9,13 @@
 namespace snug::cli {
 namespace {
 
-Json gpu_reports(const Model& model) {
+Json gpu_reports(Model& model) {
   const std::vector<GpuShare>& shares = model.plan().models[0].gpu.gpus;
   Json::Array reports;
   for (size_t site = 0; site < shares.size(); ++site) {
     const gpu::Driver::Facts facts = model.gpus().facts();
     gpu::Accelerator* const gpu = model.gpus().accelerators()[site];
-    reports.emplace_back(Json::Object{
+    Json::Object report{
         {"name", model.gpus().found()[site].name},
         {"backend", facts.api == GpuApi::cuda ? "cuda" : "vulkan"},
         {"kernels", facts.has_own_kernels ? "snug" : "ggml"},
@@ -25,7 +26,10 @@ Json gpu_reports(const Model& model) {
         {"kv_cache_bytes", shares[site].state_bytes},
         {"ram_weights_bytes", shares[site].mapped_weight_bytes + shares[site].mapped_expert_bytes},
         {"ram_kv_cache_bytes", shares[site].mapped_state_bytes},
-        {"link_bytes_per_pass", shares[site].link_bytes_per_pass}});
+        {"link_bytes_per_pass", shares[site].link_bytes_per_pass}};
+    if (std::optional<Json> cache = expert_cache_report(model, static_cast<Site>(site)))
+      report.emplace_back("expert_cache", *std::move(cache));
+    reports.emplace_back(std::move(report));
   }
   return reports;
 }

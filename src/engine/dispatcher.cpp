@@ -32,7 +32,7 @@ Dispatcher::Dispatcher(const ModelDescription& model, const ModelPlan& plan, Bac
 bool Dispatcher::can_run_ahead(Part part) const {
   const std::vector<Run>& runs = programs_.for_pass(part, 1, 1).runs;
   return runs.size() == 1 && runs[0].site != kHost &&
-         plan_.streamed_bytes_per_pass + plan_.table_bytes_on_disk == 0;
+         plan_.streamed_bytes_per_pass + plan_.table_bytes_on_disk + plan_.expert_bytes_on_disk == 0;
 }
 
 gpu::PageTraffic Dispatcher::page_traffic() const {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backend/cpu/costs/costs.h"
+#include "graph/adapted_experts.h"
 
 namespace snug {
 namespace {
@@ -196,15 +197,14 @@ class Placer {
   // Nothing, if no GPU can take them.
   void add_experts(uint32_t index, std::vector<WeightId>& weights) const {
     const Mixture& mixture = model_.mixtures[index];
-    if (mixture.adapted || plan_.refused_mixtures.contains(index) ||
-        !plan_.costs->takes_experts(model_, mixture))
-      return;
+    if (plan_.refused_mixtures.contains(index) || !plan_.costs->takes_experts(model_, mixture)) return;
     for (const Expert& expert : mixture.experts) {
       for (WeightId id = expert.first_weight; id < expert.end_weight; ++id) weights.push_back(id);
     }
     for (const std::optional<WeightId> bias : {mixture.gate_bias, mixture.up_bias, mixture.down_bias}) {
       if (bias) weights.push_back(*bias);
     }
+    std::ranges::copy(adapter_weights_of(model_, mixture), std::back_inserter(weights));
     // Other back ends leave the choosing to the host.
     if (!plan_.costs->traits().finishes_passes) return;
     const Routing& routing = mixture.routing;

@@ -70,6 +70,23 @@ uint64_t part_of(uint64_t bytes, double share) {
   return static_cast<uint64_t>(std::ceil(static_cast<double>(bytes) * share));
 }
 
+// Of a weight that stands for so many of a layer's experts, which a GPU caches. Its slots favour those that
+// are on the disk. Returns the bytes that are only there.
+uint64_t count_cached(const Weight& weight, uint64_t count, const Mixture& mixture, const ExpertTiers& tiers,
+                      ModelPlan& plan) {
+  const auto bytes_of = [&](uint32_t experts) {
+    return count * weight.stored_bytes() * experts / mixture.experts.size();
+  };
+  const double chance = mixture.chance_of_use(1);
+  const uint64_t uncached_bytes = bytes_of(tiers.on_disk - std::min(tiers.on_disk, tiers.slots));
+  plan.gpu_weight_bytes += bytes_of(tiers.in_vram + tiers.slots);
+  plan.gpu_bytes_per_pass += count * part_of(weight.encoded_bytes(weight.line_count()), chance);
+  plan.expert_bytes_on_disk += bytes_of(tiers.on_disk);
+  plan.bytes_per_pass += part_of(uncached_bytes, chance);
+  plan.streamed_bytes_per_pass += part_of(uncached_bytes, chance);
+  return uncached_bytes;
+}
+
 void count_bytes(const DistinctWeights& weights, ModelPlan& plan) {
   const ModelDescription& model = weights.model();
   plan.resident_bytes = plan.resident_weight_bytes = plan.packed_weight_bytes = 0;
@@ -86,6 +103,7 @@ void count_bytes(const DistinctWeights& weights, ModelPlan& plan) {
   chances.reserve(model.mixtures.size());
   for (const Mixture& mixture : model.mixtures) chances.push_back(mixture.chance_of_use(1));
 
+  uint64_t uncached_bytes = 0;
   for (size_t index = 0; index < weights.size(); ++index) {
     const Weight& weight = weights[index];
     const uint64_t count = weights.count_of(index);
@@ -93,6 +111,11 @@ void count_bytes(const DistinctWeights& weights, ModelPlan& plan) {
     if (plan.placements[index].resident_tiles > 0)
       plan.resident_bytes += count * held_bytes(weight, plan.placements[index]);
     if (weight.is_copy) continue;
+    if (weight.mixture && plan.gpu.tier_of(weights.id_of(index)) != Tier::vram) {
+      uncached_bytes += count_cached(weight, count, model.mixtures[*weight.mixture],
+                                     plan.gpu.expert_tiers[*weight.mixture], plan);
+      continue;
+    }
     plan.resident_weight_bytes += count * resident_bytes;
     if (plan.placements[index].is_packed) plan.packed_weight_bytes += count * resident_bytes;
     const uint64_t host_bytes = plan.placements[index].line_count * weight.line_bytes();
@@ -114,7 +137,8 @@ void count_bytes(const DistinctWeights& weights, ModelPlan& plan) {
       if (weight.mixture) plan.expert_bytes_on_disk += count * disk_bytes;
     }
   }
-  plan.uncached_expert_bytes = part_of(plan.expert_bytes_on_disk, miss_share);
+  plan.uncached_expert_bytes =
+      !plan.gpu.expert_tiers.empty() ? uncached_bytes : part_of(plan.expert_bytes_on_disk, miss_share);
 }
 
 // False if there is room for every expert, so that no cache is needed. A slot is filled during a pass, when

@@ -9,6 +9,7 @@
 #include "api/planning/budget.h"
 #include "api/planning/crowd_sizing.h"
 #include "api/planning/draft_lines.h"
+#include "api/planning/expert_lines.h"
 #include "api/planning/gpu_set.h"
 #include "api/planning/team_choice.h"
 #include "api/planning/tier_lines.h"
@@ -419,6 +420,8 @@ class Snug {
     const ModelDescription& model = planned.with_copy ? *planned.with_copy : *model_;
     if (const std::string tiers = describe_tiers(model, placed.gpu); !tiers.empty())
       estimate.assumptions.push_back(fmt::format("The {}.", tiers));
+    if (const std::string experts = describe_expert_cache(model, placed.gpu); !experts.empty())
+      estimate.assumptions.push_back(experts + ". Routing is taken to be even, which is the worst case.");
     if (const std::string state = describe_state_in_ram(placed.gpu); !state.empty())
       estimate.assumptions.push_back(state + ".");
     if (const std::string bits = describe_bits(model, placed.gpu); !bits.empty())

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "api/planning/draft_lines.h"
+#include "api/planning/expert_lines.h"
 #include "api/planning/tier_lines.h"
 #include "api/planning/tower_sizing.h"
 #include "base/string_util.h"
@@ -78,6 +79,8 @@ void add_gpu_lines(const ModelDescription& model, const GpuPlan& plan, const std
   if (plan.is_used() && plan.overflows(model)) lines.push_back(overflow_line(model, plan));
   if (const std::string tiers = describe_tiers(model, plan); !tiers.empty())
     lines.push_back("rest   " + tiers);
+  if (const std::string experts = describe_expert_cache(model, plan); !experts.empty())
+    lines.push_back("rest   " + experts);
   if (const std::string state = describe_state_in_ram(plan); !state.empty())
     lines.push_back("cache  " + state);
   if (const std::string bits = describe_bits(model, plan); !bits.empty()) lines.push_back("bits   " + bits);
@@ -95,7 +98,7 @@ std::string disk_use(const ModelDescription& model, const Plan& plan) {
     disk += fmt::format("; {} for each {}", format_byte_size(placed.streamed_encoder_bytes),
                         model.vision ? "chunk of an image" : "prompt");
   }
-  if (placed.expert_bytes_on_disk > 0) {
+  if (placed.expert_bytes_on_disk > 0 && placed.gpu.expert_tiers.empty()) {
     disk = fmt::format("up to {}; {} of experts are read when routed to, and the {} most used are kept", disk,
                        format_byte_size(placed.expert_bytes_on_disk), placed.expert_slots);
   }

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "backend/cuda/cached_experts.h"
 #include "backend/cuda/launches.h"
 #include "backend/cuda/loader.h"
 #include "backend/cuda/pass_inputs.h"
@@ -162,6 +163,11 @@ uint64_t Executor::peak_bytes() {
                                  found_.free_bytes - std::min(found_.free_bytes, free_bytes)});
 }
 
+gpu::ExpertTraffic Executor::expert_traffic() {
+  if (!home_->experts || has_failed_) return {};
+  return guarded([&] { return home_->experts->traffic(*courier_); });
+}
+
 double Executor::measure_pass_seconds(uint32_t rows) {
   // That could take minutes, and would only measure the disk.
   if (plan_.reads_disk()) return 0;
@@ -184,6 +190,7 @@ double Executor::measure_pass_seconds(uint32_t rows) {
     for (size_t number = 0; number < recordings_.size(); ++number) {
       if (home_->lowered.runs[number].part == Part::decoder) replay(number, pass);
     }
+    if (home_->experts) home_->experts->forget_traffic(*device_);
     finish();
     return stopwatch.seconds();
   });

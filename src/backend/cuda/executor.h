@@ -24,6 +24,7 @@ class Executor : public gpu::Accelerator {
             Reporter& reporter) override;
   bool follow(gpu::Accelerator& previous) override;
   uint64_t peak_bytes() override;
+  gpu::ExpertTraffic expert_traffic() override;
   double measure_pass_seconds(uint32_t rows) override;
   [[nodiscard]] gpu::PageTraffic page_traffic() const override { return home_->state.traffic(); }
   [[nodiscard]] bool has_failed() const override { return has_failed_; }

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "backend/cuda/cached_experts.h"
 #include "backend/cuda/costs/stacks.h"
 #include "backend/cuda/costs/tiers.h"
 #include "base/arithmetic.h"
@@ -24,6 +25,8 @@ Residence::Residence(const ModelDescription& description, const GpuPlan& gpu_pla
       slots(lowered.slot_bytes.size()) {
   for (size_t index = 0; index < held.size(); ++index) {
     if (tier_of(index) == Tier::disk) matrices.all[index] = as_held_in(Tier::disk, matrices.all[index]);
+    if (!experts && holds(matrices.all[index]) && is_cached(plan, model, matrices.all[index]))
+      experts = std::make_shared<CachedExperts>(*this);
   }
 }
 
@@ -45,7 +48,7 @@ void Residence::allocate(Device& device) {
   const GpuShare& share = plan.gpus[site];
 
   for (size_t index = 0; index < held.size(); ++index) {
-    if (!holds(matrices.all[index])) continue;
+    if (!holds(matrices.all[index]) || is_cached(plan, model, matrices.all[index])) continue;
     Matrix& planes = held[index].planes = matrices.all[index].shape();
     const auto [high, low, extra, tops, fixes, bias] = staying_bytes(matrices.all[index], tier_of(index));
     ask(planes.high, high);
@@ -56,6 +59,8 @@ void Residence::allocate(Device& device) {
     ask(held[index].bias, bias);
     ask(held[index].table, table_bytes(matrices.all[index]));
   }
+  std::byte* expert_start = nullptr;
+  ask(expert_start, experts ? experts->layout.vram_bytes : 0);
   const std::vector<bool> is_plain = find_plain_weights(model);
   for (WeightId id = 0; id < vectors.size(); ++id)
     ask(vectors[id], is_plain[id] && plan.site_of(id) == site ? plain_bytes(model.weights[id]) : 0);
@@ -79,6 +84,7 @@ void Residence::allocate(Device& device) {
   spare = {spare_start, spare_bytes};
   away.ring = {ring_start, share.ring_bytes};
   away.allocate(device, *this);
+  if (experts) experts->settle(device, expert_start);
 
   std::span<std::byte> pinned = device.allocate_pinned(layout.pinned_bytes());
   const auto take = [&](PassLayout::Part which) {

@@ -11,6 +11,8 @@
 
 namespace snug::cuda {
 
+class CachedExperts;
+
 // One GPU's share of a model: what its plan comes to, and where each part lies. Borrows the model.
 struct Residence {
   struct HeldMatrix {
@@ -67,6 +69,7 @@ struct Residence {
   std::array<std::byte*, PassLayout::kParts> parts{};
   std::span<std::byte> spare;  // For matrices that pack badly.
   AwayMemory away;
+  std::shared_ptr<CachedExperts> experts;  // Null unless it caches some.
   Staging staging;
 };
 

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backend/cuda/costs/exchange_steps.h"
+#include "backend/cuda/costs/expert_changes.h"
 #include "backend/cuda/costs/sparse_room.h"
 #include "backend/cuda/kernels/exchange.h"
 #include "backend/cuda/kernels/recurrent_kernels.h"
@@ -109,6 +110,7 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
   for_each_adapted_layer(model, [&](const AdaptedLayer& /*layer*/, const Operation& operation) {
     if (suits_gpus(operation.action)) bytes[changes] += model.adapters.size() * sizeof(RowChange);
   });
+  bytes[changes] += expert_changes_from(model, 0) * sizeof(ExpertChange);
   bytes[flag] = sizeof(uint32_t);
   if (model.shard) bytes[team] = sizeof(TeamState);
   if (model.shard && plan.team.has_peer_access) bytes[inbox] = inbox_bytes(model, limits);

@@ -10,6 +10,7 @@
 #include "backend/cuda/costs/steps.h"
 #include "backend/cuda/costs/tier_plan.h"
 #include "base/arithmetic.h"
+#include "graph/adapted_experts.h"
 
 namespace snug::cuda {
 namespace {
@@ -131,6 +132,7 @@ std::vector<bool> find_plain_weights(const ModelDescription& model) {
           mixture.routing.scales, mixture.routing.table}) {
       if (id) found[*id] = true;
     }
+    for (const WeightId id : adapter_weights_of(model, mixture)) found[id] = true;
   }
   for_each_adapted_layer(model, [&](const AdaptedLayer& layer, const Operation& operation) {
     for (const WeightId id : layer.weights()) found[id] = suits_gpus(operation.action);

@@ -29,7 +29,7 @@ bool Table::has_operation(const Operation::Action& action) const {
 }
 
 bool Table::takes_experts(const ModelDescription& model, const Mixture& mixture) const {
-  if (mixture.routing.table) return false;
+  if (mixture.routing.table || mixture.adapted) return false;
   return std::ranges::all_of(kExpertMatrices, [&](const auto matrix) {
     const auto form = [&](const Expert& expert) { return form_of(model.weights[expert.*matrix], trust_); };
     return std::ranges::count(mixture.experts, form(mixture.experts[0]), form) == std::ssize(mixture.experts);
