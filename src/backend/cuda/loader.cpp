@@ -1,6 +1,7 @@
 #include "backend/cuda/loader.h"
 
 #include "backend/accelerator.h"
+#include "backend/cuda/cached_experts.h"
 #include "backend/cuda/code_loader.h"
 #include "backend/cuda/copy_maker.h"
 #include "backend/cuda/costs/tiers.h"
@@ -33,16 +34,22 @@ class Loader {
     std::vector<uint32_t> copies;
     for (uint32_t index = 0; index < residence_.held.size(); ++index) {
       const FusedMatrix& matrix = residence_.matrices.all[index];
-      if (residence_.holds(matrix)) (maker.makes(matrix) ? copies : own).push_back(index);
+      if (residence_.holds(matrix) && !is_cached(index))
+        (maker.makes(matrix) ? copies : own).push_back(index);
     }
     std::vector<uint32_t> bad = load(own);
+    if (residence_.experts)
+      std::ranges::copy(residence_.experts->load(device_, courier_, source_, reporter_),
+                        std::back_inserter(bad));
     Packable packable = Table::of(residence_.plan).packable();
     uint64_t needed_bytes = 0;
     for (const uint32_t index : bad) {
       packable.except.insert(residence_.matrices.all[index].bands[0].weight);
       needed_bytes += residence_.matrices.all[index].plane_bytes();
     }
-    const auto is_away = [&](uint32_t index) { return residence_.tier_of(index) != Tier::vram; };
+    const auto is_away = [&](uint32_t index) {
+      return residence_.tier_of(index) != Tier::vram || is_cached(index);
+    };
     if (needed_bytes > residence_.spare.size() || std::ranges::any_of(bad, is_away)) {
       throw gpu::WiderThanPlanned(
           fmt::format("the values of {} {}, such as '{}', do not pack into 12 bits", bad.size(),
@@ -66,6 +73,10 @@ class Loader {
   }
 
  private:
+  [[nodiscard]] bool is_cached(uint32_t index) const {
+    return cuda::is_cached(residence_.plan, model_, residence_.matrices.all[index]);
+  }
+
   void load_vectors() {
     for (WeightId id = 0; id < model_.weights.size(); ++id) {
       if (residence_.vectors[id] != nullptr && model_.weights[id].role == WeightRole::vector)

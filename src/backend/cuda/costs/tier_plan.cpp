@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/cuda/costs/expert_plan.h"
 #include "backend/cuda/costs/state_frames.h"
 #include "backend/cuda/costs/tiers.h"
 #include "base/arena.h"
@@ -55,7 +56,12 @@ class SitePlanner {
  public:
   SitePlanner(const ModelDescription& model, const Matrices& matrices,
               const std::vector<uint64_t>& bytes_by_weight, Site site, GpuPlan& plan)
-      : model_(model), site_(site), plan_(plan), share_(plan.gpus[site]) {
+      : model_(model),
+        matrices_(matrices),
+        site_(site),
+        plan_(plan),
+        share_(plan.gpus[site]),
+        experts_(expert_bytes(model, matrices, plan, site)) {
     std::map<WeightId, Unit> by_weight;
     for (const FusedMatrix& matrix : matrices.all) {
       const WeightId first = matrix.bands[0].weight;
@@ -65,6 +71,7 @@ class SitePlanner {
     share_.weight_bytes = 0;
     for (WeightId id = 0; id < model.weights.size(); ++id)
       share_.weight_bytes += plan.site_of(id) == site ? bytes_by_weight[id] : 0;
+    share_.weight_bytes -= experts_.whole - experts_.least;
     for (auto& [first, unit] : by_weight) {
       share_.weight_bytes -= unit.whole_bytes;
       // Steps of the golden ratio spread what leaves VRAM over the layers, so that copies overlap products.
@@ -81,7 +88,7 @@ class SitePlanner {
 
   // By how much what is still to be placed exceeds its VRAM.
   [[nodiscard]] uint64_t excess_bytes() const {
-    uint64_t bytes = other_state_bytes_;
+    uint64_t bytes = other_state_bytes_ + experts_.whole - experts_.least;
     for (const Unit& unit : units_) bytes += unit.whole_bytes;
     return less(bytes, vram_bytes_);
   }
@@ -101,7 +108,14 @@ class SitePlanner {
     widen_ring();
     place(Use::token);
     place(Use::prompt);
+    // Experts get VRAM before tables do, but RAM after them.
+    const uint64_t offered_bytes = std::min(vram_bytes_, experts_.whole - experts_.least);
+    vram_bytes_ -= offered_bytes;
     place(Use::table);
+    const uint64_t taken_bytes =
+        place_experts(model_, matrices_, site_, experts_.least + offered_bytes, ram_bytes_, plan_);
+    share_.weight_bytes = share_.weight_bytes - experts_.least + taken_bytes;
+    ram_bytes_ -= share_.mapped_expert_bytes;
     place(Use::image);
     for (const Unit& unit : units_) write(unit);
     share_.mapped_weight_bytes = Arena::block_bytes(share_.mapped_weight_bytes);
@@ -209,9 +223,11 @@ class SitePlanner {
   }
 
   const ModelDescription& model_;
+  const Matrices& matrices_;
   Site site_;
   GpuPlan& plan_;
   GpuShare& share_;
+  ExpertBytes experts_;
   std::vector<Unit> units_;
   uint64_t other_state_bytes_ = 0;  // Beyond the least that VRAM must hold.
   uint64_t vram_bytes_ = 0;         // These two are what is left.
