@@ -3,6 +3,7 @@
 
 #include "api/generator.h"
 #include "cli/commands.h"
+#include "cli/expert_report.h"
 #include "cli/reports.h"
 #include "engine/speculation/pass_timing.h"
 #include "plan/guess_forecast.h"
@@ -172,7 +173,7 @@ void execute(const BenchCommand& command, Terminal& terminal) {
                                     "", "tokens", "tokens/s");
   for (const Phase::Limit& limit : decode.limits) heading += fmt::format("{:>12}", limit.name);
   Terminal::print(heading + "   bound by\n");
-  Terminal::print(prefill.row("prefill") + decode.row("decode"));
+  Terminal::print(prefill.row("prefill") + decode.row("decode") + expert_cache_text(model));
   if (drafting) {
     Terminal::print(
         fmt::format("\nA pass of the draft takes {:.2f} ms, and one that checks {} guesses {:.2f} ms.\n",
