@@ -6,8 +6,8 @@
 
 #include "backend/cpu/routing.h"
 #include "backend/cuda/device.h"
+#include "cuda/made_up_weights.h"
 #include "cuda/rig.h"
-#include "encoding/integers.h"
 #include "engine/pass_script.h"
 #include "support/shapes.h"
 #include "support/stored_numbers.h"
@@ -89,14 +89,6 @@ constexpr uint32_t kChosen = 3;
 constexpr uint32_t kWidth = 64;
 constexpr uint32_t kInner = 21;
 
-template <typename Number>
-WeightId add_weight(TinyModel& tiny, Weight weight, const std::vector<Number>& numbers) {
-  weight.offset_bytes = tiny.files[0].size();
-  std::ranges::copy(std::as_bytes(std::span(numbers)), std::back_inserter(tiny.files[0]));
-  tiny.description.weights.push_back(std::move(weight));
-  return static_cast<WeightId>(tiny.description.weights.size() - 1);
-}
-
 WeightId add_vector(TinyModel& tiny, uint32_t count) {
   Random random(tiny.description.weights.size());
   std::vector<float> numbers(count);
@@ -112,21 +104,7 @@ WeightId add_table(TinyModel& tiny, uint32_t end) {
   const uint32_t rows = tiny.description.vocabulary_size;
   std::vector<uint32_t> numbers(size_t{rows} * kChosen);
   for (uint32_t& number : numbers) number = random.below(end);
-  return add_weight(
-      tiny,
-      {.name = "table", .role = WeightRole::table, .outputs = rows, .inputs = kChosen, .encoding = &kI32},
-      numbers);
-}
-
-// Gives it new values.
-void refill(TinyModel& tiny, Weight& weight, const Encoding& encoding) {
-  std::vector<std::byte>& file = tiny.files[weight.file];
-  Random random(file.size());
-  weight.encoding = &encoding;
-  weight.offset_bytes = file.size();
-  file.resize(file.size() + weight.stored_bytes());
-  for (uint64_t index = 0; index < uint64_t{weight.outputs} * weight.inputs; ++index)
-    store_number(encoding, random.within(0.25F), &file[weight.offset_bytes + encoding.bytes_for(index)]);
+  return add_routing_table(tiny, numbers);
 }
 
 void fuse(TinyModel& tiny, Mixture& mixture, Mixture::Fusion fusion, bool input_major) {

@@ -1,11 +1,15 @@
-"""Quantised experts and latents on snug's own CUDA kernels. test_cuda.py has those in floats."""
+"""Experts on snug's own CUDA kernels: quantised, cached and adapted. test_cuda.py has plain ones."""
+
+import json
 
 import pytest
 
 from cuda_kernels import PATHS, bits, emulated_only, on_gpu
 from packing import dequantised
+from peft_adapters import ALL, save_adapter
 from quantisers import QUANTISERS
 from reference import TOLERANCES, Reference
+from test_adapters import EXPERTS
 from test_gguf import with_whole_expansion, write_in_exact_blocks
 from tiny_models import deepseek, packed, prompt, qwen3_moe, save
 
@@ -86,3 +90,85 @@ def test_neither_chunks_nor_guesses_nor_gpus_change_a_bit(cuda, tmp_path):
     shared = answer(cuda, tmp_path, "--vram", f"{each},{each}")
     assert all(gpu["weights_bytes"] > 0 for gpu in shared["memory"]["gpus"])
     assert bits(shared) == bits(expected)
+
+
+def with_cached_experts(cuda, model, expected, share, *options, **variables):
+    """The answer of a GPU that lacks room for that share of its weights."""
+    gpu = expected["memory"]["gpus"][0]
+    size = gpu["planned_bytes"] - int(gpu["weights_bytes"] * share)
+    settings = {"temperature": 3, "env": variables}
+    return on_gpu(cuda.generate(model, prompt(27), 3, "--seed", 1, "--vram", size, *options, **settings))
+
+
+@emulated_only
+def test_reports_its_cache_of_experts(cuda, tmp_path):
+    save(qwen3_moe(num_experts=16, moe_intermediate_size=64), tmp_path, "f16")
+    command = (
+        "run",
+        tmp_path,
+        "--token-ids",
+        "3,4",
+        "--max-new-tokens",
+        3,
+        "--speculate",
+        "off",
+        "--seed",
+        1,
+    )
+    expected = cuda.json(*command)
+    gpu = expected["memory"]["gpus"][0]
+    assert "expert_cache" not in gpu
+    finished = cuda(*command, "--vram", gpu["planned_bytes"] - gpu["weights_bytes"] // 3, "--json")
+    result = on_gpu(json.loads(finished.stdout))
+    assert bits(result) == bits(expected)
+    cache = result["memory"]["gpus"][0]["expert_cache"]
+    assert f"VRAM holds {cache['slots']} of 32 experts" in finished.stderr
+    config = json.loads((tmp_path / "config.json").read_text())
+    assert cache["decoding_uses"] == 2 * config["num_hidden_layers"] * config["num_experts_per_tok"]
+    assert cache["decoding_hit_rate"] == pytest.approx(cache["decoding_hits"] / cache["decoding_uses"])
+    assert 0 < cache["hits"] < cache["uses"]
+
+
+@slow
+@emulated_only
+@pytest.mark.parametrize(("name", "variant"), QUANTISED)
+def test_cached_quantised_experts_keep_their_bits(cuda, tiny, tmp_path, name, variant):
+    folder, _ = QUANTISERS[name].apply(tiny(variant), tmp_path)
+    expected = answer(cuda, folder)
+    for fault in ("", "no_pinning"):
+        result = with_cached_experts(cuda, folder, expected, 0.15, SNUG_EMULATOR_FAULT=fault)
+        cache = result["memory"]["gpus"][0]["expert_cache"]
+        assert cache["moved_bytes"] > 0
+        assert (cache["disk_reads"] > 0) == bool(fault)
+        assert bits(result) == bits(expected)
+
+
+@pytest.mark.parametrize(
+    ("variant", "settings"),
+    [
+        ("qwen3-moe", ALL | {"r": 66}),
+        pytest.param("gpt-oss", EXPERTS, marks=slow),
+        pytest.param("qwen3-moe-fused", ALL, marks=slow),
+        pytest.param("deepseek", ALL, marks=slow),
+    ],
+)
+def test_adapters_on_experts_answer_as_peft_does(cuda, tiny, tmp_path, variant, settings):
+    reference = save_adapter(tiny(variant), tmp_path, **settings)
+    request = (tiny(variant), prompt(5), 2, "--seed", 1, "--lora", tmp_path)
+    reference.check(on_gpu(cuda.generate(*request, temperature=3)), "f32", greedy=False)
+
+
+@slow
+@emulated_only
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+def test_adapted_experts_keep_their_bits_in_a_cache_and_in_a_team(cuda, tmp_path, dtype):
+    model, lora = tmp_path / "model", ("--lora", tmp_path / "adapter")
+    save(qwen3_moe(num_experts=16, moe_intermediate_size=64), model, dtype)
+    save_adapter(model, tmp_path / "adapter", **EXPERTS)
+    expected = answer(cuda, model, *lora)
+    assert bits(expected) != bits(answer(cuda, model))
+    for fault in ("", "no_pinning"):
+        result = with_cached_experts(cuda, model, expected, 0.3, *lora, SNUG_EMULATOR_FAULT=fault)
+        assert result["memory"]["gpus"][0]["expert_cache"]["moved_bytes"] > 0
+        assert bits(result) == bits(expected)
+    assert bits(answer(cuda, model, *lora, "--vram", "64MiB,64MiB,64MiB", "--tp", 3)) == bits(expected)

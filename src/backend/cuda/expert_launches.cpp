@@ -1,9 +1,13 @@
 #include "backend/cuda/expert_launches.h"
 
+#include "backend/cuda/adapted_experts.h"
+#include "backend/cuda/costs/expert_layout.h"
 #include "backend/cuda/costs/stacks.h"
+#include "backend/cuda/expert_cache_launches.h"
 #include "backend/cuda/kernels/experts.h"
 #include "backend/cuda/row_launches.h"
 #include "base/arithmetic.h"
+#include "graph/adapted_experts.h"
 
 namespace snug::cuda {
 namespace {
@@ -124,7 +128,15 @@ void launch(Launcher& launcher, const GroupedProductStep& step) {
                                    .groups = list.groups,
                                    .table = held.table,
                                    .out_columns_each = is_by_head ? width : 0};
-  launcher.add(product.kernel, list.count, ceil_div(arguments.matrix.tiles, product.tiles), arguments);
+  if (is_cached(launcher.home.plan, launcher.model, matrix)) {
+    launch_cached(launcher, step, list, product, arguments);
+  } else {
+    launcher.add(product.kernel, list.count, ceil_div(arguments.matrix.tiles, product.tiles), arguments);
+  }
+  const std::optional<uint32_t> index = launcher.model.weights[matrix.bands[0].weight].mixture;
+  if (index && has_adapters(launcher.model, launcher.model.mixtures[*index]))
+    adapt_experts(launcher, step, *index,
+                  routes_of(launcher, launcher.model.mixtures[*index], step.grouping.pairs));
 }
 
 void launch(Launcher& launcher, const ExpertActivationStep& step) {

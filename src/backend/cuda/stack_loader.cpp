@@ -2,6 +2,7 @@
 
 #include "backend/cpu/routing.h"
 #include "backend/cpu/weight_reader.h"
+#include "backend/cuda/adapted_experts.h"
 #include "backend/cuda/costs/stacks.h"
 
 namespace snug::cuda {
@@ -9,28 +10,28 @@ namespace {
 
 constexpr size_t kMostPieceFloats = 16384;
 
-void load_routing_table(Courier& courier, const Residence& residence, WeightSource& source,
-                        const Mixture& mixture, WeightId id) {
-  const Weight& table = residence.model.weights[id];
+}  // namespace
+
+void send_as_floats(Courier& courier, const Residence& residence, WeightSource& source, WeightId id,
+                    const std::function<void(uint32_t line, std::span<float> numbers)>& visit) {
+  const Weight& weight = residence.model.weights[id];
   std::vector<float> piece;
   float* place = residence.vectors[id];
-  for (uint32_t line = 0; line < table.outputs;) {
+  for (uint32_t line = 0; line < weight.outputs;) {
     const HeldTile held(source, id, line);
     for (uint32_t index = 0; index < held.tile().lines; ++index, ++line) {
-      piece.resize(piece.size() + table.inputs);
-      const std::span<float> numbers = std::span(piece).last(table.inputs);
-      table.encoding->decode(held.tile().data + index * table.line_stride_bytes(), table.inputs,
-                             numbers.data());
-      cpu::check_listed_experts(table, line, numbers, mixture.experts.size());
-      if (piece.size() < kMostPieceFloats && line + 1 < table.outputs) continue;
+      piece.resize(piece.size() + weight.inputs);
+      const std::span<float> numbers = std::span(piece).last(weight.inputs);
+      weight.encoding->decode(held.tile().data + index * weight.line_stride_bytes(), weight.inputs,
+                              numbers.data());
+      visit(line, numbers);
+      if (piece.size() < kMostPieceFloats && line + 1 < weight.outputs) continue;
       courier.send(place, piece.data(), piece.size() * sizeof(float));
       place += piece.size();
       piece.clear();
     }
   }
 }
-
-}  // namespace
 
 void load_transposed(Device& device, Courier& courier, const Residence& residence, WeightSource& source,
                      const FusedMatrix& matrix, const Matrix& planes) {
@@ -96,9 +97,12 @@ void load_tables(Courier& courier, const Residence& residence, WeightSource& sou
   }
   for (const Mixture& mixture : residence.model.mixtures) {
     const std::optional<WeightId> table = mixture.routing.table;
-    if (table && residence.vectors[*table] != nullptr)
-      load_routing_table(courier, residence, source, mixture, *table);
+    if (!table || residence.vectors[*table] == nullptr) continue;
+    send_as_floats(courier, residence, source, *table, [&](uint32_t line, std::span<float> numbers) {
+      cpu::check_listed_experts(residence.model.weights[*table], line, numbers, mixture.experts.size());
+    });
   }
+  load_expert_adapters(courier, residence, source);
 }
 
 }  // namespace snug::cuda

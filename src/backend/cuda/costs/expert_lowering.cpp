@@ -39,7 +39,9 @@ class MixtureLowerer {
         grouping_{{mixture_.routing.chosen, static_cast<uint32_t>(mixture_.experts.size())},
                   {gate_, up_, down_},
                   new_list<RowGroup>(lowerer, mixture_.routing.chosen)},
-        pairs_(new_list<RoutedPair>(lowerer, mixture_.routing.chosen)) {}
+        pairs_(new_list<RoutedPair>(lowerer, mixture_.routing.chosen)) {
+    grouping_.pairs = pairs_;
+  }
 
   void lower() {
     const BufferId inner = lowerer_.matrices.all[gate_].gate_step ? gate_in_product() : gate_apart();
@@ -98,11 +100,12 @@ class MixtureLowerer {
   BufferId gate_apart() {
     const uint32_t width = mixture_.inner_width;
     const bool has_both = up_ == gate_ && mixture_.fusion != Mixture::Fusion::same;
-    BufferId x = dispatch_for(gate_);
+    const BufferId x = dispatch_for(gate_);
+    // A dispatch writes the list of groups, which must not change between products.
+    const BufferId up_x = format_for(lowerer_, up_) != format_for(lowerer_, gate_) ? dispatch_for(up_) : x;
     const BufferId gate = project(gate_, x, Format::floats, has_both ? 2 * width : width);
     if (up_ == gate_) return activate(gate, gate);
-    if (format_for(lowerer_, up_) != format_for(lowerer_, gate_)) x = dispatch_for(up_);
-    return activate(gate, project(up_, x, Format::floats, width));
+    return activate(gate, project(up_, up_x, Format::floats, width));
   }
 
   Lowerer& lowerer_;
@@ -133,7 +136,6 @@ void lower(Lowerer& lowerer, const LinearByHead& action) {
 
 std::string why_not_experts(const ModelDescription& model) {
   for (const Mixture& mixture : model.mixtures) {
-    if (mixture.adapted) return "they have no adapters on experts";
     if (mixture.routing.chosen > kMostChosenExperts)
       return fmt::format("they give a token at most {} experts", kMostChosenExperts);
     if (!can_stack(model, mixture)) return "they need a layer's experts to be stored alike";

@@ -9,6 +9,7 @@ struct Grouping {
   Slots slots;
   std::vector<uint32_t> matrices;
   BufferId list = 0;
+  BufferId pairs = 0;  // Of a mixture.
 };
 
 // Chooses each row's experts, and stages it for them.

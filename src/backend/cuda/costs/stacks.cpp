@@ -37,8 +37,8 @@ void stack_experts(const ModelDescription& model, const Mixture& mixture, std::v
     const uint32_t width = mixture.inner_width;
     const uint32_t gate_start = outputs_held(model, first.gate).first;
     const uint32_t up_start = gate_start + (are_halves ? model.weights[first.gate].outputs / 2 : 0);
-    // Biases are added after the product, which must then leave the activation alone.
-    const bool is_gated = !mixture.gate_bias && !mixture.up_bias;
+    // Biases and adapters are added after the product, which must then leave the activation alone.
+    const bool is_gated = !mixture.gate_bias && !mixture.up_bias && !mixture.adapted;
     stacks.push_back(stack(count, 2 * width, [&](uint32_t index, const auto& add) {
       add(mixture.experts[index].gate, gate_start, width, 0);
       add(mixture.experts[index].up, up_start, width, is_gated ? 8 : width);
