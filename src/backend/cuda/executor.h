@@ -7,6 +7,7 @@
 #include "backend/cuda/script.h"
 #include "backend/cuda/tuning.h"
 #include "backend/driver.h"
+#include "base/error.h"
 
 namespace snug::cuda {
 
@@ -97,5 +98,19 @@ class Executor : public gpu::Accelerator {
   std::optional<Relay> inbound_;
   Relay* outbound_ = nullptr;
 };
+
+template <typename Work>
+auto Executor::guarded(const Work& work) {
+  try {
+    if (!has_failed_) return work();
+  } catch (const DeviceError& error) {
+    failure_ = error.what();
+    has_failed_ = true;
+  }
+  fail(
+      "GPU {} ({}) failed: {}. Start snug again. If it fails again, look for an Xid in 'dmesg', and set "
+      "SNUG_BACKEND=ggml or pass --device cpu.",
+      site_, found_.name, failure_);
+}
 
 }  // namespace snug::cuda
