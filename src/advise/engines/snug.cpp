@@ -23,6 +23,7 @@
 #include "plan/copy_bits.h"
 #include "plan/speculation.h"
 #include "plan/swap.h"
+#include "plan/team_speed.h"
 
 namespace snug::advise {
 namespace {
@@ -363,6 +364,7 @@ class Snug {
       gpu_seconds += static_cast<double>(share.weight_bytes) / (0.7 * gpu.bytes_per_second);
     }
     if (gpu_bytes > 0) bandwidths_.vram_bytes_per_second = gpu_bytes / gpu_seconds;
+    if (plain.gpu.team.is_used()) bandwidths_.vram_bytes_per_second = team_bytes_per_second(plain, 0.7);
     DeviceUse ram{DeviceUse::Kind::ram,
                   "RAM",
                   budget_bytes,

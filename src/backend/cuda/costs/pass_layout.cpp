@@ -57,8 +57,9 @@ PassLayout::PassLayout(const ModelDescription& model, const GpuPlan& plan, bool 
   const Workload& workload = plan.workload;
   limits = {plan.pass_rows, workload.all_logit_rows()};
   sequences = workload.concurrency;
-  turns = std::clamp(static_cast<uint32_t>(plan.gpus.size()), turns, kMostPassesUnderWay);
-  for (size_t stage = 0; plan.gpus.size() > 1 && !samples && stage + 1 < model.stages.size(); ++stage) {
+  const auto in_chain = static_cast<uint32_t>(model.shard ? 1 : plan.gpus.size());
+  turns = std::clamp(in_chain, turns, kMostPassesUnderWay);
+  for (size_t stage = 0; in_chain > 1 && !samples && stage + 1 < model.stages.size(); ++stage) {
     const uint64_t floats = uint64_t{limits.rows} * model.stages[stage].result().width;
     relay_bytes = std::max(relay_bytes, round_up(floats * sizeof(float), kAlignmentBytes));
   }
