@@ -12,10 +12,12 @@ from transformers.modeling_layers import MtpLayer
 
 import gguf_files
 import tiny_models as tiny
-from cuda_kernels import bits, on_gpu
+from cuda_kernels import bits, emulated_only, on_gpu
 from program import TEST_BUILD, Snug
 from random_weights import model_class
 from reference import TOLERANCES
+from sizes import MIB
+from test_cuda_tiers import least_vram_bytes
 from test_deepseek_models import flash, glm4
 from test_qwen_models import qwen3_next
 from tiny_models import edit_tensors, prompt
@@ -28,6 +30,8 @@ VARIANTS = {
     "glm-4.5": glm4(attention_bias=True, use_qk_norm=True),
     "glm-4.7-flash": flash(),
 }
+# Its experts exceed the MiB to which the smallest budgets are rounded.
+WIDE = tiny.qwen3_5_moe(num_experts=24, moe_intermediate_size=64)
 USUAL = ["qwen3.5", "deepseek"]
 NAMES = [name if name in USUAL else pytest.param(name, marks=pytest.mark.slow) for name in VARIANTS]
 QWEN_NAMES = {
@@ -50,9 +54,9 @@ PASSES = [
     {"true": TEXT[78:79]},
     {"draft": prompt(2, 4)},
 ]
-# So hot that a draft that knows nothing is often right.
+# So hot that a draft that knows nothing is right about half the time.
 REQUEST = (prompt(20), 24, "--seed", 3)
-HOT = {"temperature": 12}
+HOT = {"temperature": 4}
 
 
 class ModelWithMtp(torch.nn.Module):
@@ -60,7 +64,9 @@ class ModelWithMtp(torch.nn.Module):
 
     def __init__(self, name, folder):
         super().__init__()
-        config = transformers.AutoConfig.for_model(**copy.deepcopy(VARIANTS[name].config))
+        config = transformers.AutoConfig.for_model(
+            **copy.deepcopy((VARIANTS | {"qwen-wide": WIDE})[name].config)
+        )
         settings = {"attn_implementation": "eager", "experts_implementation": "eager"}
         self.main = model_class(config).from_config(config, **settings).eval()
         self.config = self.main.config
@@ -174,6 +180,25 @@ def test_on_the_cuda_kernels(cuda, made, name):
     assert_guessed(
         on_gpu(cuda.generate(*request, "self", **HOT)), cuda.generate(*request, "off", **HOT), "mtp"
     )
+
+
+@pytest.mark.slow
+@emulated_only
+def test_with_weights_in_pinned_ram_and_a_cache_of_experts(cuda, made):
+    command = (
+        "run",
+        made("qwen-wide").folder,
+        "--token-ids",
+        "5,9,7",
+        "--max-new-tokens",
+        10,
+        "--ignore-eos",
+    )
+    command = (*command, "--seed", 3, "--temperature", HOT["temperature"], "--speculate")
+    budget = least_vram_bytes(cuda, *command, "off") + MIB
+    finished = cuda(*command, "self", "--vram", budget, "--json")
+    assert "pinned RAM" in finished.stderr, finished.stderr
+    assert_guessed(on_gpu(json.loads(finished.stdout)), cuda.json(*command, "off"), "mtp")
 
 
 @pytest.mark.parametrize("missing", ["mtp.", "mtp.layers.0.mlp."])
