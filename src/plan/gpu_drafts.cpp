@@ -42,7 +42,8 @@ bool is_rounded_on_gpu(const ModelDescription& model, const GpuPlan& plan, Draft
 }
 
 bool runs_self_draft(const ModelDescription& model, const GpuPlan& plan) {
-  if (!is_all_on_gpus(model, plan) || plan.team.is_used() || !plan.expert_tiers.empty()) return false;
+  if (!is_all_on_gpus(model, plan) || !plan.expert_tiers.empty()) return false;
+  if (plan.team.is_used() && !model.drafts_from_top_bytes) return false;
   return std::ranges::all_of(matrices_of_draft(model), [&](DraftMatrix matrix) {
     if (matrix.in_draft == matrix.original) return is_in_reach(plan, matrix.original);
     // Only floats can be rounded as they come from the file.

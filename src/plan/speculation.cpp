@@ -348,7 +348,7 @@ class SpeculationPlanner {
                                                                  const PlanRequest& request,
                                                                  uint64_t budget_bytes) const {
     const GpuPlan& without = plain.plan.models[0].gpu;
-    if (!without.is_used() || without.overflows(model_) || without.team.is_used()) return std::nullopt;
+    if (!without.is_used() || without.overflows(model_)) return std::nullopt;
     const bool is_short = without.exceeds_vram(model_);
     const uint32_t sequences = is_short ? workload().concurrency : 1;
     const double plain_seconds = request_seconds(plain, sequences);
@@ -357,7 +357,7 @@ class SpeculationPlanner {
           const GpuPlan& gpu = candidate.plan.models[0].gpu;
           const bool exceeds_vram = gpu.exceeds_vram(model_of(candidate));
           const bool displaces = gpu.holds_copy && exceeds_vram;
-          return (is_short || !exceeds_vram) &&
+          return (is_short || !exceeds_vram) && gpu.team.is_used() == without.team.is_used() &&
                  seconds * (displaces ? kLeastCopyLead : kLeastFreeDraftLead) <= plain_seconds;
         });
   }
