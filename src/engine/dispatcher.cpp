@@ -21,7 +21,9 @@ Dispatcher::Dispatcher(const ModelDescription& model, const ModelPlan& plan, Bac
     if (gpu != nullptr) used_.push_back(gpu);
   }
   host.prepare(programs_);
-  most_passes_ = can_run_ahead() ? 2 : chain_gpus(programs_.for_pass(Part::decoder, 1, 1), gpus);
+  // A pass that reads the disk holds the host up, and may fail halfway.
+  if (!plan.gpu.reads_disk())
+    most_passes_ = can_run_ahead() ? 2 : chain_gpus(programs_.for_pass(Part::decoder, 1, 1), gpus);
   for (WeightId id = 0; id < model.weights.size(); ++id)
     streams_adapters_ =
         streams_adapters_ || (model.weights[id].adapter && !plan.placements[id].is_all_resident());

@@ -428,6 +428,8 @@ class Snug {
       estimate.assumptions.push_back(state + ".");
     if (const std::string bits = describe_bits(model, placed.gpu); !bits.empty())
       estimate.assumptions.push_back(fmt::format("The answer's bits are {}.", bits));
+    if (std::string why = why_vram_is_short(options_.overflow, placed.gpu); !why.empty())
+      estimate.conclude(Verdict::does_not_fit, std::move(why));
     if (!at_.is_ruled_out())
       estimate.conclude(Verdict::fits, describe_placement(placed, planned.has_draft()));
   }

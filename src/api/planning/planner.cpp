@@ -86,7 +86,9 @@ SpeculativePlan& Planner::settle(PlanRequest& request) {
     const std::string why = why_tp_is_refused(model(), request.models[0].workload, request.gpus,
                                               planned_.plan.models[0].gpu, options_.tp);
     if (!why.empty() && !options_.is_side_model) refuse("{}", why);
-    require_vram(options_.overflow, planned_.plan.models[0].gpu);
+    if (const std::string lack = why_vram_is_short(options_.overflow, planned_.plan.models[0].gpu);
+        !lack.empty())
+      throw Error(ErrorKind::does_not_fit, lack);
     has_started = gpus_.start(model(), planned_.plan.models[0].gpu) &&
                   (planned_.method != GuessMethod::draft_model ||
                    gpus_.start_draft(*request.models[1].model, planned_.plan.models[1].gpu));
