@@ -18,7 +18,7 @@ NUMBERS = {"type": "json", "value": {"type": "array", "items": {"type": "integer
 
 
 def serving_on_gpus(program, folder, count, *options, **variables):
-    gpus = ["--vram", ",".join(["16MiB"] * count)] if count > 1 else []
+    gpus = ["--vram", ",".join(["16MiB"] * count), "--tp", 1] if count > 1 else []
     usual = ("--context", 64, "--concurrency", 24, "--speculate", "off")
     command = [*program.launcher, program.path, "serve", folder, *usual, *gpus, *options]
     return serve(command, {"SNUG_BACKEND": "cuda", **variables})
@@ -41,14 +41,17 @@ def choices(server, body):
     return server.call("/v1/completions", body).json()["choices"]
 
 
-@pytest.mark.parametrize("gpu_count", [1, pytest.param(2, marks=[emulated_only, pytest.mark.slow])])
-def test_requests_with_schemas_overlap_and_keep_their_bits(cuda, with_tokenizer, gpu_count):
+@pytest.mark.parametrize(
+    ("gpu_count", "tp"),
+    [(1, 1), *(pytest.param(2, tp, marks=[emulated_only, pytest.mark.slow]) for tp in (1, 2))],
+)
+def test_requests_with_schemas_overlap_and_keep_their_bits(cuda, with_tokenizer, gpu_count, tp):
     folder = with_tokenizer("llama-gqa", "bf16")
     requests = mixed_requests(6)
     with serving_on_gpus(cuda, folder, 1, "--concurrency", 1) as server:
         alone = [choices(server, body) for body in requests]
     assert alone[0][0]["text"].strip().startswith("[")
-    with serving_on_gpus(cuda, folder, gpu_count) as server:
+    with serving_on_gpus(cuda, folder, gpu_count, "--tp", tp) as server:
         pending = [server.send("/v1/completions", body) for body in requests]
         assert [receive(connection).json()["choices"] for connection in pending] == alone
         status = server.status()
@@ -57,7 +60,8 @@ def test_requests_with_schemas_overlap_and_keep_their_bits(cuda, with_tokenizer,
 
 
 @emulated_only
-@pytest.mark.parametrize("faulty", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("faulty", [0, 1])
 def test_an_error_on_one_gpu_of_a_chain_fails_the_requests_and_health(cuda, with_tokenizer, faulty):
     fault = {"SNUG_EMULATOR_FAULT": 12, "SNUG_EMULATOR_FAULTY_GPU": faulty}
     with serving_on_gpus(cuda, with_tokenizer("llama-gqa", "bf16"), 2, **fault) as server:

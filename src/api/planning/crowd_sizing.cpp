@@ -77,6 +77,21 @@ std::optional<uint32_t> pool_for_gpus(const Sizing& sizing, uint32_t least, uint
   return pool >= std::min(usual, most) ? std::optional(pool) : std::nullopt;
 }
 
+void change_gpus(PlanRequest& request, GpuRequest gpus, Speculate speculate, uint64_t budget_bytes) {
+  const Workload workload = request.models[0].workload;
+  const std::optional<ModelPlan> before = workload.pool_tokens > workload.context_tokens
+                                              ? plan_in_vram(request, speculate, budget_bytes)
+                                              : std::nullopt;
+  request.gpus = std::move(gpus);
+  if (!before || !workload.pool_tokens) return;
+  const auto fits = [&](uint32_t pool) {
+    for (ModelDemand& demand : request.models) demand.workload.pool_tokens = pool;
+    return loses_nothing(plan_in_vram(request, speculate, budget_bytes), *before);
+  };
+  const uint32_t pool = largest_that(workload.context_tokens, *workload.pool_tokens, fits);
+  for (ModelDemand& demand : request.models) demand.workload.pool_tokens = pool;
+}
+
 void raise_concurrency(ModelOptions& options, const std::function<PlanRequest()>& request,
                        uint64_t budget_bytes) {
   const uint32_t usual = options.concurrency;

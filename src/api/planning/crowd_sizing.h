@@ -12,6 +12,10 @@ std::optional<uint32_t> pool_for_gpus(const Sizing& sizing, uint32_t least, uint
                                       const std::function<PlanRequest(uint32_t pool)>& request_for,
                                       uint64_t budget_bytes);
 
+// Gives the request those GPUs. If they turn out to hold less than the ones that it was sized for, its pool
+// gives way before its weights do.
+void change_gpus(PlanRequest& request, GpuRequest gpus, Speculate speculate, uint64_t budget_bytes);
+
 // Raises `options.concurrency` as far as there is room. `request` sizes the server for those options as they
 // then stand.
 void raise_concurrency(ModelOptions& options, const std::function<PlanRequest()>& request,
