@@ -69,7 +69,9 @@ std::optional<uint32_t> pool_for_gpus(const Sizing& sizing, uint32_t least, uint
       const double spare = pool > kAmplePoolTokens ? spare_share * static_cast<double>(gpu.bytes) : 0;
       gpu.bytes -= gpu.bytes / kMarginShare + static_cast<uint64_t>(spare);
     }
-    return loses_nothing(plan_in_vram(request, speculate, budget_bytes), *smallest);
+    const std::optional<ModelPlan> plan = plan_in_vram(request, speculate, budget_bytes);
+    // Layers in order may hold a little more than a team, which was chosen for its speed.
+    return plan && plan->gpu.team.is_used() == smallest->gpu.team.is_used() && loses_nothing(plan, *smallest);
   };
   const uint32_t pool =
       std::max(least, largest_that(least / kPageTokens, most / kPageTokens, fits) * kPageTokens);
