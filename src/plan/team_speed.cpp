@@ -73,6 +73,13 @@ void estimate_rates(const ModelDescription& model, const GpuRequest& request, Gp
   team.row_seconds = row_bytes / link_bytes_per_second;
 }
 
+double team_bytes_per_second(const ModelPlan& plan, double peak_share) {
+  const Team& team = plan.gpu.team;
+  const auto bytes = static_cast<double>(plan.gpu_bytes_per_pass);
+  return bytes / (bytes / (team.vram_bytes_per_second * peak_share / kSustainedShare) + team.pass_seconds +
+                  team.row_seconds);
+}
+
 bool beats_layers_in_order(const ModelDescription& model, const GpuRequest& request, const GpuPlan& plan) {
   const Workload& workload = plan.workload;
   const std::vector<Site> sites = sites_of(plan.team);

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "plan/gpu_plan.h"
+#include "plan/plan.h"
 
 // Weighs tensor parallelism against layers in order, by arithmetic on nominal rates. Nothing is timed.
 namespace snug {
@@ -12,6 +12,10 @@ bool may_pay(const ModelDescription& model, const GpuRequest& request, std::span
 
 // Fills in those of the plan's team.
 void estimate_rates(const ModelDescription& model, const GpuRequest& request, GpuPlan& plan);
+
+// The rate at which a token gets through the weights, exchanges included, if the GPUs keep up that share of
+// their peak bandwidth.
+double team_bytes_per_second(const ModelPlan& plan, double peak_share);
 
 // For the typical request of its workload, with all its sequences at work.
 bool beats_layers_in_order(const ModelDescription& model, const GpuRequest& request, const GpuPlan& plan);

@@ -11,13 +11,30 @@ from cuda_kernels import IS_EMULATED, PATHS, bits, emulated_only, on_gpu
 from quantisers import QUANTISERS
 from reference import Reference
 from serving import serve
-from tiny_models import QUANTISED, VARIANTS, prompt, save
+from tiny_models import prompt, save
 from tiny_vision_models import picture
 
 pytestmark = pytest.mark.gpu
 slow = pytest.mark.slow
 
 image_model = test_image_models.model
+
+# One of each way in which a graph or a tensor is laid out.
+VARIANTS = [
+    *("llama-mqa", "llama-odd", "llama-tied", "llama-attention-bias", "gpt2-awkward", "bloom-six-heads"),
+    *("neox-awkward", "t5-v1.1", "qwen3-awkward", "phi3-longrope", "gemma2", "gemma3", "mixtral-fused"),
+    *("gpt-oss-awkward", "deepseek", "qwen3.5-moe"),
+]
+ARCHITECTURES = [
+    *("deepseek/glm-4.5", "deepseek/minimax-m2", "streams/v4", "gemma4/everything", "gemma4/small"),
+    *("hybrid/nemotron-latent", "hybrid/nemotron-biased", "hybrid/granite-shared", "hybrid/lfm2-moe"),
+    *("llama/ministral3", "llama/olmo3", "llama/llama4", "llama/muse-glimmer", "qwen/qwen3-next"),
+    *("sparse/deepseek-v3.2", "sparse/qwen4-exp"),
+]
+FORMATS = [
+    *("fp8-small-blocks", "w8a8", "w4a16-zeros", "w4a16-act-order", "nf4-nested", "mxfp4", "modelopt-nvfp4"),
+    *("gptq-3-bit-act-order", "gptq-ragged", "gptq-head", "gptq-gpt2", "awq-ragged", "int4"),
+]
 
 
 def team(count, peers="pcie", size="256MiB", **variables):
@@ -73,14 +90,14 @@ def test_each_variant(cuda, tiny, number, variant):
 
 
 @slow
-@pytest.mark.parametrize(("number", "name"), list(enumerate(test_cuda_architectures.VARIANTS)))
+@pytest.mark.parametrize(("number", "name"), list(enumerate(ARCHITECTURES)))
 def test_each_architecture(cuda, tmp_path, number, name):
     save(test_cuda_architectures.VARIANTS[name], tmp_path, "bf16")
     assert_a_team_has_the_bits_of_one(cuda, tmp_path, number)
 
 
 @slow
-@pytest.mark.parametrize(("number", "name"), list(enumerate([*QUANTISERS, *QUANTISED, "int4"])))
+@pytest.mark.parametrize(("number", "name"), list(enumerate(FORMATS)))
 def test_each_format(cuda, tiny, tmp_path, number, name):
     if name in QUANTISERS:
         folder, _ = QUANTISERS[name].apply(tiny("gpt-oss" if name == "mxfp4" else "mixtral", "f16"), tmp_path)

@@ -122,6 +122,7 @@ void Teammate::load(cpu::Device& host, WeightSource& weights, std::span<std::byt
     ShardSource source(reading, member.shard);
     Reporter silent;
     member.Executor::load(host, source, {}, member.leads() ? reporter : silent);
+    member.weights_ = &weights;  // Passes are given it, though a team's read nothing.
   });
 }
 
