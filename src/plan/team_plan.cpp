@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -65,6 +66,13 @@ std::vector<Site> choose_members(const GpuRequest& request) {
   }
   std::ranges::sort(best);
   return best;
+}
+
+// All that a member's share depends on. Most members are alike, and need be planned only once.
+std::vector<uint64_t> sizes_of(const ModelDescription& shard, const GpuBudget& gpu) {
+  std::vector<uint64_t> sizes = {gpu.bytes, gpu.context_bytes, gpu.unforeseen_bytes};
+  for (const ValueCut& cut : shard.shard->cuts) sizes.push_back(cut.pieces[shard.shard->member].held.count);
+  return sizes;
 }
 
 class TeamPlanner {
@@ -171,16 +179,21 @@ class TeamPlanner {
     team.has_peer_access =
         std::ranges::all_of(sites_, [&](Site site) { return request_.gpus[site].peer_bytes_per_second > 0; });
 
+    std::map<std::vector<uint64_t>, GpuShare> shares;
     for (const Site site : sites_) {
       const ModelDescription shard = shard_at(model_, team, site);
-      GpuPlan own = blank(rows);
-      own.team.has_peer_access = team.has_peer_access;
-      own.costs->add_buffers(shard, request_.gpus, own);
-      own = member_plan(shard, std::move(own), site);
-      own.gpus[site].context_bytes += request_.gpus[site].unforeseen_bytes;
-      if (settles) own.costs->settle_buffers(shard, own);
-      plan.gpus[site] = own.gpus[site];
-      plan.staging_bytes = std::max(plan.staging_bytes, own.staging_bytes);
+      const auto [known, is_new] = shares.try_emplace(sizes_of(shard, request_.gpus[site]));
+      if (is_new) {
+        GpuPlan own = blank(rows);
+        own.team.has_peer_access = team.has_peer_access;
+        own.costs->add_buffers(shard, request_.gpus, own);
+        own = member_plan(shard, std::move(own), site);
+        own.gpus[site].context_bytes += request_.gpus[site].unforeseen_bytes;
+        if (settles) own.costs->settle_buffers(shard, own);
+        known->second = own.gpus[site];
+        plan.staging_bytes = std::max(plan.staging_bytes, own.staging_bytes);
+      }
+      plan.gpus[site] = known->second;
       team.ram_bytes = kSignalBytes;
       if (!team.has_peer_access)
         team.ram_bytes += 2 * most_exchanged_bytes(shard, rows, workload_.all_logit_rows());

@@ -1,10 +1,10 @@
 #include "plan/team_speed.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/distinct_weights.h"
 #include "graph/shard.h"
-#include "plan/speed.h"
 #include "plan/team_plan.h"
 
 namespace snug {
@@ -15,6 +15,7 @@ constexpr double kNvlinkSeconds = 6e-6;
 constexpr double kPeerSeconds = 10e-6;
 constexpr double kThroughRamSeconds = 15e-6;
 constexpr double kLeastNvlinkBytesPerSecond = 75e9;
+constexpr double kOperationsPerByte = 120;  // Tensor cores keep about this pace with their memory.
 // Estimates are rough, and layers in order need nothing of the links.
 constexpr double kLeastGain = 1.1;
 
@@ -84,7 +85,7 @@ bool beats_layers_in_order(const ModelDescription& model, const GpuRequest& requ
   const Workload& workload = plan.workload;
   const std::vector<Site> sites = sites_of(plan.team);
   const GpuBudget& gpu = request.gpus[sites[0]];
-  const double flops = typical_rates(gpu, 1).gpu_flops;
+  const double flops = kOperationsPerByte * gpu.vram_bytes_per_second;
   // For so many sequences, from their prompts to their last tokens.
   const auto seconds = [&](uint32_t sequences, double speed_up, double pass_seconds, double row_seconds) {
     const Reading reading = reading_of(model, *plan.costs, sequences);
@@ -93,12 +94,14 @@ bool beats_layers_in_order(const ModelDescription& model, const GpuRequest& requ
                (reading.bytes / gpu.vram_bytes_per_second / speed_up + pass_seconds) +
            rows * (reading.row_operations / flops / speed_up + row_seconds);
   };
-  // In order, each GPU is busy with a lot of its own.
-  const auto lot = static_cast<uint32_t>(ceil_div(workload.concurrency, sites.size()));
-  return seconds(lot, 1, 0, 0) >
-         kLeastGain * seconds(workload.concurrency,
-                              plan.team.vram_bytes_per_second / gpu.vram_bytes_per_second,
-                              plan.team.pass_seconds, plan.team.row_seconds);
+  const Team& team = plan.team;
+  const auto gain = [&](uint32_t sequences) {
+    // In order, each GPU is busy with a lot of its own.
+    return seconds(static_cast<uint32_t>(ceil_div(sequences, sites.size())), 1, 0, 0) /
+           seconds(sequences, team.vram_bytes_per_second / gpu.vram_bytes_per_second, team.pass_seconds,
+                   team.row_seconds);
+  };
+  return std::sqrt(gain(1) * gain(workload.concurrency)) > kLeastGain;
 }
 
 }  // namespace snug

@@ -17,7 +17,7 @@ void estimate_rates(const ModelDescription& model, const GpuRequest& request, Gp
 // their peak bandwidth.
 double team_bytes_per_second(const ModelPlan& plan, double peak_share);
 
-// For the typical request of its workload, with all its sequences at work.
+// For the typical request of its workload. A lone client counts as much as a full server.
 bool beats_layers_in_order(const ModelDescription& model, const GpuRequest& request, const GpuPlan& plan);
 
 }  // namespace snug

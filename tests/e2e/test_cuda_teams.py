@@ -4,14 +4,17 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
+import pooling_models
 import test_cuda_architectures
 import test_image_models
 from cuda_kernels import IS_EMULATED, PATHS, bits, emulated_only, on_gpu
+from peft_adapters import ALL, save_adapter
 from quantisers import QUANTISERS
 from reference import Reference
 from serving import serve
-from tiny_models import prompt, save
+from tiny_models import edit_tensors, prompt, save
 from tiny_vision_models import picture
 
 pytestmark = pytest.mark.gpu
@@ -104,6 +107,53 @@ def test_each_format(cuda, tiny, tmp_path, number, name):
     else:
         folder = tiny("llama-gqa" if name == "int4" else name, "f16")
     assert_a_team_has_the_bits_of_one(cuda, folder, number, *(("--quantize", name) if name == "int4" else ()))
+
+
+@slow
+def test_an_adapter(cuda, tiny, tmp_path):
+    save_adapter(tiny("qwen3", "bf16"), tmp_path, **ALL, use_dora=True)
+    assert_a_team_has_the_bits_of_one(cuda, tmp_path, 0)
+
+
+@slow
+def test_matrices_that_pack_badly(cuda, editable):
+    folder = editable("llama", "bf16")
+
+    def prune(tensors):
+        for name, value in tensors.items():
+            # Only in the last member's rows.
+            if name.endswith("proj.weight"):
+                value[-16:] = torch.where(value[-16:].abs() < value.abs().median(), 0, value[-16:])
+        return tensors
+
+    edit_tensors(folder, prune)
+    assert_a_team_has_the_bits_of_one(cuda, folder, 2)
+
+
+@slow
+@pytest.mark.parametrize("method", ["self", "draft"])
+def test_a_team_guesses(cuda, tiny, method):
+    folder = tiny("llama-gqa", "bf16")
+    options, variables = team(2)
+    guessing = ("--speculate", "self") if method == "self" else ("--draft", folder)
+    guessed = on_gpu(cuda.generate(folder, prompt(9), 24, *options, *guessing, env=variables))
+    assert (guessed["memory"]["tp"], guessed["speculation"]["method"]) == (2, method)
+    assert guessed["speculation"]["accepted_tokens"] > 0
+    assert bits(guessed) == bits(cuda.generate(folder, prompt(9), 24, "--speculate", "off"))
+
+
+@slow
+def test_an_embedder(cuda, tmp_path):
+    folder = pooling_models.save_embedder(tmp_path / "model", "bert", has_layers=True, dtype=torch.float32)
+
+    def vectors(options=(), variables=None):
+        with serve([*cuda.launcher, cuda.path, "serve", folder, *options], variables or {}) as server:
+            assert ("divided among 2 GPUs" in server.log) == bool(options)
+            return server.call("/v1/embeddings", {"input": ["One text.", "And another, longer one."]}).json()[
+                "data"
+            ]
+
+    assert vectors(*team(2)) == vectors()
 
 
 @slow

@@ -85,6 +85,19 @@ TEST(TeamPlan, GoesByTheLinks) {
   EXPECT_TRUE(has_team(1e9, 0, 2));
 }
 
+TEST(TeamPlan, AFullServerNeedsFasterLinksThanOneClient) {
+  const ModelDescription model = describe_shape(kLlama8b);
+  const auto has_team = [&](uint32_t concurrency, double peers) {
+    const Workload workload{
+        .context_tokens = 1024, .concurrency = concurrency, .prompt_tokens = 512, .new_tokens = 128};
+    const GpuBudget gpu{.bytes = 40 * kGiB, .vram_bytes_per_second = 1200e9, .peer_bytes_per_second = peers};
+    return plan_team(model, workload, request_for({gpu, gpu, gpu, gpu})).has_value();
+  };
+  EXPECT_TRUE(has_team(1, 12e9));
+  EXPECT_FALSE(has_team(256, 12e9));
+  EXPECT_TRUE(has_team(256, 240e9));
+}
+
 TEST(TeamPlan, SaysWhatItLacks) {
   const ModelDescription model = describe_shape(kLlama1b);
   const auto why = [&](std::vector<GpuBudget> gpus) {
