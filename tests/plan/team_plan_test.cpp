@@ -2,6 +2,8 @@
 
 #include "plan/team_plan.h"
 
+#include <gmock/gmock.h>
+
 #include "backend/cuda/costs/table.h"
 #include "graph/cuts.h"
 #include "support/random.h"
