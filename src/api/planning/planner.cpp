@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "api/planning/backend_choice.h"
+#include "api/planning/crowd_sizing.h"
 #include "api/planning/startup_lines.h"
 #include "api/planning/team_choice.h"
 #include "api/planning/tier_lines.h"
@@ -77,7 +78,7 @@ SpeculativePlan& Planner::settle(PlanRequest& request) {
     return planned_.with_copy ? *planned_.with_copy : *request.models[0].model;
   };
   for (bool has_started = false; !has_started;) {
-    request.gpus = gpus_.request();
+    change_gpus(request, gpus_.request(), options_.speculate, budget_.bytes());
     require_room(request);
     request.gpus = gpus_.request();
     // The GPUs let go of the last try's description only in start().
