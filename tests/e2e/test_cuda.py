@@ -98,7 +98,7 @@ def test_no_setting_changes_a_bit(cuda, tiny, variant, dtype):
 
     expected = run()
     assert bits(run("--prefill-chunk", 9, "--pack", "off", SNUG_EMULATOR_SEED=5)) == bits(expected)
-    # A draft runs on the processor, where a decoder's prompt is not worth reading for so short an answer.
+    # A decoder's prompt is not worth a draft's reading for so short an answer.
     guessed = run(guessing=("--draft", folder) if variant == "t5" else ("--speculate", "lookup"))
     assert bits(guessed) == bits(expected)
     assert guessed["speculation"]["guessed_tokens"] > 0

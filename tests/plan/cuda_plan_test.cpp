@@ -62,7 +62,11 @@ TEST(CudaPlan, HoldsEveryBudget) {
       const ModelPlan& plan = planned.plan.models[0];
       for (size_t site = 0; site < gpus.size(); ++site)
         EXPECT_LE(plan.gpu.gpus[site].planned_bytes(), gpus[site].bytes);
-      EXPECT_EQ(plan.gpu_weight_bytes + plan.resident_weight_bytes, model.stored_bytes());
+      // Only a plan with tiers keeps weights elsewhere, in the RAM that its GPUs read.
+      const uint64_t held_bytes = plan.gpu_weight_bytes + plan.resident_weight_bytes;
+      EXPECT_LE(held_bytes, model.stored_bytes());
+      EXPECT_TRUE(held_bytes == model.stored_bytes() ||
+                  (plan.gpu.is_tiered() && plan.gpu.mapped_bytes() > 0));
     }
   }
 }
