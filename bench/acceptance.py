@@ -51,9 +51,9 @@ def answer(model: Any, prompt: list[int], new_tokens: int, temperature: float, s
     return tokens
 
 
-@torch.no_grad()
 def measure(folder: Path, requests: Sequence[str], new_tokens: int, temperature: float) -> dict[str, float]:
     """By draft, the share of the answers' tokens that it picks."""
+    torch.set_grad_enabled(False)
     tokenizer: Any = AutoTokenizer.from_pretrained(folder)
     model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     chats = [[{"role": "user", "content": request}] for request in requests]

@@ -87,6 +87,7 @@ def test_a_model_that_vram_cannot_hold_drafts_with_the_same_bits(cuda, tmp_path,
         assert drafted["speculation"]["accepted_tokens"] > 0
 
 
+@slow
 def test_a_draft_model_lies_on_the_gpu(cuda, tiny):
     folder = tiny("llama-gqa", "bf16")
     check_drafting(cuda, folder, "--draft", folder)
