@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/sha256.h"
+#include "plan/swap.h"
 
 namespace snug {
 namespace {
@@ -174,7 +175,10 @@ bool Sequence::make_room(size_t count) {
 void Sequence::plan_snapshot(size_t count, Recurrence& recurrence) {
   const size_t start = tokens_.size();
   const size_t for_prompts = fork_tokens_ > start ? fork_tokens_ : kept_tokens_;
-  const size_t wanted = undo_page_ != kNoPage ? undo_tokens_ : for_prompts;
+  const bool is_for_pauses = for_prompts <= start && recurrent_pool_->has_swap();
+  const size_t wanted = undo_page_ != kNoPage ? undo_tokens_
+                        : is_for_pauses       ? round_up(start + 1, kTokensPerSnapshot)
+                                              : for_prompts;
   if (wanted <= start || wanted > start + count) return;
   recurrence.snapshot_after = static_cast<uint32_t>(wanted - start);
   recurrence.snapshot_page = undo_page_;
