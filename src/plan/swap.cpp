@@ -13,9 +13,6 @@
 namespace snug {
 namespace {
 
-// Recurrent state is saved only here and there, so one page is kept for so many tokens.
-constexpr uint32_t kTokensPerSnapshot = 512;
-
 double flops_per_token(const ModelDescription& model) {
   double count = 0;
   for (WeightId id = 0; id < model.weights.size(); id = next_past_experts(model, id)) {

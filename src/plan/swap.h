@@ -8,6 +8,9 @@
 // and sequences that are paused.
 namespace snug {
 
+// Where there is swap, an answer's recurrent state is saved this often, so that a pause loses little of it.
+inline constexpr uint32_t kTokensPerSnapshot = 512;
+
 // How many pages it adds to the pool of one kind.
 uint32_t swap_pages(const StateKind& kind, uint32_t swap_tokens);
 

@@ -1,4 +1,5 @@
-// State that lies partly in pinned RAM: a context beyond VRAM, and swap.
+// State that lies partly in pinned RAM: a context beyond VRAM, and swap. The disabled tests are slow, and
+// test_cuda_paging.py runs them with the other slow ones.
 
 #include "backend/cpu/costs/state_costs.h"
 #include "backend/cuda/costs/state_frames.h"
@@ -81,10 +82,13 @@ TEST_P(BeyondVram, ChangesNoBit) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Sorts, BeyondVram,
-                         testing::Values(Shape{"Plain", kPlain}, Shape{"Q8", kPlain, true},
-                                         Shape{"UsualHeads", kUsualHeads}, Shape{"Windows", kWindows},
-                                         Shape{"Latents", kLatents}, Shape{"Recurrent", kRecurrent},
-                                         Shape{"SparseInQ8", kSparse, true}, Shape{"Encoder", kEncoder}),
+                         testing::Values(Shape{"Q8", kPlain, true}, Shape{"UsualHeads", kUsualHeads},
+                                         Shape{"Recurrent", kRecurrent}),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(DISABLED_PagingSweep, BeyondVram,
+                         testing::Values(Shape{"Plain", kPlain}, Shape{"Windows", kWindows},
+                                         Shape{"Latents", kLatents}, Shape{"SparseInQ8", kSparse, true},
+                                         Shape{"Encoder", kEncoder}),
                          testing::PrintToStringParamName());
 
 class Swap : public testing::Test {
@@ -162,12 +166,13 @@ void expect_a_crowd_to_keep_its_bits(std::string_view shape, const std::vector<d
   constexpr uint32_t kTokens = 64;
   SCOPED_TRACE(fmt::format("{}, {} GPUs, overflows: {}, seed {}", shape, shares.size(), overflows, seed));
   TinyModel tiny(shape);
-  const ModelPlan plan = plan_for_shares(tiny, Bench::workload_of(3, 96, kTokens, guesses), shares);
+  const ModelPlan plan =
+      plan_for_shares(tiny, Bench::workload_of(3, overflows ? 144 : 96, kTokens, guesses), shares);
   const Rig rig(tiny, with_swap(tiny, overflows ? at_the_floor(tiny, plan) : plan));
   ASSERT_EQ(rig.owned.size(), shares.size());
   Bench bench(tiny, rig.plan, rig.gpus, host(), guesses ? std::optional(Guessing()) : std::nullopt);
   Random random(seed);
-  const std::vector<std::shared_ptr<Job>> jobs = bench.serve_crowd(tiny, 6, random);
+  const std::vector<std::shared_ptr<Job>> jobs = bench.serve_crowd(tiny, 12, random);
   for (const PagePool& pool : bench.runner.pools()) EXPECT_EQ(pool.free_count(), pool.page_count());
   for (const gpu::Accelerator* const gpu : rig.gpus) EXPECT_GT(gpu->page_traffic().out_bytes, 0U);
   std::optional<Rig> lone;
@@ -177,8 +182,14 @@ void expect_a_crowd_to_keep_its_bits(std::string_view shape, const std::vector<d
   });
 }
 
-TEST_F(Swap, GivesACrowdOnTwoGpusTheBitsThatEachJobWouldHaveAlone) {
+TEST(DISABLED_PagingSweep, CrowdsGetTheBitsThatEachJobWouldHaveAlone) {
   expect_a_crowd_to_keep_its_bits(kPlain, {0.7, 0.7}, false, false, 1);
+  expect_a_crowd_to_keep_its_bits(kPlain, {0.7, 0.7}, true, false, 2);
+  expect_a_crowd_to_keep_its_bits(kUsualHeads, {2}, false, true, 3);
+  expect_a_crowd_to_keep_its_bits(kUsualHeads, {2}, true, true, 4);
+  expect_a_crowd_to_keep_its_bits(kRecurrent, {2}, false, false, 5);
+  expect_a_crowd_to_keep_its_bits(kRecurrent, {2}, true, false, 6);
+  expect_a_crowd_to_keep_its_bits(kWindows, {2}, true, false, 7);
 }
 
 }  // namespace

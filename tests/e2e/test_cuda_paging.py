@@ -3,18 +3,22 @@
 import json
 import random
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import test_cuda_architectures
 import test_cuda_states
+import test_mtp
 import tiny_models
 from cuda_kernels import bits, emulated_only, on_gpu
+from program import TEST_BUILD
 from serving import serve
 from sizes import MIB
 from synthetic_tokenizer import write_tokenizer
 from test_cuda_tiers import NO_PINNING, command_for, least_vram_bytes
+from test_mtp import made  # noqa: F401
 from tiny_models import prompt, save
 
 pytestmark = [pytest.mark.gpu, emulated_only]
@@ -23,9 +27,9 @@ VARIANTS = tiny_models.VARIANTS | test_cuda_states.VARIANTS | test_cuda_architec
 Q8 = ("--kv-dtype", "q8")
 
 
-def floor_vram_bytes(cuda, folder, *options):
+def floor_vram_bytes(cuda, folder, *options, new_tokens=1):
     """To within 1 KiB. The program names it only to the MiB, which would hold a tiny model's whole cache."""
-    command = (*command_for(folder), *options)
+    command = ("run", folder, "--token-ids", 1, "--max-new-tokens", new_tokens, *options)
     enough = least_vram_bytes(cuda, *command)
     for step in (MIB >> shift for shift in range(1, 11)):
         finished = cuda(*command, "--vram", enough - step, "--overflow", "stream")
@@ -47,19 +51,40 @@ def test_a_context_beyond_vram_keeps_its_bits(cuda, tmp_path, name, options):
     options = (*options, "--context", 144, "--prefill-chunk", 48)
     command = (*command_for(tmp_path, 130, 6), *options)
     expected = on_gpu(cuda.json(*command))
-    small = (*command, "--vram", floor_vram_bytes(cuda, tmp_path, *options), "--json")
+    small = (*command, "--vram", floor_vram_bytes(cuda, tmp_path, *options, "--speculate", "off"), "--json")
     finished = cuda(*small)
     assert (
-        int(re.search(r"^cache .* beyond the (\d+) tokens.*\nbits   guaranteed", finished.stderr, re.M)[1])
-        < 128
+        int(re.search(r"cache .* beyond the (\d+) tokens.*\n.*bits   guaranteed", finished.stderr)[1]) < 128
     )
     result = on_gpu(json.loads(finished.stdout))
     assert result["memory"]["gpus"][0]["ram_kv_cache_bytes"] > 0
     assert bits(result) == bits(expected)
 
     unpinned = cuda(*small, env=NO_PINNING)
-    assert "will not pin" in unpinned.stderr and "bits   not guaranteed" in unpinned.stderr
+    assert "will not pin" in unpinned.stderr
+    assert "bits   not guaranteed" in unpinned.stderr
     assert len(json.loads(unpinned.stdout)["tokens"]) == 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", test_mtp.USUAL)
+def test_so_do_its_guesses(cuda, made, name):  # noqa: F811
+    options = ("--context", 128, "--prefill-chunk", 48, "--speculate", "self")
+    request = (made(name).folder, prompt(100), 12, "--seed", 3, *options)
+    expected = cuda.generate(*request, **test_mtp.HOT)
+    size = floor_vram_bytes(cuda, made(name).folder, *options, new_tokens=12)
+    result = on_gpu(cuda.generate(*request, "--vram", size, "--overflow", "stream", **test_mtp.HOT))
+    assert result["memory"]["gpus"][0]["kv_cache_bytes"] < expected["memory"]["gpus"][0]["kv_cache_bytes"]
+    test_mtp.assert_guessed(result, expected, "mtp")
+
+
+@pytest.mark.slow
+def test_the_slow_unit_tests():
+    program = TEST_BUILD / "tests" / "cuda_test"
+    options = ["--gtest_also_run_disabled_tests", "--gtest_filter=DISABLED_PagingSweep*"]
+    finished = subprocess.run([program, *options], capture_output=True, text=True)
+    assert "[  PASSED  ] 6 tests" in finished.stdout, finished.stdout
+    assert finished.returncode == 0
 
 
 def served(name, folder):

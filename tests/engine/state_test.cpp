@@ -142,6 +142,27 @@ TEST_F(State, RecurrentStateIsKeptWhereTwoPromptsPart) {
   }
 }
 
+// Its last 1,100 tokens are an answer, whose pages a sequence as long then takes.
+TEST(Swap, KeepsThePagesOfAPausedSequenceAndARecentRecurrentState) {
+  constexpr uint32_t kPages = 75;
+  for (const bool has_swap : {false, true}) {
+    PagePool pools[] = {{kPages, PagePool::Sort::whole, 0, 1, has_swap ? kPages : 0},
+                        {2, PagePool::Sort::recurrent, 0, 1, has_swap ? 6U : 0U}};
+    const Tokens texts[] = {Tokens(1200, 1), Tokens(1200, 2)};
+    for (const Tokens& text : texts) {
+      Sequence sequence(pools, 1200);
+      sequence.keep_state_near(100);
+      for (const TokenId& token : text) {
+        ASSERT_TRUE(sequence.make_room(1));
+        sequence.begin_pass({&token, 1});
+        sequence.append({&token, 1}, true);
+      }
+      EXPECT_EQ(pools[0].free_count(), 0U);
+    }
+    EXPECT_EQ(Sequence(pools, 1200).reuse_pages(texts[0]), has_swap ? 1024U : 0U);
+  }
+}
+
 TEST_F(State, SimulatedCrowdsGetTheAnswersThatTheyWouldAlone) {
   for (const std::string_view shape : kShapes) {
     TinyModel tiny(shape);
