@@ -69,11 +69,11 @@ class CachedMixtures : public testing::Test {
     runner.emplace(tiny->description, started->plan, tiny->open(), host(), silent, started->gpus);
   }
 
-  // Of a new sequence, which meets each layer with all its rows.
+  // The last logits of a new sequence, which meets each layer with all its rows.
   std::vector<float> answer(const std::vector<TokenId>& tokens) {
     Sequence sequence = runner->new_sequence();
     const Step step{&sequence, tokens, static_cast<uint32_t>(tokens.size())};
-    const std::span<float> found = logits_of(*runner, runner->forward({&step, 1}), 0);
+    const std::span<float> found = logits_of(*runner, runner->forward({&step, 1}), tokens.size() - 1);
     return {found.begin(), found.end()};
   }
 
@@ -155,6 +155,18 @@ TEST_F(CachedMixtures, KeepWhatTokensUseThroughAPromptThatReadsEachExpertOnce) {
   EXPECT_EQ(prompt.reads_ahead, kLayers - 1);
   EXPECT_EQ(prompt.moved_bytes, (prompt.uses - prompt.hits) * record_bytes);
   EXPECT_EQ(traffic_of({0}).hits, kLayers * kChosen);
+}
+
+// In each pass, the emulator draws whether the copies or the products come first.
+TEST_F(CachedMixtures, WaitForWhatIsCopiedAhead) {
+  route_by_token();
+  start({0.62, 9});
+  const std::vector<TokenId> tokens = {0, 1, 2, 3, 0, 1, 2, 3};
+  const std::vector<float> expected = answer(tokens);
+  constexpr uint64_t kPasses = 5;
+  for (uint64_t pass = 1; pass < kPasses; ++pass)
+    EXPECT_EQ(largest_difference(answer(tokens), expected), 0) << pass;
+  EXPECT_GE(started->gpus[0]->expert_traffic().reads_ahead, kPasses);
 }
 
 TEST_F(CachedMixtures, ReadOnlyMissesFromTheDiskAndRecoverFromAnyFailedRead) {

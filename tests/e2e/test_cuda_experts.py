@@ -92,14 +92,19 @@ def test_neither_chunks_nor_guesses_nor_gpus_change_a_bit(cuda, tmp_path):
     assert bits(shared) == bits(expected)
 
 
-def with_cached_experts(cuda, model, expected, share, *options, **variables):
-    """The answer of a GPU that lacks room for that share of its weights."""
+def with_cached_experts(cuda, model, expected, *options, **variables):
+    """The answer in the first of some shrinking budgets that does not hold all the experts."""
     gpu = expected["memory"]["gpus"][0]
-    size = gpu["planned_bytes"] - int(gpu["weights_bytes"] * share)
-    settings = {"temperature": 3, "env": variables}
-    return on_gpu(cuda.generate(model, prompt(27), 3, "--seed", 1, "--vram", size, *options, **settings))
+    for share in (0.3, 0.45, 0.6, 0.75):
+        size = gpu["planned_bytes"] - int(gpu["weights_bytes"] * share)
+        request = (model, prompt(27), 3, "--seed", 1, "--vram", size, *options)
+        result = on_gpu(cuda.generate(*request, temperature=3, env=variables))
+        if "expert_cache" in result["memory"]["gpus"][0]:
+            return result
+    pytest.fail("no budget gave a cache of experts")
 
 
+@slow
 @emulated_only
 def test_reports_its_cache_of_experts(cuda, tmp_path):
     save(qwen3_moe(num_experts=16, moe_intermediate_size=64), tmp_path, "f16")
@@ -127,6 +132,8 @@ def test_reports_its_cache_of_experts(cuda, tmp_path):
     assert cache["decoding_uses"] == 2 * config["num_hidden_layers"] * config["num_experts_per_tok"]
     assert cache["decoding_hit_rate"] == pytest.approx(cache["decoding_hits"] / cache["decoding_uses"])
     assert 0 < cache["hits"] < cache["uses"]
+    sizes = ("--prompt-tokens", 2, "--new-tokens", 3, "--vram", result["memory"]["gpus"][0]["budget_bytes"])
+    assert "% of the chosen experts were already in VRAM" in cuda("bench", tmp_path, *sizes).stdout
 
 
 @slow
@@ -136,7 +143,7 @@ def test_cached_quantised_experts_keep_their_bits(cuda, tiny, tmp_path, name, va
     folder, _ = QUANTISERS[name].apply(tiny(variant), tmp_path)
     expected = answer(cuda, folder)
     for fault in ("", "no_pinning"):
-        result = with_cached_experts(cuda, folder, expected, 0.15, SNUG_EMULATOR_FAULT=fault)
+        result = with_cached_experts(cuda, folder, expected, SNUG_EMULATOR_FAULT=fault)
         cache = result["memory"]["gpus"][0]["expert_cache"]
         assert cache["moved_bytes"] > 0
         assert (cache["disk_reads"] > 0) == bool(fault)
@@ -168,7 +175,7 @@ def test_adapted_experts_keep_their_bits_in_a_cache_and_in_a_team(cuda, tmp_path
     expected = answer(cuda, model, *lora)
     assert bits(expected) != bits(answer(cuda, model))
     for fault in ("", "no_pinning"):
-        result = with_cached_experts(cuda, model, expected, 0.3, *lora, SNUG_EMULATOR_FAULT=fault)
+        result = with_cached_experts(cuda, model, expected, *lora, SNUG_EMULATOR_FAULT=fault)
         assert result["memory"]["gpus"][0]["expert_cache"]["moved_bytes"] > 0
         assert bits(result) == bits(expected)
     assert bits(answer(cuda, model, *lora, "--vram", "64MiB,64MiB,64MiB", "--tp", 3)) == bits(expected)
