@@ -39,8 +39,11 @@ void load_transposed(Device& device, Courier& courier, const Residence& residenc
   const Weight& weight = residence.model.weights[id];
   const cpu::HeldCompanions companions(residence.model, weight, source);
   const cpu::WeightReader reader(*cpu::usable_kernels().front(), weight, companions.get());
-  const auto workspace = std::make_unique<cpu::WeightReader::Workspace>();
-  std::vector<float> piece(std::min<size_t>(kMostPieceFloats, courier.most_bytes() / sizeof(float)));
+  // Not on the heap, since a stack that lies on the disk is loaded in every pass.
+  cpu::WeightReader::Workspace workspace;
+  std::array<float, kMostPieceFloats> floats;
+  const std::span<float> piece =
+      std::span(floats).first(std::min<size_t>(kMostPieceFloats, courier.most_bytes() / sizeof(float)));
   std::byte* const transfer = residence.parts[PassLayout::transfer];
 
   // The ranges are the weight's.
@@ -77,7 +80,7 @@ void load_transposed(Device& device, Courier& courier, const Residence& residenc
         for (size_t first = std::max<size_t>(band.first_output, tile.outputs().first); first < end;
              first += most_outputs) {
           const cpu::Range outputs{first, std::min(most_outputs, end - first)};
-          reader.read(tile, outputs, inputs, *workspace, piece.data());
+          reader.read(tile, outputs, inputs, workspace, piece.data());
           lay_out(band, outputs, inputs);
         }
       }
