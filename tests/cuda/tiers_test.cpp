@@ -176,7 +176,8 @@ class Llama8B : public testing::Test {
   Workload workload = {.context_tokens = 640, .prompt_tokens = 512, .new_tokens = 128};
 };
 
-TEST_F(Llama8B, KeepsEveryTopByteInEightGiB) {
+TEST_F(Llama8B, KeepsEveryTopByteInEightGiBEvenBesideALongContext) {
+  workload.context_tokens = 8192;
   const ModelPlan placed = plan(8 * kGiB, 16 * kGiB);
   for (WeightId id = 0; id < model.weights.size(); ++id) {
     if (model.weights[id].role == WeightRole::matrix) {
@@ -204,9 +205,9 @@ TEST_F(Llama8B, KeepsMatricesWholeOnceTheDiskIsNeeded) {
   EXPECT_LT(placed.streamed_bytes_per_pass, 3500 * kMiB);
 }
 
-TEST_F(Llama8B, NeedsOnlyItsCacheAndAFewBuffers) {
+TEST_F(Llama8B, NeedsOnlyAFewBuffers) {
   const uint64_t least_bytes = least_vram_bytes(model, workload);
-  EXPECT_LT(least_bytes, 100 * kMiB);
+  EXPECT_LT(least_bytes, 32 * kMiB);
   const auto plan_in = [&](uint64_t bytes) {
     return plan_gpus(model, workload, request_for(model, workload, bytes).gpus, 1);
   };

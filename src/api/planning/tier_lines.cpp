@@ -1,6 +1,7 @@
 #include "api/planning/tier_lines.h"
 
-#include "base/error.h"
+#include <fmt/core.h>
+
 #include "base/string_util.h"
 #include "plan/tiered_plan.h"
 
@@ -49,14 +50,12 @@ std::string describe_bits(const ModelDescription& model, const GpuPlan& plan) {
                                 : "Leave out --overflow cpu");
 }
 
-void require_vram(Overflow overflow, const GpuPlan& plan) {
-  if (overflow != Overflow::stream || plan.least_vram_bytes == 0) return;
-  throw Error(
-      ErrorKind::does_not_fit,
-      fmt::format(
-          "--overflow stream has the GPU do every product, and its buffers need more VRAM. Pass {} or "
-          "more, shorten the context, or leave out --overflow stream.",
-          least_vram_option(plan)));
+std::string why_vram_is_short(Overflow overflow, const GpuPlan& plan) {
+  if (overflow != Overflow::stream || plan.least_vram_bytes == 0) return "";
+  return fmt::format(
+      "--overflow stream has the GPU do every product, and its buffers need more VRAM. Pass {} or "
+      "more, or leave out --overflow stream.",
+      least_vram_option(plan));
 }
 
 }  // namespace snug

@@ -14,7 +14,7 @@ std::string describe_tiers(const ModelDescription& model, const GpuPlan& plan);
 bool guarantees_bits(const ModelDescription& model, const GpuPlan& plan);
 std::string describe_bits(const ModelDescription& model, const GpuPlan& plan);
 
-// Throws if the user has forbidden the processor to help, and the budgets are too small to do without it.
-void require_vram(Overflow overflow, const GpuPlan& plan);
+// Empty unless the user has forbidden the processor to help, and the budgets are too small to do without it.
+std::string why_vram_is_short(Overflow overflow, const GpuPlan& plan);
 
 }  // namespace snug

@@ -13,6 +13,7 @@ namespace {
 
 // While weights wait for VRAM, state takes at most one part in so many of it.
 constexpr uint64_t kStateShare = 4;
+constexpr uint64_t kLeastStateShare = 64;
 // Likewise the ring. What comes from the disk is
 // read more than once if it is cut, so it then gets more.
 constexpr uint64_t kRingShare = 48;
@@ -95,10 +96,9 @@ class SitePlanner {
 
   // State cannot come from the disk, so it has the first claim on VRAM if RAM is short.
   void plan_state(uint64_t ram_bytes) {
-    const uint64_t fair_bytes =
-        std::max(vram_bytes_ / kStateShare, less(vram_bytes_, bytes_of(Use::token) + bytes_of(Use::prompt)));
     const uint64_t least_bytes = share_.state_bytes;
-    place_state(model_, site_, least_bytes + (excess_bytes() > ram_bytes ? vram_bytes_ : fair_bytes), plan_);
+    place_state(model_, site_, least_bytes + (excess_bytes() > ram_bytes ? vram_bytes_ : fair_state_bytes()),
+                plan_);
     vram_bytes_ -= share_.state_bytes - least_bytes;
     other_state_bytes_ = 0;
   }
@@ -146,6 +146,25 @@ class SitePlanner {
     uint64_t bytes = 0;
     for (const Unit& unit : units_) bytes += unit.use == use ? unit.whole_bytes : 0;
     return bytes;
+  }
+
+  // Most sequences are short, but every token reads the weights. So state gives way, down to a small share,
+  // if the weights then all fit, or the dense ones do, or at least their top bytes.
+  [[nodiscard]] uint64_t fair_state_bytes() const {
+    uint64_t top_bytes = vram_bytes_ / kRingShare;
+    for (const Unit& unit : units_) top_bytes += unit.use == Use::token ? unit.vram_bytes(Tier::split) : 0;
+    const uint64_t dense_bytes = bytes_of(Use::token) + bytes_of(Use::prompt);
+    const auto is_enough = [&](uint64_t bytes) {
+      return bytes > 0 && bytes >= vram_bytes_ / kLeastStateShare;
+    };
+    if (const uint64_t bytes = less(vram_bytes_, dense_bytes + experts_.whole - experts_.least);
+        is_enough(bytes))
+      return bytes;
+    for (const uint64_t weight_bytes : {dense_bytes, top_bytes}) {
+      if (const uint64_t bytes = less(vram_bytes_, weight_bytes); is_enough(bytes))
+        return std::min(bytes, vram_bytes_ / kStateShare);
+    }
+    return vram_bytes_ / kStateShare;
   }
 
   // Two of a layer's largest matrix keep both the link and the GPU busy.
