@@ -116,7 +116,12 @@ std::string check(const gpu::Driver& driver, const gpu::FoundGpu& gpu, const Sel
   const Answer expected = answer(test, model, make_plan(request, kGiB)->models[0], std::array{tokens}, {})[0];
 
   request.gpus = {.gpus = {{4 * kGiB}}, .costs = std::make_shared<cuda::Table>(cuda::Packable{test.packs})};
-  const ModelPlan plan = make_plan(request, kGiB)->models[0];
+  ModelPlan plan = make_plan(request, kGiB)->models[0];
+  if (test.caches_experts) {
+    request.gpus.gpus[0].bytes = plan.gpu.gpus[0].planned_bytes() - plan.gpu.gpus[0].weight_bytes / 2;
+    plan = make_plan(request, kGiB)->models[0];
+    SNUG_CHECK(!plan.gpu.expert_tiers.empty() && plan.gpu.expert_tiers.back().slots > 0);
+  }
   const std::unique_ptr<gpu::Accelerator> accelerator = driver.make_accelerator(gpu, model, plan.gpu, 0);
   if (accelerator != nullptr) accelerator->prepare(Programs(model, plan.gpu));
   if (accelerator == nullptr || !accelerator->allocate() || !accelerator->rehearse())
@@ -149,7 +154,11 @@ std::string run_self_test(const gpu::Driver& driver, const gpu::FoundGpu& gpu, S
   }
   try {
     for (const SelfTestCase& test : cases) {
-      if (std::string failure = check(driver, gpu, test); !failure.empty()) return failure;
+      try {
+        if (std::string failure = check(driver, gpu, test); !failure.empty()) return failure;
+      } catch (const gpu::PinningRefused&) {
+        continue;  // No model will read from RAM there either.
+      }
     }
   } catch (const std::runtime_error& error) {
     return fmt::format("it failed a self-test ({}). Update its driver, or set SNUG_BACKEND=ggml",

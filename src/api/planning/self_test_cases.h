@@ -18,6 +18,7 @@ struct SelfTestCase {
   std::function<void(ModelDescription&)> adjust;  // Before its weights are given their offsets.
   // By default, noise in the model's main encoding.
   std::function<std::unique_ptr<BlockSource>(const ModelDescription&)> weights;
+  bool caches_experts = false;  // Then the GPU has room for only half of the weights.
 };
 
 // By family of kernels. Only the deep test runs them.

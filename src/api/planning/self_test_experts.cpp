@@ -22,7 +22,22 @@ std::vector<SelfTestCase> expert_cases() {
             {"num_experts_per_tok", 2},
             {"moe_intermediate_size", 16},
             {"vocab_size", 48}},
-           {12, 1}}};
+           {12, 1}},
+          // The long pass copies experts ahead, on a branch of its graph.
+          {.name = "with a cache of experts",
+           .config = {{"model_type", "qwen3_moe"},
+                      {"dtype", "float32"},
+                      {"hidden_size", 64},
+                      {"num_hidden_layers", 3},
+                      {"num_attention_heads", 1},
+                      {"num_key_value_heads", 1},
+                      {"head_dim", 16},
+                      {"num_experts", 8},
+                      {"num_experts_per_tok", 2},
+                      {"moe_intermediate_size", 64},
+                      {"vocab_size", 48}},
+           .chunks = {8, 1},
+           .caches_experts = true}};
 }
 
 }  // namespace snug
