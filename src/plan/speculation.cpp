@@ -376,6 +376,8 @@ class SpeculationPlanner {
       if (!plan || request_seconds(*plan) > plain_seconds * kMostRowLoss) continue;
       // A GPU's rates are not timed, so they are no ground for moving weights off it.
       if (plan->plan.models[0].gpu_weight_bytes < plain.gpu_weight_bytes / 100 * 99) continue;
+      // Nor may guessing leave a GPU so short that the CPU, which rounds differently, must help.
+      if (plain.gpu.least_vram_bytes == 0 && plan->plan.models[0].gpu.least_vram_bytes > 0) continue;
       best = std::move(plan);
       break;
     }
