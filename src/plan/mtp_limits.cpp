@@ -20,6 +20,7 @@ bool can_use_mtp(const ModelDescription& model, const GpuRequest& gpus) {
 }
 
 bool runs_mtp(const GpuPlan& plan) {
+  if (plan.least_vram_bytes > 0) return false;
   return std::ranges::all_of(
       plan.tiers, [&](Tier tier) { return tier == Tier::vram || (tier != Tier::disk && plan.may_pin); });
 }

@@ -44,5 +44,14 @@ TEST_F(MtpPlan, OfTheGpuBackEndsOnlyOursGuessesForARecurrentModel) {
   EXPECT_EQ(plan(Speculate::self, 8 * kGiB).method, GuessMethod::off);
 }
 
+TEST_F(MtpPlan, NeverMakesTheProcessorTakeOverFromAGpu) {
+  request.gpus = {.gpus = {{.bytes = kMiB}}, .costs = std::make_shared<cuda::Table>(cuda::Packable())};
+  request.gpus.gpus[0].bytes = plan(Speculate::off, 64 * kGiB).plan.models[0].gpu.least_vram_bytes;
+  ASSERT_EQ(plan(Speculate::off, 64 * kGiB).plan.models[0].gpu.least_vram_bytes, 0U);
+  for (const Speculate wish : {Speculate::automatic, Speculate::self})
+    EXPECT_NE(plan(wish, 64 * kGiB).method, GuessMethod::mtp);
+  EXPECT_EQ(plan(Speculate::automatic, 64 * kGiB).plan.models[0].gpu.least_vram_bytes, 0U);
+}
+
 }  // namespace
 }  // namespace snug
