@@ -134,7 +134,8 @@ def test_the_guesses_are_those_of_transformers(made, name):
     check_guesses(made(name), made(name).folder)
 
 
-@pytest.mark.parametrize("name", ["qwen3.5-moe", pytest.param("deepseek", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["qwen3.5-moe", "deepseek"])
 def test_from_gguf(made, tmp_path, name):
     model = made(name)
     keys, tensors = gguf_files.contents(model.main, model.folder)
