@@ -20,8 +20,6 @@ Result unpack(const RowResult& found, const Query& query) {
 
 }  // namespace
 
-void Executor::guard(const std::function<void()>& work) { guarded(work); }
-
 void Executor::finish() {
   device_->set_mark(kLateMark);
   device_->wait(kLateMark);

@@ -57,7 +57,6 @@ class Executor : public gpu::Accelerator {
   // The same, but false if the GPU is only out of memory.
   template <typename Work>
   bool fits(const Work& work);
-  void guard(const std::function<void()>& work);  // As guarded(), for a subclass.
 
   // Among the lowered runs.
   [[nodiscard]] size_t number_of(const Run& run) const;

@@ -43,7 +43,7 @@ bool Teammate::allocate() {
   if (!Executor::allocate()) return false;
   if (!leads()) return true;
   const uint64_t shared_bytes = plan_.team.has_peer_access ? 0 : inbox_bytes(shard, home_->layout.limits);
-  guard([&] { signals_ = device_->allocate_mapped(kAlignmentBytes + shared_bytes); });
+  guarded([&] { signals_ = device_->allocate_mapped(kAlignmentBytes + shared_bytes); });
   if (signals_.empty()) throw gpu::PinningRefused();
   std::ranges::fill(signals_.first(kAlignmentBytes + std::min(shared_bytes, kInboxHeaderBytes)),
                     std::byte{0});
@@ -67,7 +67,7 @@ void Teammate::connect(const Teammate& leader) {
                   .half_bytes = (inbox_bytes(shard, home_->layout.limits) - kInboxHeaderBytes) / 2,
                   .lost = reinterpret_cast<uint32_t*>(leader.signals_.data()),
                   .inboxes = {leader.signals_.data() + kAlignmentBytes}};
-  guard([&] {
+  guarded([&] {
     for (uint32_t index = 0; has_peers && index < count; ++index) {
       const Teammate& peer = *leader.members_[index];
       if (&peer != this && !device_->enable_peer(*peer.device_)) {
@@ -108,7 +108,7 @@ void Teammate::check_team() {
   if (lost == 0) return;
   // Its own driver may have more to say. Nothing is waited for: it may be stuck.
   Teammate& member = *members_.at(lost - 1);
-  member.guard([&] {
+  member.guarded([&] {
     static_cast<void>(member.device_->memory());
     throw DeviceError("the other GPUs of its team waited for it in vain");
   });
