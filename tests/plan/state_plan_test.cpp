@@ -48,8 +48,8 @@ TEST_F(StatePlan, ALongContextGivesWayToTheWeights) {
 }
 
 TEST_F(StatePlan, ItKeepsAShareOfTheRoomWhereWeightsOverflowAnyway) {
-  EXPECT_FALSE(plan_for(request_for(8 * kGiB, 4096), 32 * kGiB).gpus[0].vram_tokens);
-  const GpuShare share = plan_for(request_for(8 * kGiB, 65536), 32 * kGiB).gpus[0];
+  EXPECT_FALSE(plan_for(request_for(6 * kGiB, 4096), 32 * kGiB).gpus[0].vram_tokens);
+  const GpuShare share = plan_for(request_for(6 * kGiB, 65536), 32 * kGiB).gpus[0];
   EXPECT_NEAR(share.state_bytes, (share.state_bytes + share.weight_bytes) / 4, 64 * kMiB);
 }
 
