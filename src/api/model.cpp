@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "api/opening/lossy_options.h"
@@ -192,7 +193,12 @@ void Model::load_for_serving(const ClientBytes& client_bytes) {
                : sizing.for_serving(held, budget);
   };
   const uint64_t side_bytes = side_models_ ? side_models_->load_beside(*this, request_for) : 0;
-  const auto sized = [&] { return request_for(side_bytes, budget_bytes()); };
+  std::map<uint32_t, PlanRequest> by_concurrency;  // Each takes a search.
+  const auto sized = [&] {
+    if (!by_concurrency.contains(options_.concurrency))
+      by_concurrency.emplace(options_.concurrency, request_for(side_bytes, budget_bytes()));
+    return by_concurrency.at(options_.concurrency);
+  };
   if (options_.raises_concurrency && !options_.backlog) raise_concurrency(options_, sized, budget_bytes());
   PlanRequest plan_request = sized();
   if (!description().vision) plan_request = with_tower(std::move(plan_request));

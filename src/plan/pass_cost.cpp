@@ -89,6 +89,15 @@ PassCost::PassCost(const ModelDescription& model, Part part, const ModelPlan& pl
                          static_cast<double>(model.mixtures.size());
   }
 
+  // The pages of a typical request that VRAM cannot hold cross the link in every pass.
+  const uint32_t tokens = plan.workload.prompt_tokens + plan.workload.new_tokens / 2;
+  const bool reads_cache = part == Part::decoder || (part == Part::draft && !model.drafts_with_mtp);
+  for (const GpuShare& share : plan.gpu.gpus) {
+    const uint32_t held = share.vram_tokens.value_or(tokens);
+    if (reads_cache && held > 0 && held < tokens)
+      dense.link_bytes += static_cast<double>(share.state_bytes) * (tokens - held) / held;
+  }
+
   GpuBudget gpu = gpus.gpus.empty() ? GpuBudget() : gpus.gpus[0];
   if (plan.gpu.team.is_used()) gpu.vram_bytes_per_second = plan.gpu.team.vram_bytes_per_second;
   const auto reading = [&](const Load& load) {

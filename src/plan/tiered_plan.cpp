@@ -118,14 +118,4 @@ bool leaves_nothing_out(const ModelDescription& model, const std::vector<uint64_
   return count_on_host(plan) <= count_on_host(ample);
 }
 
-bool has_dense_overflow(const ModelDescription& model, const GpuPlan& plan) {
-  for (WeightId id = 0; id < plan.tiers.size(); id = next_past_experts(model, id)) {
-    const Weight& weight = model.weights[id];
-    if (plan.tiers[id] != Tier::vram && weight.role == WeightRole::matrix && !weight.mixture &&
-        !weight.in_encoder)
-      return true;
-  }
-  return false;
-}
-
 }  // namespace snug

@@ -35,7 +35,4 @@ class TieredPlanner {
 bool leaves_nothing_out(const ModelDescription& model, const std::vector<uint64_t>& bytes_by_weight,
                         const GpuPlan& plan);
 
-// Whether a matrix that every token reads lies partly outside VRAM, although a GPU multiplies by it.
-bool has_dense_overflow(const ModelDescription& model, const GpuPlan& plan);
-
 }  // namespace snug

@@ -4,7 +4,6 @@
 #include "cuda/budgets.h"
 #include "cuda/made_up_weights.h"
 #include "engine/pass_script.h"
-#include "plan/tiered_plan.h"
 #include "support/shapes.h"
 #include "support/support.h"
 
@@ -174,7 +173,11 @@ TEST_F(CachedMixtures, ReadOnlyMissesFromTheDiskAndRecoverFromAnyFailedRead) {
   route_by_token();
   start({0.45, 0});
   ASSERT_TRUE(total_of(started->plan).slots >= kChosen && total_of(started->plan).slots < 2 * kChosen);
-  ASSERT_FALSE(has_dense_overflow(tiny->description, started->plan.gpu));
+  for (WeightId id = 0; id < tiny->description.weights.size(); ++id) {
+    const Weight& weight = tiny->description.weights[id];
+    ASSERT_TRUE(weight.mixture || weight.role != WeightRole::matrix ||
+                started->plan.gpu.tier_of(id) == Tier::vram);
+  }
   const Expert& expert = tiny->description.mixtures[0].experts[0];
   const uint64_t expert_bytes = 3 * tiny->description.weights[expert.gate].stored_bytes();
   const uint64_t line_bytes = 64 * sizeof(uint16_t);  // The table of tokens is on the disk too.

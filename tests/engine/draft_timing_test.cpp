@@ -16,6 +16,7 @@ struct Times {
   double row = 0;
   double draft = 0;
   double draft_row = 0;
+  double stall = 0;  // In the draft's first pass.
 };
 
 // A server whose plan believes that rows are nearly free, and that the draft takes a third of a pass.
@@ -52,7 +53,8 @@ class Simulation {
     return static_cast<double>(runner_.last_pass()) * (1 - times_.row) +
            static_cast<double>(runner_.row_count()) * times_.row +
            static_cast<double>(draft_.last_pass()) * times_.draft +
-           static_cast<double>(draft_.row_count()) * times_.draft_row;
+           static_cast<double>(draft_.row_count()) * times_.draft_row +
+           (draft_.last_pass() > 0 ? times_.stall : 0);
   }
 
   Times times_;
@@ -78,6 +80,13 @@ TEST(DraftTiming, NeverCostsMoreThanFivePercent) {
         EXPECT_LE(guessing.serve(clients), 1.05 * plain.serve(clients)) << clients;
     }
   }
+}
+
+TEST(DraftTiming, RecoversFromAStallInTheFirstDraft) {
+  const Times times{.row = 0.005, .draft = 0.2, .stall = 10};
+  Simulation guessing(times, true, true);
+  for (int request = 0; request < 6; ++request) guessing.serve(1);
+  EXPECT_LT(guessing.serve(1), 0.8 * Simulation(times, true, false).serve(1));
 }
 
 TEST(DraftTiming, DraftsForALoneClientAndBacksOffForACrowd) {

@@ -35,7 +35,7 @@ TEST(CudaPlan, IncidentDsModelLiesWholeOnItsGpuOnlyWhenPacked) {
   EXPECT_EQ(share.state_bytes, kGiB);
   EXPECT_EQ(plan.pass_rows, 512U);
   EXPECT_LE(share.planned_bytes(), a16.bytes);
-  EXPECT_TRUE(make_plan(request_for(model, {a16}, false), 8 * kGiB)->models[0].gpu.overflows(model));
+  EXPECT_TRUE(make_plan(request_for(model, {a16}, false), 8 * kGiB)->models[0].gpu.exceeds_vram(model));
 }
 
 TEST(CudaPlan, ALayerOfLlamaIsEightStepsAndAPassOneRun) {
@@ -64,9 +64,12 @@ TEST(CudaPlan, HoldsEveryBudget) {
         EXPECT_LE(plan.gpu.gpus[site].planned_bytes(), gpus[site].bytes);
       // Only a plan with tiers keeps weights elsewhere, in the RAM that its GPUs read.
       const uint64_t held_bytes = plan.gpu_weight_bytes + plan.resident_weight_bytes;
-      EXPECT_LE(held_bytes, model.stored_bytes());
-      EXPECT_TRUE(held_bytes == model.stored_bytes() ||
-                  (plan.gpu.is_tiered() && plan.gpu.mapped_bytes() > 0));
+      ASSERT_LE(held_bytes, model.stored_bytes());
+      uint64_t mapped_bytes = 0;
+      for (const GpuShare& share : plan.gpu.gpus) mapped_bytes += share.mapped_weight_bytes;
+      // Packing saves a quarter at the most.
+      EXPECT_GE(mapped_bytes, (model.stored_bytes() - held_bytes) / 4 * 3);
+      EXPECT_EQ(mapped_bytes == 0, held_bytes == model.stored_bytes());
     }
   }
 }
@@ -84,7 +87,7 @@ TEST(CudaPlan, AMixtureIsOneRunWithTwoMatricesForEachLayersExperts) {
       12.3, 0.15);
 }
 
-TEST(CudaPlan, ExpertsLieWithTheirLayersOnSeveralGpusOrElseOverflow) {
+TEST(CudaPlan, ExpertsLieWithTheirLayersOnSeveralGpusOrElseAreCached) {
   const ModelDescription model = describe_shape(kDeepSeekV3);
   ASSERT_EQ(why_unsupported(model), "");
   const auto plan_for = [&](uint64_t bytes) {
@@ -96,7 +99,9 @@ TEST(CudaPlan, ExpertsLieWithTheirLayersOnSeveralGpusOrElseOverflow) {
   // The embedding and three dense layers come first.
   for (size_t index = 0; index < model.mixtures.size(); ++index)
     EXPECT_EQ(ample.site_of(model.mixtures[index]), ample.stage_sites[4 + index]);
-  EXPECT_GT(plan_for(80 * kGiB).mixtures_on_host(model), 0U);
+  const GpuPlan tight = plan_for(80 * kGiB);
+  EXPECT_EQ(tight.mixtures_on_host(model), 0U);
+  EXPECT_TRUE(std::ranges::any_of(tight.expert_tiers, &ExpertTiers::is_cached));
 }
 
 }  // namespace

@@ -365,6 +365,9 @@ class Snug {
     }
     if (gpu_bytes > 0) bandwidths_.vram_bytes_per_second = gpu_bytes / gpu_seconds;
     if (plain.gpu.team.is_used()) bandwidths_.vram_bytes_per_second = team_bytes_per_second(plain, 0.7);
+    // The plan counts a pass's bytes as the checkpoint has them, but a packed weight takes three quarters.
+    if (plain.gpu.is_used() && !plain.gpu.team.is_used() && &model_->main_encoding() == &kBf16)
+      bandwidths_.vram_bytes_per_second /= 1 - plain.gpu.costs->share_with_top_bytes(*model_) / 4;
     DeviceUse ram{DeviceUse::Kind::ram,
                   "RAM",
                   budget_bytes,
@@ -419,7 +422,8 @@ class Snug {
     if (placed.gpu.link_bytes_per_pass() > 0)
       estimate.assumptions.push_back(
           fmt::format("The link to a GPU carries {:.0f} GB/s.", placed.gpu.link_bytes_per_second / 1e9));
-    const ModelDescription& model = planned.with_copy ? *planned.with_copy : *model_;
+    const ModelDescription& whole = placed.workload.image_tokens > 0 && with_tower_ ? *with_tower_ : *model_;
+    const ModelDescription& model = planned.with_copy ? *planned.with_copy : whole;
     if (const std::string tiers = describe_tiers(model, placed.gpu); !tiers.empty())
       estimate.assumptions.push_back(fmt::format("The {}.", tiers));
     if (const std::string experts = describe_expert_cache(model, placed.gpu); !experts.empty())
@@ -471,7 +475,9 @@ class Snug {
     at_.estimate.most_sequences = most(1024, [&](uint32_t sequences) { return fits(context, sequences); });
     if (at_.is_ruled_out()) return;
     at_.estimate.longest_context = std::max(at_.estimate.longest_context, context);
-    at_.estimate.most_sequences = std::max(at_.estimate.most_sequences, 1U);
+    const auto pooled =
+        static_cast<uint32_t>(std::min<uint64_t>(at_.estimate.kv_tokens / context, options_.concurrency));
+    at_.estimate.most_sequences = std::max({at_.estimate.most_sequences, pooled, 1U});
   }
 
   const Case& at_;

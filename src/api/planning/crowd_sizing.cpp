@@ -38,9 +38,11 @@ uint64_t weight_bytes_in_vram(const ModelPlan& plan) {
   return bytes;
 }
 
-// A team's members round their parts up, so the bytes may differ a little with the same weights.
+// A team's members round their parts up, so the bytes may differ a little with the same weights. Layers in
+// order may hold a little more than a team, which was chosen for its speed.
 bool loses_nothing(const std::optional<ModelPlan>& plan, const ModelPlan& before) {
-  return plan && plan->pass_rows >= std::min(before.pass_rows, kUsualPassRows) &&
+  return plan && plan->gpu.team.is_used() == before.gpu.team.is_used() &&
+         plan->pass_rows >= std::min(before.pass_rows, kUsualPassRows) &&
          weight_bytes_in_vram(*plan) >= weight_bytes_in_vram(before) / 100 * 99 &&
          plan->table_bytes_on_disk <= before.table_bytes_on_disk && plan->state_bytes <= before.state_bytes;
 }
@@ -65,13 +67,13 @@ std::optional<uint32_t> pool_for_gpus(const Sizing& sizing, uint32_t least, uint
   const auto fits = [&](uint32_t pages) {
     const uint32_t pool = std::max(pages * kPageTokens, least);
     PlanRequest request = request_for(pool);
+    if (!smallest->gpu.team.is_used()) request.gpus.team_size = 1;  // Teams are slow to plan.
     for (GpuBudget& gpu : request.gpus.gpus) {
       const double spare = pool > kAmplePoolTokens ? spare_share * static_cast<double>(gpu.bytes) : 0;
       gpu.bytes -= gpu.bytes / kMarginShare + static_cast<uint64_t>(spare);
     }
     const std::optional<ModelPlan> plan = plan_in_vram(request, speculate, budget_bytes);
-    // Layers in order may hold a little more than a team, which was chosen for its speed.
-    return plan && plan->gpu.team.is_used() == smallest->gpu.team.is_used() && loses_nothing(plan, *smallest);
+    return loses_nothing(plan, *smallest);
   };
   const uint32_t pool =
       std::max(least, largest_that(least / kPageTokens, most / kPageTokens, fits) * kPageTokens);

@@ -13,7 +13,6 @@
 #include "checkpoint/reading_room.h"
 #include "graph/distinct_weights.h"
 #include "plan/speculation.h"
-#include "plan/tiered_plan.h"
 #include "text/token_reader.h"
 
 namespace snug {
@@ -90,10 +89,11 @@ bool spares_weights(const Sizing& sizing, const PlanRequest& request, uint64_t c
     cache_bytes += share.state_bytes;
     if (share.vram_tokens) return false;
   }
+  // With tiers all of it is in VRAM, however few layers are.
+  if (placed.gpu.is_tiered()) return cache_bytes <= vram_bytes / 10;
   // However large the experts are, they are no reason for the cache to displace what every token reads.
   const ModelDescription& model = *request.models[0].model;
-  const bool counts_experts =
-      !placed.gpu.overflows_beyond_experts(model) && !has_dense_overflow(model, placed.gpu);
+  const bool counts_experts = !placed.gpu.overflows_beyond_experts(model);
   uint64_t weight_bytes = 0;
   for (WeightId id = 0; id < model.weights.size();
        id = counts_experts ? id + 1 : next_past_experts(model, id))

@@ -1,6 +1,7 @@
 #include "engine/speculation/speculator.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 
@@ -17,6 +18,10 @@ constexpr size_t kChecksBetweenPlainPasses = 64;
 constexpr double kDoubt = 0.2;  // The share of a token's time by which an expected saving may be wrong.
 
 double as_number(size_t count) { return static_cast<double>(count); }
+
+bool recurs(const ModelDescription& model) {
+  return std::ranges::any_of(model.states, &StateKind::is_recurrent);
+}
 
 // The last known token, and any accepted guesses that recurrent state must replay.
 size_t unseen_tokens(const Draft& draft) { return draft.known - draft.sequence->tokens().size(); }
@@ -102,6 +107,8 @@ void Speculator::guess(std::span<Draft> drafts, size_t prompt_rows, size_t spare
 }
 
 void Speculator::begin_chains(std::span<const Draft> drafts) {
+  // More copies of recurrent state than were planned would displace cached prefixes.
+  size_t guessers = recurs(runner_.model()) ? runner_.plan().workload.guessing_sequences : drafts.size();
   for (size_t index = 0; index < drafts.size(); ++index) {
     const Draft& draft = drafts[index];
     // The pass gives one token more than it has guesses. A long sequence's state is computed otherwise.
@@ -111,7 +118,9 @@ void Speculator::begin_chains(std::span<const Draft> drafts) {
     Chain& chain = chains_[index];
     chain = {.match = find_match(draft.tokens.first(draft.known), *draft.history, draft.encoder_prompt),
              .most = std::min<size_t>(longest - draft.known, kMostGuesses + 1 - unseen_tokens(draft))};
+    if (guessers == 0) chain.most = 0;
     chain.is_open = chain.match.length > 0 && chain.most > 0;
+    if (chain.is_open || (drafter_ && chain.most > 0)) --guessers;
   }
 }
 
@@ -120,8 +129,8 @@ void Speculator::propose(Draft& draft, Chain& chain, Proposal proposal) {
   const double chance_before = chain.chance;
   chain.chance *= proposal.odds->chance();
   // If this one is wrong, recurrent state must replay those before it.
-  const bool replays = std::ranges::any_of(runner_.model().states, &StateKind::is_recurrent);
-  const double rows = 1 + (replays ? (chance_before - chain.chance) * as_number(draft.guesses) : 0);
+  const double rows =
+      1 + (recurs(runner_.model()) ? (chance_before - chain.chance) * as_number(draft.guesses) : 0);
   const bool pays = chain.chance * token_seconds_ > rows * check_clock_.row_seconds(rows_);
   const bool ends = std::ranges::find(draft.end_tokens, proposal.token) != draft.end_tokens.end();
   chain.is_open = !ends && rows_ < most_rows_ && (pays || (insists_ && draft.guesses == 0));
@@ -307,7 +316,10 @@ void Speculator::read_round(std::span<Draft> drafts) {
   if (std::exchange(times_round_, is_timed_)) {
     // The clock's first reading may be far from its reckoning.
     draft_seconds_ -= draft_clock_.seconds(unread_.rows);
-    draft_clock_.record(unread_.rows, end_seconds - start_seconds_);
+    // One that a stall had made too dear to afford would never be corrected.
+    const double most_seconds =
+        draft_clock_.has_timed(unread_.rows) ? HUGE_VAL : 2 * plain_pass_seconds(unread_.rows);
+    draft_clock_.record(unread_.rows, std::min(end_seconds - start_seconds_, most_seconds));
     draft_seconds_ += draft_clock_.seconds(unread_.rows);
   }
   start_seconds_ = end_seconds;
