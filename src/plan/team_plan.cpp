@@ -75,6 +75,11 @@ std::vector<uint64_t> sizes_of(const ModelDescription& shard, const GpuBudget& g
   return sizes;
 }
 
+struct Division {
+  GpuPlan plan;
+  std::vector<GpuShare> settled;  // Its shares after GpuCosts::settle_buffers(), of those that fit.
+};
+
 class TeamPlanner {
  public:
   TeamPlanner(const ModelDescription& model, const Workload& workload, const GpuRequest& request)
@@ -107,8 +112,8 @@ class TeamPlanner {
       if (std::exchange(tried_rows, rows) == rows) continue;
       std::vector<double> parts = speeds();
       for (int attempt = 0; attempt < kMostBalancings && !parts.empty(); ++attempt) {
-        GpuPlan plan = divided(parts, rows, false);
-        if (fits(plan)) plan = divided(parts, rows, true);
+        auto [plan, settled] = divided(parts, rows);
+        if (fits(plan)) plan.gpus = std::move(settled);
         if (fits(plan)) return with_sites(std::move(plan), whole);
         parts = balanced(std::move(parts), plan);
       }
@@ -118,7 +123,7 @@ class TeamPlanner {
 
   // A budget for each member with which best() succeeds.
   [[nodiscard]] uint64_t least_bytes() const {
-    const GpuPlan plan = divided(speeds(), workload_.pass_rows_within(model_, least_row_limit()), false);
+    const GpuPlan plan = divided(speeds(), workload_.pass_rows_within(model_, least_row_limit())).plan;
     return std::ranges::max(plan.gpus, {}, &GpuShare::planned_bytes).planned_bytes();
   }
 
@@ -169,8 +174,9 @@ class TeamPlanner {
   }
 
   // Plans each member as a lone GPU, and keeps only its share. One shard exists at a time.
-  [[nodiscard]] GpuPlan divided(const std::vector<double>& parts, uint32_t rows, bool settles) const {
+  [[nodiscard]] Division divided(const std::vector<double>& parts, uint32_t rows) const {
     GpuPlan plan = blank(rows);
+    std::vector<GpuShare> settled = plan.gpus;
     Team& team = plan.team;
     team.shares.resize(plan.gpus.size());
     const double total = std::accumulate(parts.begin(), parts.end(), 0.0);
@@ -179,7 +185,7 @@ class TeamPlanner {
     team.has_peer_access =
         std::ranges::all_of(sites_, [&](Site site) { return request_.gpus[site].peer_bytes_per_second > 0; });
 
-    std::map<std::vector<uint64_t>, GpuShare> shares;
+    std::map<std::vector<uint64_t>, std::pair<GpuShare, GpuShare>> shares;
     for (const Site site : sites_) {
       const ModelDescription shard = shard_at(model_, team, site);
       const auto [known, is_new] = shares.try_emplace(sizes_of(shard, request_.gpus[site]));
@@ -189,16 +195,17 @@ class TeamPlanner {
         own.costs->add_buffers(shard, request_.gpus, own);
         own = member_plan(shard, std::move(own), site);
         own.gpus[site].context_bytes += request_.gpus[site].unforeseen_bytes;
-        if (settles) own.costs->settle_buffers(shard, own);
-        known->second = own.gpus[site];
+        known->second.first = own.gpus[site];
+        if (fits(own)) own.costs->settle_buffers(shard, own);
+        known->second.second = own.gpus[site];
         plan.staging_bytes = std::max(plan.staging_bytes, own.staging_bytes);
       }
-      plan.gpus[site] = known->second;
+      std::tie(plan.gpus[site], settled[site]) = known->second;
       team.ram_bytes = kSignalBytes;
       if (!team.has_peer_access)
         team.ram_bytes += 2 * most_exchanged_bytes(shard, rows, workload_.all_logit_rows());
     }
-    return plan;
+    return {std::move(plan), std::move(settled)};
   }
 
   [[nodiscard]] GpuPlan with_sites(GpuPlan plan, const GpuPlan& whole) const {

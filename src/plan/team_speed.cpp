@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "graph/distinct_weights.h"
 #include "graph/shard.h"
@@ -53,13 +54,16 @@ void estimate_rates(const ModelDescription& model, const GpuRequest& request, Gp
   double link_bytes_per_second = 1e18;
   double exchanges = 0;
   double row_bytes = 0;
+  std::set<std::pair<uint64_t, double>> seen;
   for (const Site site : sites) {
     const GpuBudget& gpu = request.gpus[site];
+    link_bytes_per_second = std::min(
+        link_bytes_per_second, team.has_peer_access ? gpu.peer_bytes_per_second : gpu.link_bytes_per_second);
+    // A shard is slow to make, and most members are alike.
+    if (!seen.emplace(plan.gpus[site].weight_bytes, gpu.vram_bytes_per_second).second) continue;
     const ModelDescription shard = shard_at(model, team, site);
     slowest_seconds =
         std::max(slowest_seconds, reading_of(shard, *plan.costs, 1).bytes / gpu.vram_bytes_per_second);
-    link_bytes_per_second = std::min(
-        link_bytes_per_second, team.has_peer_access ? gpu.peer_bytes_per_second : gpu.link_bytes_per_second);
     if (site != sites[0]) continue;
     for_each_exchange(shard, [&](size_t stage, uint64_t floats) {
       if (stage < model.encoder_stages.size() || stage >= model.first_draft_stage()) return;

@@ -113,15 +113,15 @@ TEST_F(EmulatedStreams, EitherMissingWaitGivesWrongValues) {
 }
 
 TEST_F(EmulatedStreams, BranchesOfAGraphRunInEitherOrder) {
-  const GraphNode nodes[] = {{copying(first_vram, ram), Stream::copy, nullptr, {}},
-                             {doubling(ram + 1, first_vram), Stream::compute, nullptr, {}}};
+  const GraphNode nodes[] = {{doubling(first_vram, ram), Stream::copy, {}},
+                             {doubling(ram + 1, first_vram), Stream::compute, {}}};
   const Device::GraphId graph = first->record(nodes, true);
   int right = 0;
   for (int round = 0; round < 24; ++round) {
     ram[0] = static_cast<float>(round);
     first->replay(graph);
     first->wait(end_of(*first, Stream::compute));
-    right += ram[1] == 2 * ram[0] ? 1 : 0;
+    right += ram[1] == 4 * ram[0] ? 1 : 0;
   }
   EXPECT_TRUE(right > 0 && right < 24) << right;
 }

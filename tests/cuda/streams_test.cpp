@@ -12,21 +12,17 @@ TEST_F(Streams, KernelsOfEveryDeviceUseMappedRamAtTheHostsAddress) {
   first->launch(doubling(ram + 1, ram));
   second->wait(Stream::copy, end_of(*first, Stream::compute));
   second->launch(Stream::copy, doubling(ram + 2, ram + 1));
-  const Event end = end_of(*second, Stream::copy);
-  while (!first->has_happened(end)) continue;
+  first->wait(end_of(*second, Stream::copy));
   EXPECT_EQ(ram[2], 20);
 }
 
 TEST_F(Streams, ASlotWithBothWaitsGivesEveryValue) { EXPECT_EQ(wrong_values_through_slot(true, true), 0U); }
 
-TEST_F(Streams, OneGraphSpansTwoDevicesAndTheirCopyStreams) {
-  if (!second->enable_peer(*first)) GTEST_SKIP() << "there is no peer access";
-  const GraphNode nodes[] = {{copying(first_vram, ram), Stream::copy, nullptr, {}},
-                             {doubling(first_vram + 1, first_vram), Stream::compute, nullptr, {0}},
-                             {copying(second_vram, first_vram + 1), Stream::copy, second.get(), {1}},
-                             {doubling(second_vram + 1, first_vram + 1), Stream::compute, second.get(), {1}},
-                             {doubling(ram + 1, second_vram + 1), Stream::compute, second.get(), {}},
-                             {doubling(ram + 2, second_vram), Stream::compute, second.get(), {2}}};
+TEST_F(Streams, AGraphsBranchesWaitForEachOther) {
+  const GraphNode nodes[] = {{doubling(first_vram, ram), Stream::copy, {}},
+                             {doubling(first_vram + 1, first_vram), Stream::compute, {0}},
+                             {doubling(ram + 1, first_vram + 1), Stream::copy, {1}},
+                             {doubling(ram + 2, first_vram), Stream::compute, {}}};
   const Device::GraphId graph = first->record(nodes, list_devices()[0].can_overlap_launches);
   for (int round = 1; round <= 8; ++round) {
     ram[0] = static_cast<float>(round);

@@ -184,6 +184,15 @@ bool GpuSet::start(const ModelDescription& model, const GpuPlan& plan) {
     }
   }
   for (const std::unique_ptr<gpu::Accelerator>& gpu : owned_) gpu->join_team(borrowed_);
+  // RAM that a later GPU has pinned takes page tables on the earlier ones too.
+  bool all_keep = true;
+  for (Site site = 0; owned_.size() > 1 && site < std::ssize(borrowed_); ++site) {
+    if (borrowed_[site] != nullptr && !keeps_budget(plan.gpus[site], site)) all_keep = false;
+  }
+  if (!all_keep) {
+    stop();
+    return false;
+  }
   started_ = plan;
   started_model_ = &model;
   // Only once, since a new plan for an integrated GPU means a new start, which would be charged again.
@@ -271,15 +280,18 @@ bool GpuSet::start_one(const ModelDescription& model, const GpuPlan& plan, Site 
                                format_byte_size(budget.bytes)));
     return false;
   }
-  if (const uint64_t peak_bytes = gpu->peak_bytes(); peak_bytes > share.budget_bytes) {
-    budget.unforeseen_bytes += peak_bytes - share.planned_bytes();
-    reporter_.warn(
-        fmt::format("the driver of {} took {} more than was planned, so snug plans again with less.", name,
-                    format_byte_size(peak_bytes - share.planned_bytes())));
-    return false;
-  }
   borrowed_[site] = gpu;
-  return true;
+  return keeps_budget(share, site);
+}
+
+bool GpuSet::keeps_budget(const GpuShare& share, Site site) {
+  const uint64_t peak_bytes = borrowed_[site]->peak_bytes();
+  if (peak_bytes <= share.budget_bytes) return true;
+  request_.gpus[site].unforeseen_bytes += peak_bytes - share.planned_bytes();
+  reporter_.warn(
+      fmt::format("the driver of GPU {} ({}) took {} more than was planned, so snug plans again with less.",
+                  site, found_[site].name, format_byte_size(peak_bytes - share.planned_bytes())));
+  return false;
 }
 
 void GpuSet::stop() {

@@ -54,6 +54,8 @@ class GpuSet {
                  bool is_last);
   void add(const gpu::SurveyedGpu& gpu, std::optional<uint64_t> asked_bytes);
   [[nodiscard]] bool start_one(const ModelDescription& model, const GpuPlan& plan, Site site);
+  // Otherwise it warns, and counts the excess in request().
+  [[nodiscard]] bool keeps_budget(const GpuShare& share, Site site);
   void stop();
   // Adds to the driver's RAM what the process grows by meanwhile.
   template <typename Work>

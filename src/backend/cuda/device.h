@@ -8,7 +8,6 @@
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "backend/cuda/kernels/kernels.h"
@@ -70,13 +69,10 @@ struct Event {
   void* handle = nullptr;
 };
 
-class Device;
-
-// A step of a graph follows the last one for the same device and stream, and the earlier steps in `after`.
+// A step of a graph follows the last one in the same stream, and the earlier steps in `after`.
 struct GraphNode {
-  std::variant<Launch, Copy> work;
+  Launch launch;
   Stream stream = Stream::compute;
-  Device* device = nullptr;     // Null for the one that records the graph.
   std::vector<uint32_t> after;  // By index.
 };
 
@@ -120,7 +116,7 @@ class Device {
   GraphId record(std::span<const Launch> launches, bool overlaps) {
     std::vector<GraphNode> nodes;
     nodes.reserve(launches.size());
-    for (const Launch& work : launches) nodes.push_back({work, Stream::compute, nullptr, {}});
+    for (const Launch& work : launches) nodes.push_back({work, Stream::compute, {}});
     return record(nodes, overlaps);
   }
   // The whole graph is one piece of work in this device's compute stream, whichever streams its nodes name.
@@ -134,7 +130,6 @@ class Device {
   // These take any device's event, where it stands at the call. One that was never signalled has happened.
   virtual void wait(Stream stream, Event event) = 0;
   virtual void wait(Event event) = 0;
-  [[nodiscard]] virtual bool has_happened(Event event) = 0;
 
   // Ready-made events of the compute stream, for the host to wait for.
   void set_mark(uint32_t mark) { signal(Stream::compute, marks_.at(mark)); }

@@ -26,6 +26,7 @@ class Launcher {
   void add(const Launch& launch) { script_.add(launch); }
   // For these three, see Script.
   void add_aside(const Launch& launch) { script_.add_aside(launch); }
+  void add_to_rehearsal(const Launch& launch) { script_.add_to_rehearsal(launch); }
   void join() { script_.join(); }
   void add_host_step(HostStep step) {
     conveyor_->pause();

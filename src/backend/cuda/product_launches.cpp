@@ -132,6 +132,8 @@ void launch(Launcher& launcher, const ProductStep& step) {
   if (tier == Tier::vram || (tier == Tier::split && reads_top_bytes) ||
       (home.is_readable(step.matrix) && launcher.rows() <= kMostRowsInPlace))
     return launcher.add(launch_for(held.planes, 0));
+  launcher.add_to_rehearsal(
+      launch_for(moved_to(home.away.ring.data(), matrix, tier, tiles_of(matrix, held.planes, 0, 1)), 0));
   launcher.convey({step.matrix, launcher.is_narrow()},
                   [launch_for](const HostContext& host, const Matrix& planes, uint32_t first_tile) {
                     host.device.launch(launch_for(planes, first_tile));

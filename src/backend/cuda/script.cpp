@@ -22,14 +22,14 @@ std::vector<uint32_t> Script::last_in(Stream stream) const {
 void Script::add(const Launch& launch) {
   std::vector<uint32_t> after;
   if (std::exchange(joins_, false)) after = last_in(Stream::copy);
-  pieces_.back().nodes.push_back({launch, Stream::compute, nullptr, std::move(after)});
+  pieces_.back().nodes.push_back({launch, Stream::compute, std::move(after)});
 }
 
 void Script::add_aside(const Launch& launch) {
-  pieces_.back().nodes.push_back({launch, Stream::copy, nullptr, last_in(Stream::compute)});
+  pieces_.back().nodes.push_back({launch, Stream::copy, last_in(Stream::compute)});
 }
 
-void Script::add_host_step(HostStep step) { pieces_.push_back({std::move(step), {}}); }
+void Script::add_host_step(HostStep step) { pieces_.push_back({std::move(step), {}, {}}); }
 
 Recording::Recording(Device& device, Script script, bool overlaps)
     : pieces_(std::move(script).pieces()), graphs_(pieces_.size()) {
@@ -44,7 +44,7 @@ Recording::Recording(Device& device, Script script, bool overlaps)
 
 void Recording::launch(Device& device, size_t piece) const {
   if (const std::optional<Device::GraphId> graph = graphs_[piece]) device.replay(*graph);
-  for (const GraphNode& node : pieces_[piece].nodes) device.launch(std::get<Launch>(node.work));
+  for (const GraphNode& node : pieces_[piece].nodes) device.launch(node.launch);
 }
 
 void Recording::play(const HostContext& host) const {
@@ -55,7 +55,10 @@ void Recording::play(const HostContext& host) const {
 }
 
 void Recording::rehearse(Device& device) const {
-  for (size_t index = 0; index < pieces_.size(); ++index) launch(device, index);
+  for (size_t index = 0; index < pieces_.size(); ++index) {
+    launch(device, index);
+    for (const Launch& work : pieces_[index].rehearsed) device.launch(work);
+  }
 }
 
 }  // namespace snug::cuda

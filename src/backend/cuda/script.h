@@ -27,11 +27,14 @@ class Script {
   struct Piece {
     HostStep before;  // Empty for the first.
     std::vector<GraphNode> nodes;
+    std::vector<Launch> rehearsed;
   };
 
   void add(const Launch& launch);
   // On the copy stream, after all that has been added.
   void add_aside(const Launch& launch);
+  // For a kernel that only a host step launches. The driver loads a kernel, into VRAM, when it first runs.
+  void add_to_rehearsal(const Launch& launch) { pieces_.back().rehearsed.push_back(launch); }
   // The next launch waits for all that was added aside.
   void join() { joins_ = true; }
   // It follows all that was added aside, too.

@@ -1,7 +1,5 @@
 // An executor before its first pass: it allocates, records its graphs, loads and is timed.
 
-#include <numeric>
-
 #include "backend/cuda/cached_experts.h"
 #include "backend/cuda/executor.h"
 #include "backend/cuda/launches.h"
@@ -90,7 +88,7 @@ void Executor::record() {
   }
 }
 
-// Recording loads every kernel. A pass of no rows is then enough for the driver to make what it needs.
+// A pass of no rows is enough for the driver to load the kernels, and make what it needs.
 bool Executor::rehearse() {
   return fits([&] {
     record();
@@ -141,8 +139,9 @@ double Executor::measure_pass_seconds(uint32_t rows) {
       std::min(rows, model_.has_encoder() ? plan_.workload.decoder_tokens : plan_.workload.context_tokens));
   std::vector<PageTable> pages;
   for (const uint32_t count : plan_.workload.state_pages(model_, plan_.pass_rows)) {
-    PageTable& table = pages.emplace_back(count);
-    std::iota(table.begin(), table.end(), 0);
+    // A kind that skips pages has fewer of them than its table has entries.
+    PageTable& table = pages.emplace_back(std::max<size_t>(count, tokens.size() / kPageTokens + 1));
+    for (uint32_t index = 0; index < table.size(); ++index) table[index] = index % std::max(count, 1U);
   }
   const Segment segment{tokens, 0, 1, pages, 1, false, {0, 0}};
   const Pass pass{.segments = {&segment, 1}, .rows = static_cast<uint32_t>(tokens.size()), .logit_rows = 1};

@@ -110,7 +110,11 @@ void Teammate::check_team() {
   Teammate& member = *members_.at(lost - 1);
   member.guarded([&] {
     static_cast<void>(member.device_->memory());
-    throw DeviceError("the other GPUs of its team waited for it in vain");
+    throw DeviceError(
+        fmt::format("the other GPUs of its team waited for it in vain{}",
+                    plan_.team.has_peer_access
+                        ? " (if that happens at the start, peer access is broken: set SNUG_CUDA_PEERS=none)"
+                        : ""));
   });
 }
 

@@ -136,27 +136,16 @@ class EmulatedDevice final : public Device {
 
   GraphId record(std::span<const GraphNode> nodes, bool overlaps) override {
     const auto lock = enter();
-    Queue::Graph graph{{}, {&card_}};
-    std::vector<const Queue*> named;  // By branch.
-    std::vector<Queue::Point> ends;   // By node.
+    Queue::Graph graph;
+    for (int stream = 0; stream < 2; ++stream) graph.branches.push_back(std::make_unique<Queue>(card_));
+    std::vector<Queue::Point> ends;  // By node.
     for (const GraphNode& node : nodes) {
-      EmulatedDevice& owner = node.device != nullptr ? static_cast<EmulatedDevice&>(*node.device) : *this;
-      const size_t index = std::ranges::find(named, &owner.queue_of(node.stream)) - named.begin();
-      if (index == named.size()) {
-        named.push_back(&owner.queue_of(node.stream));
-        graph.branches.push_back(std::make_unique<Queue>(owner.card_));
-        if (std::ranges::count(graph.cards, &owner.card_) == 0) graph.cards.push_back(&owner.card_);
-      }
-      Queue& branch = *graph.branches[index];
+      Queue& branch = *graph.branches[static_cast<size_t>(node.stream)];
       for (const uint32_t earlier : node.after) {
         SNUG_CHECK(earlier < ends.size());
         branch.work.emplace_back(ends[earlier]);
       }
-      if (const auto* const kernel = std::get_if<Launch>(&node.work)) {
-        branch.work.emplace_back(Queue::Kernel{owner.checked(*kernel), true, overlaps});
-      } else {
-        branch.work.emplace_back(owner.checked(std::get<Copy>(node.work)));
-      }
+      branch.work.emplace_back(Queue::Kernel{checked(node.launch), true, overlaps});
       ends.push_back(branch.end());
     }
     graphs_.push_back(std::move(graph));
@@ -185,11 +174,6 @@ class EmulatedDevice final : public Device {
   void wait(Event event) override {
     auto lock = enter();
     work_until(own(event).point, lock);
-  }
-  bool has_happened(Event event) override {
-    auto lock = enter();
-    if (!own(event).point.is_reached() && all_.engine.toss_coin()) work_until(own(event).point, lock);
-    return own(event).point.is_reached();
   }
 
  private:

@@ -94,7 +94,7 @@ void Engine::work_until(Queue::Point point, std::unique_lock<std::mutex>& lock) 
 
 void Engine::begin(Queue& queue, const Queue::Work& work) {
   if (const auto* const graph = std::get_if<Queue::Graph*>(&work)) {
-    for (Card* const card : (*graph)->cards) card->graphs_left -= card->is_broken() ? 0 : 1;
+    queue.card.graphs_left -= queue.card.is_broken() ? 0 : 1;
     for (const std::unique_ptr<Queue>& branch : (*graph)->branches) {
       branch->done = 0;
       branch->needed = branch->work.size();

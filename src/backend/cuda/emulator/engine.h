@@ -42,7 +42,6 @@ struct Queue {
 
   struct Graph {
     std::vector<std::unique_ptr<Queue>> branches;
-    std::vector<Card*> cards;
   };
 
   // A copy from null writes zeros.
@@ -73,7 +72,6 @@ class Engine {
 
   // `lock` guards the engine and its queues. It is let go while only another thread could bring progress.
   void work_until(Queue::Point point, std::unique_lock<std::mutex>& lock);
-  [[nodiscard]] bool toss_coin() { return random_() % 2 == 0; }
 
   // Of the devices that are open.
   std::vector<Card*> cards;

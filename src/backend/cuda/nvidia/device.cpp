@@ -68,8 +68,13 @@ class NvidiaDevice final : public Device {
     if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
       throw DeviceError("this snug has no kernels for its generation, so build again on this machine");
     check(status);
+    int lowest = 0;
+    int highest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     for (cudaStream_t& stream : streams_) {
-      check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+      // The copy stream's few blocks must not queue behind a product's thousands.
+      const bool copies = &stream == &streams_[static_cast<size_t>(Stream::copy)];
+      check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, copies ? highest : lowest));
       const std::lock_guard lock(open_streams().mutex);
       open_streams().lanes.push_back({number_, stream});
     }
@@ -168,12 +173,7 @@ class NvidiaDevice final : public Device {
   }
 
   GraphId record(std::span<const GraphNode> nodes, bool overlaps) override {
-    std::vector<Lane> lanes;
-    lanes.reserve(nodes.size());
-    for (const GraphNode& node : nodes)
-      lanes.push_back(
-          (node.device != nullptr ? static_cast<NvidiaDevice*>(node.device) : this)->lane(node.stream));
-    graphs_.push_back(capture_graph(lane(Stream::compute), nodes, lanes, overlaps));
+    graphs_.push_back(capture_graph(lane(Stream::compute), lane(Stream::copy), nodes, overlaps));
     check(cudaGraphUpload(graphs_.back(), lane(Stream::compute).chosen()));
     return static_cast<GraphId>(graphs_.size() - 1);
   }
@@ -200,12 +200,6 @@ class NvidiaDevice final : public Device {
   void wait(Event event) override {
     choose();
     check(cudaEventSynchronize(own(event)));
-  }
-  bool has_happened(Event event) override {
-    choose();
-    const cudaError_t status = cudaEventQuery(own(event));
-    if (status != cudaErrorNotReady) check(status);
-    return succeeds(status);
   }
 
  private:

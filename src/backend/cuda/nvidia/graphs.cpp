@@ -1,5 +1,7 @@
 // Giving streams their work, at once or as a graph.
 
+#include <utility>
+
 #include "backend/cuda/nvidia/runtime.h"
 
 namespace snug::cuda::nvidia {
@@ -22,44 +24,28 @@ class Edges {
   std::vector<std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>> events_;
 };
 
-// A stream joins the capture by waiting for an event in it, and must in the end be waited for by the origin.
-void enqueue_nodes(Lane origin, std::span<const GraphNode> nodes, std::span<const Lane> lanes, bool overlaps,
-                   Edges& edges) {
-  struct Branch {
-    Lane lane;
-    bool ends_with_launch = false;
-  };
-  std::vector<Branch> branches = {{origin}};
-  const auto branch_of = [&](Lane lane) {
-    return std::ranges::find_if(branches, [&](const Branch& own) { return own.lane.stream == lane.stream; });
-  };
+// The copy stream joins the capture by waiting for an event in it, and must in the end be waited for.
+void enqueue_nodes(Lane compute, Lane copy, std::span<const GraphNode> nodes, bool overlaps, Edges& edges) {
+  const bool branches = std::ranges::find(nodes, Stream::copy, &GraphNode::stream) != nodes.end();
+  if (branches) Edges::lead(edges.from(compute), copy);
   std::vector<bool> is_awaited(nodes.size());
-  for (size_t index = 0; index < nodes.size(); ++index) {
-    for (const uint32_t earlier : nodes[index].after) {
-      if (lanes[earlier].stream != lanes[index].stream) is_awaited[earlier] = true;
-    }
-    if (branch_of(lanes[index]) != branches.end()) continue;
-    branches.push_back({lanes[index]});
-    Edges::lead(edges.from(origin), lanes[index]);
+  for (const GraphNode& node : nodes) {
+    for (const uint32_t earlier : node.after) is_awaited[earlier] = true;
   }
 
   std::vector<cudaEvent_t> ends(nodes.size());
+  std::array<bool, 2> has_launch{};  // By stream.
   for (size_t index = 0; index < nodes.size(); ++index) {
     const GraphNode& node = nodes[index];
-    Branch& branch = *branch_of(lanes[index]);
+    const Lane lane = node.stream == Stream::copy ? copy : compute;
     for (const uint32_t earlier : node.after) {
-      if (lanes[earlier].stream != branch.lane.stream) Edges::lead(ends[earlier], branch.lane);
+      if (nodes[earlier].stream != node.stream) Edges::lead(ends[earlier], lane);
     }
-    const auto* const launch = std::get_if<Launch>(&node.work);
-    if (launch != nullptr) {
-      branch.lane.enqueue(*launch, overlaps && branch.ends_with_launch && node.after.empty());
-    } else {
-      branch.lane.enqueue(std::get<Copy>(node.work));
-    }
-    branch.ends_with_launch = launch != nullptr;
-    if (is_awaited[index]) ends[index] = edges.from(branch.lane);
+    const bool follows = std::exchange(has_launch[static_cast<size_t>(node.stream)], true);
+    lane.enqueue(node.launch, overlaps && follows && node.after.empty());
+    if (is_awaited[index]) ends[index] = edges.from(lane);
   }
-  for (const Branch& branch : std::span(branches).subspan(1)) Edges::lead(edges.from(branch.lane), origin);
+  if (branches) Edges::lead(edges.from(copy), compute);
 }
 
 }  // namespace
@@ -89,24 +75,20 @@ void Lane::enqueue(const Copy& copy) const {
   check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDefault, chosen()));
 }
 
-cudaGraphExec_t capture_graph(Lane origin, std::span<const GraphNode> nodes, std::span<const Lane> lanes,
-                              bool overlaps) {
-  for (size_t index = 0; index < nodes.size(); ++index) {
-    if (const auto* const launch = std::get_if<Launch>(&nodes[index].work))
-      lanes[index].make_room_for(launch->kernel);
-  }
+cudaGraphExec_t capture_graph(Lane compute, Lane copy, std::span<const GraphNode> nodes, bool overlaps) {
+  for (const GraphNode& node : nodes) compute.make_room_for(node.launch.kernel);
   Edges edges;
   cudaGraph_t graph = nullptr;
-  check(cudaStreamBeginCapture(origin.chosen(), cudaStreamCaptureModeThreadLocal));
+  check(cudaStreamBeginCapture(compute.chosen(), cudaStreamCaptureModeThreadLocal));
   try {
-    enqueue_nodes(origin, nodes, lanes, overlaps, edges);
+    enqueue_nodes(compute, copy, nodes, overlaps, edges);
   } catch (const DeviceError&) {
-    if (succeeds(cudaStreamEndCapture(origin.stream, &graph))) cudaGraphDestroy(graph);
+    if (succeeds(cudaStreamEndCapture(compute.stream, &graph))) cudaGraphDestroy(graph);
     throw;
   }
-  check(cudaStreamEndCapture(origin.chosen(), &graph));
+  check(cudaStreamEndCapture(compute.chosen(), &graph));
   cudaGraphExec_t ready = nullptr;
-  const cudaError_t status = cudaGraphInstantiate(&ready, graph, 0);
+  const cudaError_t status = cudaGraphInstantiate(&ready, graph, cudaGraphInstantiateFlagUseNodePriority);
   cudaGraphDestroy(graph);
   check(status);
   return ready;

@@ -35,9 +35,7 @@ struct Lane {
   cudaStream_t stream = nullptr;
 };
 
-// `lanes` has each node's. The graph is for `origin`.
-cudaGraphExec_t capture_graph(Lane origin, std::span<const GraphNode> nodes, std::span<const Lane> lanes,
-                              bool overlaps);
+cudaGraphExec_t capture_graph(Lane compute, Lane copy, std::span<const GraphNode> nodes, bool overlaps);
 
 // By CUDA's numbers, and within SNUG_CUDA_PEERS.
 PeerLink link_between(int from, int to);
