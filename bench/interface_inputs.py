@@ -16,8 +16,9 @@ from PIL import Image
 
 from interface_fixtures import LONG_CONTEXT, ONE_THREAD, Fixtures, prose, tokenizer_of
 from interface_timing import Client, Row, children_cpu, compare, fastest, own_cpu, require, run, timed, wall
-from schema import RECORD, SCHEMAS
+from schema import SCHEMAS
 from serve import decode_speed
+from serve_load import RECORD
 
 _IMAGE_SIDE = 896  # Gemma 3's.
 # It does what published templates do: looks back for the last question, trims, splits, and writes JSON.

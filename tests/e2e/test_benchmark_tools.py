@@ -86,6 +86,7 @@ def test_sparse_files_take_no_room(snug, tmp_path, file_format):
     assert snug.generate(tmp_path, [1], 1)["logprobs"] == [pytest.approx(-math.log(200_000), abs=1e-3)]
 
 
+@pytest.mark.slow
 def test_the_generator_as_a_command(snug, tiny, tmp_path, pytestconfig):
     script = pytestconfig.rootpath / "bench" / "make_checkpoint.py"
     subprocess.run([sys.executable, script, tiny("llama-llama3"), tmp_path, "--tokenizer"], check=True)

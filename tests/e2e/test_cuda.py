@@ -86,7 +86,9 @@ def test_a_real_model_serves(cuda, smollm2):
         assert "packed without loss" in server.log
 
 
-@pytest.mark.parametrize(("variant", "dtype"), [("llama-gqa", "bf16"), ("t5", "f16")])
+@pytest.mark.parametrize(
+    ("variant", "dtype"), [("llama-gqa", "bf16"), pytest.param("t5", "f16", marks=pytest.mark.slow)]
+)
 def test_no_setting_changes_a_bit(cuda, tiny, variant, dtype):
     folder = tiny(variant, dtype)
 

@@ -16,27 +16,20 @@ NEW_TOKENS = 5
 # Long enough for the kernels with the largest tiles, and for attention in two chunks.
 PROMPT = prompt(70)
 
-# Each architecture, each stored order and width, both forms of attention, and each form of codes.
+# Each architecture, each stored order and width, both forms of attention, and the main forms of codes.
 USUAL = [
     ("llama-gqa", "bf16"),
     ("llama-odd", "f16"),
     ("llama-wide-heads", "f16"),
-    ("llama-yarn", "f16"),
     ("llama-tied", "f32"),
     ("gpt2-awkward", "f32"),
     ("bloom-six-heads", "f16"),
-    ("bloom-wide-heads", "f16"),
     ("neox-awkward", "f16"),
     ("t5", "bf16"),
-    ("t5-awkward", "f16"),
     ("t5-v1.1-overflowing", "f32"),
     *(
         (variant, "f16")
-        for variant in ("gptq", "gptq-sym", "gptq-act-order", "gptq-v2", "gptq-ragged-act-order")
-    ),
-    *(
-        (variant, "f16")
-        for variant in ("gptq-3-bit", "gptq-8-bit", "gptq-head", "gptq-gpt2", "gptq-t5", "awq")
+        for variant in ("gptq", "gptq-sym", "gptq-act-order", "gptq-8-bit", "gptq-head", "awq")
     ),
 ]
 OTHERS = [

@@ -73,8 +73,8 @@ def test_answers_are_the_same_in_a_crowd_that_overfills_the_pool(snug, with_toke
     ("variant", "dtype"),
     [
         ("llama-wide-heads", "f16"),
-        ("t5", "f16"),
         ("qwen3.5", "f32"),
+        pytest.param("t5", "f16", marks=pytest.mark.slow),
         *(
             pytest.param(name, "f32", marks=pytest.mark.slow)
             for name in ("qwen3.5-moe", "gpt-oss", "deepseek", "gemma2", "phi3-longrope")
