@@ -27,13 +27,14 @@ VARIANTS = tiny_models.VARIANTS | test_cuda_states.VARIANTS | test_cuda_architec
 Q8 = ("--kv-dtype", "q8")
 
 
-def floor_vram_bytes(cuda, folder, *options, new_tokens=1):
+def floor_vram_bytes(cuda, folder, *options, new_tokens=1, guesses="off"):
     """To within 1 KiB. The program names it only to the MiB, which would hold a tiny model's whole cache."""
     command = ("run", folder, "--token-ids", 1, "--max-new-tokens", new_tokens, *options)
     enough = least_vram_bytes(cuda, *command)
     for step in (MIB >> shift for shift in range(1, 11)):
-        finished = cuda(*command, "--vram", enough - step, "--overflow", "stream")
-        enough -= step if finished.returncode == 0 else 0
+        finished = cuda(*command, "--vram", enough - step, "--overflow", "stream", "--json")
+        if finished.returncode == 0 and json.loads(finished.stdout)["speculation"]["method"] == guesses:
+            enough -= step
     return enough
 
 
@@ -72,7 +73,7 @@ def test_so_do_its_guesses(cuda, made, name):  # noqa: F811
     options = ("--context", 128, "--prefill-chunk", 48, "--speculate", "self")
     request = (made(name).folder, prompt(100), 12, "--seed", 3, *options)
     expected = cuda.generate(*request, **test_mtp.HOT)
-    size = floor_vram_bytes(cuda, made(name).folder, *options, new_tokens=12)
+    size = floor_vram_bytes(cuda, made(name).folder, *options, new_tokens=12, guesses="mtp")
     result = on_gpu(cuda.generate(*request, "--vram", size, "--overflow", "stream", **test_mtp.HOT))
     assert result["memory"]["gpus"][0]["kv_cache_bytes"] < expected["memory"]["gpus"][0]["kv_cache_bytes"]
     test_mtp.assert_guessed(result, expected, "mtp")
@@ -149,4 +150,8 @@ def test_a_crowd_keeps_its_bits_while_its_pages_move(cuda, tmp_path, seed):
     gpus = ("--tp", 2, "--vram", "64MiB,64MiB") if seed >= 3 else ()
     with serve([*command, *gpus], {"SNUG_EMULATOR_SEED": seed}) as server, ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda ids: complete(server, ids, 12)[0], prompts)) == expected
+        # What a crowd reuses depends on its order. The first prefix is wanted again soon, while a
+        # recurrent model still has its snapshot, and once more when any cache has evicted it.
+        for ids in [*stems[:2], stems[0], *stems[1:], stems[0]]:
+            complete(server, ids, 1, cache_salt="later")
         assert swapped_bytes(server, "in") > 0

@@ -50,7 +50,8 @@ TEST_F(StatePlan, ALongContextGivesWayToTheWeights) {
 TEST_F(StatePlan, ItKeepsAShareOfTheRoomWhereWeightsOverflowAnyway) {
   EXPECT_FALSE(plan_for(request_for(6 * kGiB, 4096), 32 * kGiB).gpus[0].vram_tokens);
   const GpuShare share = plan_for(request_for(6 * kGiB, 65536), 32 * kGiB).gpus[0];
-  EXPECT_NEAR(share.state_bytes, (share.state_bytes + share.weight_bytes) / 4, 64 * kMiB);
+  const uint64_t quarter_bytes = (share.state_bytes + share.weight_bytes) / 4;
+  EXPECT_NEAR(share.state_bytes, quarter_bytes, 64 * kMiB);
 }
 
 TEST_F(StatePlan, WhereRamIsShortOrCannotBePinnedTheWeightsGiveWay) {

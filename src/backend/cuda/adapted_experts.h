@@ -10,7 +10,6 @@ namespace snug::cuda {
 void load_expert_adapters(Courier& courier, const Residence& residence, WeightSource& source);
 
 // Adds their products to the results of that step, which has just been launched.
-void adapt_experts(Launcher& launcher, const GroupedProductStep& step, uint32_t mixture,
-                   const Routes& routes);
+void adapt_experts(Launcher& launcher, const GroupedProductStep& step, uint32_t index, const Routes& routes);
 
 }  // namespace snug::cuda

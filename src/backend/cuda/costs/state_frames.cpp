@@ -114,7 +114,7 @@ StateFrames& StateFrames::divide(std::optional<uint32_t> vram_tokens, uint32_t s
     if (own.pages > own.held_pages) own.in_ram += empty_frames(kind, new_tokens_, own.in_vram);
     // The buffer takes no more VRAM than the pages that stay there. Recurrent state is read just once anyway,
     // and a sparse window in the same step as another kind.
-    if (!kind.is_recurrent() && !(kind.is_sparse && kind.window > 0))
+    if (!kind.is_recurrent() && (!kind.is_sparse || kind.window == 0))
       own.gathered = static_cast<uint32_t>(
           std::min<uint64_t>(own.held_pages - own.in_vram, uint64_t{own.in_vram} * own.layers));
     own.vram_layer_bytes = bytes_of(own.in_vram);
