@@ -38,7 +38,7 @@ class MemoryFile final : public BlockSource {
 
 void fill_at_random(const Weight& weight, std::byte* stored, Random& random) {
   if (weight.form == VectorForm::ones) return;
-  if (weight.encoding->decode == nullptr) {
+  if (weight.encoding->decode == nullptr || weight.stored_encoding().blocks != nullptr) {
     for (size_t i = 0; i < weight.stored_bytes(); ++i) stored[i] = static_cast<std::byte>(random.below(256));
     return;
   }
