@@ -90,8 +90,11 @@ def _compare(bench: Bench, case: Case, repeats: int, targets: tuple[float | None
     peers = LIMITED_LLAMA_CPP if case.limit_bytes else ENGINES["llama.cpp"]
     engines = [("snug", ()), *(("llama.cpp", settings) for settings in peers)]
     runs = [bench.run(case, *engine).logged() for _ in range(repeats) for engine in engines]
-    if failed := next((run for run in runs if run.failure), None):
-        raise SystemExit(f"{case.name}: {failed.engine} failed: {failed.failure}")
+    failed = [run for run in runs if run.failure]
+    # llama.cpp's repacked weights may not fit the limit, and it then has only its other setting.
+    runs = [run for run in runs if not any(run.settings == other.settings for other in failed)]
+    if len({run.engine for run in runs}) < 2 or any(run.engine == "snug" for run in failed):
+        raise SystemExit(f"{case.name}: {failed[0].engine} failed: {failed[0].failure}")
     ours, theirs = _best(runs, "snug"), _best(runs, "llama.cpp")
     leads = [(own / other, target or 0) for own, other, target in zip(ours, theirs, targets, strict=True)]
     experts = runs[0].memory["experts"]
