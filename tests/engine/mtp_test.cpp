@@ -161,7 +161,8 @@ TEST_F(TakingBack, EachFailedReadEndsInTheAnswerOrAnError) {
   size_t failures = 0;
   for (uint64_t read = 0; read < 400; read += 13) {
     tiny.first_failing_read = tiny.read_count + read;
-    tiny.end_of_failing_reads = tiny.first_failing_read + 1;
+    // One failed read ahead is just made again, so only a lasting failure is sure to end an answer.
+    tiny.end_of_failing_reads = read % 2 == 0 ? TinyModel::kNever : tiny.first_failing_read + 1;
     const std::shared_ptr<Job> job = bench.finish(order);
     const Job::Progress progress = job->progress();
     failures += progress.ending == Ending::failed ? 1 : 0;
