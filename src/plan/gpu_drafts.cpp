@@ -18,12 +18,11 @@ bool is_all_on_gpus(const ModelDescription& model, const GpuPlan& plan) {
          });
 }
 
-// Whether kernels can read it where it lies.
-bool is_in_reach(const GpuPlan& plan, WeightId id) {
-  return plan.tier_of(id) == Tier::vram || (plan.tier_of(id) != Tier::disk && plan.may_pin);
-}
-
 }  // namespace
+
+bool is_in_reach(const GpuPlan& plan, Tier tier) {
+  return tier == Tier::vram || (tier != Tier::disk && plan.may_pin);
+}
 
 std::shared_ptr<const ModelDescription> SelfDrafts::next() {
   const std::array encodings = {&kQ40, &kQ50, &kQ60, &kQ80};
@@ -38,14 +37,14 @@ std::shared_ptr<const ModelDescription> SelfDrafts::next() {
 
 bool is_rounded_on_gpu(const ModelDescription& model, const GpuPlan& plan, DraftMatrix matrix) {
   return model.weights[matrix.in_draft].encoding != model.weights[matrix.original].encoding &&
-         is_in_reach(plan, matrix.original);
+         is_in_reach(plan, plan.tier_of(matrix.original));
 }
 
 bool runs_self_draft(const ModelDescription& model, const GpuPlan& plan) {
   if (!is_all_on_gpus(model, plan) || !plan.expert_tiers.empty()) return false;
   if (plan.team.is_used() && !model.drafts_from_top_bytes) return false;
   return std::ranges::all_of(matrices_of_draft(model), [&](DraftMatrix matrix) {
-    if (matrix.in_draft == matrix.original) return is_in_reach(plan, matrix.original);
+    if (matrix.in_draft == matrix.original) return is_in_reach(plan, plan.tier_of(matrix.original));
     // Only floats can be rounded as they come from the file.
     const bool can_make =
         is_rounded_on_gpu(model, plan, matrix) || !is_requantised(model.weights[matrix.in_draft]);

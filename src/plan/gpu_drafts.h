@@ -6,6 +6,9 @@
 // Drafts on GPUs that finish their passes, as snug's own kernels do.
 namespace snug {
 
+// Whether kernels can read a weight of that tier where it lies.
+bool is_in_reach(const GpuPlan& plan, Tier tier);
+
 // The drafts that such GPUs could make of the model: its top bytes, and then ever wider copies.
 class SelfDrafts {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/mtp.h"
+#include "plan/gpu_drafts.h"
 
 namespace snug {
 namespace {
@@ -21,8 +22,7 @@ bool can_use_mtp(const ModelDescription& model, const GpuRequest& gpus) {
 
 bool runs_mtp(const GpuPlan& plan) {
   if (plan.least_vram_bytes > 0) return false;
-  return std::ranges::all_of(
-      plan.tiers, [&](Tier tier) { return tier == Tier::vram || (tier != Tier::disk && plan.may_pin); });
+  return std::ranges::all_of(plan.tiers, [&](Tier tier) { return is_in_reach(plan, tier); });
 }
 
 }  // namespace snug

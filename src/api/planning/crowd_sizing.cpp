@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/planning/usual_sizes.h"
+#include "plan/candidate_times.h"
 #include "plan/speculation.h"
 
 namespace snug {
@@ -19,8 +20,7 @@ constexpr uint64_t kMarginShare = 64;
 std::optional<ModelPlan> plan_in_vram(const PlanRequest& request, Speculate speculate,
                                       uint64_t budget_bytes) {
   const ModelDescription& model = *request.models[0].model;
-  if (request.gpus.gpus.empty() || !request.gpus.costs->traits().finishes_passes || model.pooling)
-    return std::nullopt;
+  if (!has_own_kernels(request) || model.pooling) return std::nullopt;
   // What `auto` would add yields to everything else.
   const bool yields = speculate == Speculate::automatic && request.models.size() == 1;
   std::optional<SpeculativePlan> planned =
